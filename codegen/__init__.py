@@ -1,0 +1,1 @@
+"""Build and maintenance code. Nothing here is installed or imported at run time."""

@@ -1,0 +1,77 @@
+"""What `protos/history.json` records: when each name came, went, changed or was reused."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Self
+
+FILE_NAME = "history.json"
+
+
+class Span(NamedTuple):
+    """The first and last release that carry something. `last` is None while it lasts."""
+
+    first: str
+    last: str | None
+
+
+class Rename(NamedTuple):
+    """An old name of the field or enum value that has `number` in the type `owner`."""
+
+    owner: str
+    number: int
+    name: str
+    last: str
+
+
+class Reuse(NamedTuple):
+    """A meaning that the schema can't keep, because XLA gave its number or name to another."""
+
+    owner: str
+    old: str
+    last: str
+    new: str
+
+
+@dataclass
+class History:
+    """`spans` holds only what differs from its enclosing type, or from the whole range."""
+
+    releases: list[str] = field(default_factory=list)
+    spans: dict[str, Span] = field(default_factory=dict)
+    first_seen_in_plugin: list[str] = field(default_factory=list)
+    renames: list[Rename] = field(default_factory=list)
+    reuses: list[Reuse] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, protos: Path) -> Self:
+        path = protos / FILE_NAME
+        if not path.exists():
+            return cls()
+        saved = json.loads(path.read_bytes())
+        return cls(
+            saved["releases"],
+            {name: Span(*span) for name, span in saved["spans"].items()},
+            saved["first_seen_in_plugin"],
+            [Rename(*row) for row in saved["renames"]],
+            [Reuse(*row) for row in saved["reuses"]],
+        )
+
+    def span(self, full_name: str) -> Span:
+        """Returns the span of a type, field or value that is in the schema."""
+        while full_name and full_name not in self.spans:
+            full_name = full_name.rpartition(".")[0]
+        return self.spans.get(full_name, Span(self.releases[0], None))
+
+    def to_json(self) -> str:
+        """One record a line, so that a new release makes a readable diff."""
+        sections = []
+        for key, records in asdict(self).items():
+            if isinstance(records, dict):
+                rows = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(records.items())]
+            else:
+                rows = [json.dumps(r) for r in (records if key == "releases" else sorted(records))]
+            opening, closing = "{}" if isinstance(records, dict) else "[]"
+            body = ",".join(f"\n    {row}" for row in rows)
+            sections.append(f'  "{key}": {opening}{body}\n  {closing}')
+        return "{\n" + ",\n".join(sections) + "\n}\n"

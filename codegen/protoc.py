@@ -1,0 +1,27 @@
+"""Runs the protoc that grpcio-tools ships."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+
+
+class SchemaError(Exception):
+    """The schema can't be compiled, merged or turned into Python."""
+
+
+def compile_protos(root: Path) -> list[FileDescriptorProto]:
+    """Describes every .proto file under `root`, with comments, each after those it imports."""
+    paths = sorted(path.relative_to(root).as_posix() for path in root.rglob("*.proto"))
+    if not paths:
+        return []
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "descriptors")
+        command = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--include_imports"]
+        command += ["--include_source_info", f"--descriptor_set_out={output}", *paths]
+        run = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+        if run.returncode:
+            raise SchemaError(f"protoc refused the schema:\n{run.stderr}")
+        return list(FileDescriptorSet.FromString(output.read_bytes()).file)

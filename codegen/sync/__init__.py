@@ -1,0 +1,1 @@
+"""Merges the schema that a jaxlib release carries into `protos/`."""

@@ -1,0 +1,190 @@
+"""Lays a new release's schema over the merged one, putting back what it removed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+from codegen.history import History, Rename, Reuse, Span
+from codegen.protoc import SchemaError
+from codegen.schema import Element, Enum, Field, File, Message, Value, homes, walk
+
+_Member = TypeVar("_Member", bound=Value)
+
+
+def merge(old: list[File], new: list[File], release: str, history: History) -> list[File]:
+    """Returns `new` with all that only `old` has, and brings `history` up to `release`."""
+    return _Merge(old, new, release, history).run()
+
+
+def _elements(files: list[File]) -> Iterator[Element]:
+    for file in files:
+        for nested in walk(file):
+            yield nested
+            yield from nested.members
+            if isinstance(nested, Message):
+                yield from nested.oneofs
+
+
+def _declaration(member: Value) -> str:
+    if not isinstance(member, Field):
+        return f"{member.name} = {member.number}"
+    held = f"map<{member.key}, {member.type}>" if member.key else member.type
+    return f"{'repeated ' * member.repeated}{held} {member.name} = {member.number}"
+
+
+def _without(ranges: list[range], number: int) -> list[range]:
+    pieces = (
+        (range(r.start, min(r.stop, number)), range(max(r.start, number + 1), r.stop))
+        for r in ranges
+    )
+    return [piece for pair in pieces for piece in pair if piece]
+
+
+class _Merge:
+    def __init__(self, old: list[File], new: list[File], release: str, history: History) -> None:
+        self._old, self._new, self._history = old, new, history
+        self._release = release
+        self._previous = history.releases[-1] if history.releases else release
+        self._old_types = {t.full_name: t for file in old for t in walk(file)}
+        self._new_types = {t.full_name: t for file in new for t in walk(file)}
+        self._new_homes = homes(new)
+        self._present = {element.full_name for element in _elements(new)}
+        self._old_spans = {e.full_name: history.span(e.full_name) for e in _elements(old)}
+        # When each element of the new release first came, where that was before this release.
+        self._firsts: dict[str, str] = {}
+
+    def run(self) -> list[File]:
+        for name, new in self._new_types.items():
+            if old := self._old_types.get(name):
+                self._merge_type(old, new)
+        files = {file.path: file for file in self._new}
+        for file in self._old:
+            gone = [t for t in file.types if t.full_name not in self._new_types]
+            if gone:
+                self._home_for(file, files).types += gone
+        merged = list(files.values())
+        self._record(merged)
+        return merged
+
+    def _home_for(self, file: File, files: dict[str, File]) -> File:
+        """Picks the file for removed types. If their file moved, they move with it."""
+        same = files.get(file.path)
+        if same and same.package == file.package:
+            return same
+        for sibling in file.types:
+            if sibling.full_name in self._new_homes:
+                return self._new_homes[sibling.full_name]
+        if same:
+            raise SchemaError(f"{file.path} changed package, which leaves its old types no file")
+        return files.setdefault(file.path, replace(file, types=[], public_imports=[]))
+
+    def _merge_type(self, old: Message | Enum, new: Message | Enum) -> None:
+        self._inherit(old, new)
+        if isinstance(old, Message) and isinstance(new, Message):
+            self._merge_members(old.members, new.members, new)
+            new.types += [t for t in old.types if t.full_name not in self._new_types]
+            oneofs = {oneof.name: oneof for oneof in new.oneofs}
+            for oneof in old.oneofs:
+                if oneof.name in oneofs:
+                    self._inherit(oneof, oneofs[oneof.name])
+                elif new.cases(oneof):
+                    new.oneofs.append(oneof)
+        elif isinstance(old, Enum) and isinstance(new, Enum):
+            self._merge_members(old.members, new.members, new)
+        else:
+            raise SchemaError(f"{new.full_name} changed between message and enum")
+
+    def _merge_members(self, old: list[_Member], new: list[_Member], owner: Message | Enum) -> None:
+        by_number = {member.number: member for member in new}
+        by_name = {member.name: member for member in new}
+        old_names = {member.name for member in old}
+        for member in old:
+            heir, namesake = by_number.get(member.number), by_name.get(member.name)
+            if heir and heir is namesake:
+                self._inherit(member, heir)
+                self._note_new_type(member, heir)
+            elif (
+                heir and not namesake and heir.name not in old_names and self._renamed(member, heir)
+            ):
+                self._inherit(member, heir)
+                rename = Rename(owner.full_name, heir.number, member.name, self._last(member))
+                self._history.renames.append(rename)
+            elif heir or namesake:
+                self._note_reuse(member, *(other for other in (heir, namesake) if other))
+            else:
+                new.append(member)
+                owner.reserved_numbers = _without(owner.reserved_numbers, member.number)
+                owner.reserved_names = [n for n in owner.reserved_names if n != member.name]
+        self._retire_renames(owner.full_name, by_name)
+
+    def _renamed(self, old: Value, new: Value) -> bool:
+        """Tells a rename from a reuse: no release lacked the number, and the type carries over."""
+        if self._old_spans[old.full_name].last != self._old_spans[old.scope].last:
+            return False
+        if not (isinstance(old, Field) and isinstance(new, Field)):
+            return True
+        return old.key == new.key and (old.type == new.type or self._type_renamed(old, new))
+
+    def _type_renamed(self, old: Field, new: Field) -> bool:
+        return (
+            old.kind == new.kind != "scalar"
+            and old.type not in self._new_types
+            and new.type not in self._old_types
+        )
+
+    def _note_new_type(self, old: Value, new: Value) -> None:
+        """Records a field that kept its name and number but holds something else."""
+        if not isinstance(old, Field) or not isinstance(new, Field):
+            return
+        if _declaration(old) != _declaration(new):
+            self._note_reuse(old, new)
+        before, after = self._old_types.get(old.type), self._new_types.get(new.type)
+        if old.type == new.type or not isinstance(before, Enum) or not isinstance(after, Enum):
+            return
+        # Text holds the old enum's value names. Most often, only their prefix changed.
+        for value in before.members:
+            heirs = [v for v in after.members if value.name.endswith(f"_{v.name}")]
+            if heirs:
+                heir = max(heirs, key=lambda v: len(v.name))
+                rename = Rename(after.full_name, heir.number, value.name, self._last(old))
+                self._history.renames.append(rename)
+
+    def _note_reuse(self, old: Value, *takers: Value) -> None:
+        now = "; ".join(map(_declaration, takers))
+        self._history.reuses.append(Reuse(old.scope, _declaration(old), self._last(old), now))
+        if takers[0].name == old.name and takers[0].number == old.number:
+            return
+        for rename in [r for r in self._history.renames if r[:2] == (old.scope, old.number)]:
+            self._history.renames.remove(rename)
+            earlier = _declaration(replace(old, name=rename.name))
+            self._history.reuses.append(Reuse(old.scope, earlier, rename.last, now))
+
+    def _retire_renames(self, owner: str, by_name: dict[str, _Member]) -> None:
+        """Drops old names that are in use again."""
+        for rename in [r for r in self._history.renames if r.owner == owner and r.name in by_name]:
+            self._history.renames.remove(rename)
+            taker = by_name[rename.name]
+            if taker.number != rename.number:
+                earlier = f"{rename.name} = {rename.number}"
+                self._history.reuses.append(Reuse(owner, earlier, rename.last, _declaration(taker)))
+
+    def _inherit(self, old: Element, new: Element) -> None:
+        new.comment = old.comment
+        self._firsts[new.full_name] = self._old_spans[old.full_name].first
+
+    def _last(self, old: Element) -> str:
+        return self._old_spans[old.full_name].last or self._previous
+
+    def _record(self, merged: list[File]) -> None:
+        history = self._history
+        if self._release not in history.releases:
+            history.releases.append(self._release)
+        history.spans.clear()
+        for element in _elements(merged):
+            name = element.full_name
+            if name in self._present:
+                span = Span(self._firsts.get(name, self._release), None)
+            else:
+                span = Span(self._old_spans[name].first, self._last(element))
+            if span != history.span(name):
+                history.spans[name] = span

@@ -1,0 +1,74 @@
+"""Recovers the file descriptors that a jaxlib wheel's shared libraries carry."""
+
+import re
+import subprocess
+import sys
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message import DecodeError
+
+# A serialized descriptor opens with its field 1: the tag 0x0a, a length and the file's path.
+_OPENING = re.compile(rb"\n([\x01-\x7f])((?:xla|tsl)/[\w/.-]+?\.proto)(?=\x12)")
+_OUT_OF_SCOPE = ("xla/python/ifrt_proxy/", "xla/python/transfer/")
+_EDITION_FIELD = FileDescriptorProto.EDITION_FIELD_NUMBER
+
+
+def download(project: str, release: str, folder: Path) -> Path:
+    """Fetches one Linux wheel with pip, unless `folder` holds it already."""
+    pattern = f"{project.replace('-', '_')}-{release}-*.whl"
+    if not any(folder.glob(pattern)):
+        platforms = ["manylinux2014_x86_64", "manylinux_2_27_x86_64", "manylinux_2_28_x86_64"]
+        command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
+        command += ["--only-binary=:all:", "--python-version=3.12", f"--dest={folder}"]
+        command += [f"--platform={platform}" for platform in platforms]
+        subprocess.run([*command, f"{project}=={release}"], check=True)
+    return min(folder.glob(pattern))
+
+
+def libraries_in(wheel: Path) -> Iterator[bytes]:
+    """Yields the content of each shared library in a wheel."""
+    with zipfile.ZipFile(wheel) as archive:
+        for name in sorted(archive.namelist()):
+            if name.endswith(".so"):
+                yield archive.read(name)
+
+
+def recover(libraries: Iterable[bytes]) -> dict[str, FileDescriptorProto]:
+    """Returns the descriptors in scope by path, without their services."""
+    files: dict[str, FileDescriptorProto] = {}
+    for library in libraries:
+        for match in _OPENING.finditer(library):
+            path = match[2].decode()
+            if match[1][0] != len(path) or path in files or path.startswith(_OUT_OF_SCOPE):
+                continue
+            try:
+                file = FileDescriptorProto.FromString(
+                    library[match.start() : _end(library, match.start())]
+                )
+            except DecodeError:
+                continue
+            if file.message_type or file.enum_type or file.dependency:
+                file.ClearField("service")
+                files[path] = file
+    return files
+
+
+def _end(data: bytes, position: int) -> int:
+    """Finds where a descriptor stops: its fields only ever come in rising order."""
+    previous = 0
+    while True:
+        number, wire_type = divmod(data[position], 8)
+        if not max(previous, 1) <= number <= _EDITION_FIELD or wire_type not in (0, 2):
+            return position
+        previous = number
+        value = shift = 0
+        while True:
+            position += 1
+            value |= (data[position] & 0x7F) << shift
+            shift += 7
+            if data[position] < 0x80:
+                break
+        position += 1 + (value if wire_type == 2 else 0)
