@@ -1,0 +1,1 @@
+"""The written code behind the generated classes. It imports none of them."""

@@ -1,0 +1,194 @@
+"""The rules that turn each field of a message into a property of its wrapper."""
+
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+from xla_protos._runtime.maps import Map
+from xla_protos._runtime.oneofs import Oneof
+from xla_protos._runtime.pool import Field, is_map
+from xla_protos._runtime.sequences import Repeated, RepeatedEnums, RepeatedMessages
+from xla_protos._runtime.values import (
+    CLASSES,
+    REFUSALS,
+    Enums,
+    Messages,
+    Scalars,
+    refusal,
+    type_name,
+    values_of,
+)
+
+_Get: TypeAlias = Callable[[Any], Any]
+_Set: TypeAlias = Callable[[Any, Any], None]
+# A oneof's class name, and the class name of each of its cases by field.
+_OneofNames: TypeAlias = tuple[str, Mapping[str, str]]
+
+_new = object.__new__
+
+
+def register(classes: Mapping[str, type]) -> None:
+    """Makes a file's wrappers and enums known, before the fields that refer to them."""
+    CLASSES.update(classes)
+
+
+def bind(
+    cls: Any, pb2: Any, docs: Mapping[str, str], oneofs: Mapping[str, _OneofNames] | None = None
+) -> None:
+    """Gives a wrapper class the fields of a pb2 class."""
+    cls._pb2, cls._setters, cls._oneof_of = pb2, {}, {}
+
+    def add(name: str, get: _Get, assign: _Set) -> None:
+        accessor = property(get, assign)
+        accessor.__doc__ = docs.get(name)
+        setattr(cls, name, accessor)
+        cls._setters[name] = assign
+
+    members = {case: oneof for oneof, (_, cases) in (oneofs or {}).items() for case in cases}
+    for field in pb2.DESCRIPTOR.fields:
+        get, assign = _accessors(field, pb2, field.name in members)
+        add(field.name, get, assign)
+        if field.enum_type is not None and not field.is_repeated:
+            setattr(cls, f"set_{field.name}", _method(assign))
+    for name, (class_name, cases) in (oneofs or {}).items():
+        base = _nested_class(cls, class_name, Oneof)
+        classes = {field: _nested_class(base, case, base) for field, case in cases.items()}
+        add(name, *_oneof(f"{pb2.DESCRIPTOR.full_name}.{name}", base, classes))
+        cls._oneof_of |= dict.fromkeys([name, *cases], name)
+
+
+def _accessors(field: Field, pb2: Any, in_oneof: bool) -> tuple[_Get, _Set]:
+    name = field.name
+    if field.is_repeated:
+        if is_map(field):
+            entry = field.message_type
+            values = values_of(field, entry.fields_by_name["value"])
+            return _map(name, values, getattr(pb2, entry.name))
+        return _repeated(name, values_of(field, field))
+    values = values_of(field, field)
+    if isinstance(values, Messages):
+        return _message(name, values)
+    return _oneof_member(name, values) if in_oneof else _scalar(name, values)
+
+
+def _scalar(name: str, values: Scalars) -> tuple[_Get, _Set]:
+    def assign(self: Any, value: Any) -> None:
+        try:
+            setattr(self.proto, name, values.check(value))
+        except REFUSALS as error:
+            raise refusal(values.where, error) from None
+
+    if isinstance(values, Enums):
+        members = values.members
+        return lambda self: members[getattr(self.proto, name)], assign
+    return attrgetter(f"proto.{name}"), assign
+
+
+def _oneof_member(name: str, values: Scalars) -> tuple[_Get, _Set]:
+    get_value, assign_value = _scalar(name, values)
+
+    def assign(self: Any, value: Any) -> None:
+        if value is None:
+            self.proto.ClearField(name)
+        else:
+            assign_value(self, value)
+
+    return lambda self: get_value(self) if self.proto.HasField(name) else None, assign
+
+
+def _message(name: str, values: Messages) -> tuple[_Get, _Set]:
+    cls = values.cls
+
+    def get(self: Any) -> Any:
+        proto = self.proto
+        if not proto.HasField(name):
+            return None
+        wrapper = _new(cls)
+        wrapper.proto = getattr(proto, name)
+        return wrapper
+
+    def assign(self: Any, value: Any) -> None:
+        proto = self.proto
+        if value is None:
+            proto.ClearField(name)
+            return
+        try:
+            raw = values.check(value)
+        except REFUSALS as error:
+            raise refusal(values.where, error) from None
+        source = values.source(raw)
+        if proto.HasField(name):
+            if getattr(proto, name) is raw:
+                return
+            proto.ClearField(name)  # Not overwritten: views of it keep the old value.
+        target = getattr(proto, name)
+        target.SetInParent()
+        target.CopyFrom(source)
+
+    return get, assign
+
+
+def _repeated(name: str, values: Scalars) -> tuple[_Get, _Set]:
+    cls: Any = {Messages: RepeatedMessages, Enums: RepeatedEnums}.get(type(values), Repeated)
+
+    def get(self: Any) -> Any:
+        view = cls()
+        view._items = getattr(self.proto, name)
+        view._values = values
+        return view
+
+    def assign(self: Any, items: Any) -> None:
+        if isinstance(items, str | bytes):
+            raise TypeError(f"{values.where}: expected a list, got one {type_name(items)}")
+        view = get(self)
+        if not view._items:
+            view.extend(items)
+        elif type(items) is not cls or items._items is not view._items:  # `+=` assigns the view.
+            view[:] = items
+
+    return get, assign
+
+
+def _map(name: str, values: Scalars, entry: type) -> tuple[_Get, _Set]:
+    def get(self: Any) -> Any:
+        view: Map[Any, Any] = Map()
+        view._items, view._values, view._entry = getattr(self.proto, name), values, entry
+        return view
+
+    return get, lambda self, entries: get(self)._assign(entries)
+
+
+def _oneof(where: str, base: type, cases: Mapping[str, type]) -> tuple[_Get, _Set]:
+    name = where.rpartition(".")[2]
+    fields = {case: field for field, case in cases.items()}
+
+    def get(self: Any) -> Any:
+        field = self.proto.WhichOneof(name)
+        return field and cases[field](getattr(self, field))
+
+    def assign(self: Any, case: Any) -> None:
+        if case is None:
+            self.proto.ClearField(name)
+        elif type(case) in fields and case.value is not None:
+            setattr(self, fields[type(case)], case.value)
+        else:
+            expected = f"None or a case of {base.__qualname__} with a value"
+            raise TypeError(f"{where}: expected {expected}, got {type_name(case)}")
+
+    return get, assign
+
+
+def _method(assign: _Set) -> _Set:
+    def set_field(self: Any, value: Any) -> None:
+        """Sets the enum field of the same name."""
+        assign(self, value)
+
+    return set_field
+
+
+def _nested_class(outer: type, name: str, base: type) -> type:
+    qualname = f"{outer.__qualname__}.{name}"
+    body = {"__slots__": (), "__module__": outer.__module__, "__qualname__": qualname}
+    cls = type(name, (base,), body)
+    setattr(outer, name, cls)
+    return cls

@@ -1,0 +1,100 @@
+"""The private descriptor pool, and the loader that the generated pb2 modules call.
+
+The default pool would clash with TensorFlow, which registers some of the same names.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any, TypeAlias
+
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+from google.protobuf.message_factory import GetMessageClass
+
+# Generic code reaches pb2 messages by field name, and each backend has its own descriptor
+# classes, so these say what is meant and check nothing.
+Proto: TypeAlias = Any
+Descriptor: TypeAlias = Any
+Field: TypeAlias = Any
+
+ANY = "google.protobuf.Any"
+POOL = DescriptorPool()
+FILES: list[Any] = []
+# By the full name of a message or enum: the old names of its members, with their numbers.
+OLD_NAMES: dict[str, Mapping[str, int]] = {}
+
+
+def add_schema(files: Iterable[bytes], old_names: Mapping[str, Mapping[str, int]]) -> None:
+    """Adds every file at once, so that an Any resolves whatever has been imported."""
+    FILES.extend(map(POOL.AddSerializedFile, files))
+    OLD_NAMES.update(old_names)
+
+
+def export(path: str, namespace: dict[str, Any]) -> None:
+    """Fills a pb2 module with what protoc's own output would define."""
+    file = namespace["DESCRIPTOR"] = POOL.FindFileByName(path)
+    for name, enum in file.enum_types_by_name.items():
+        namespace[name] = EnumTypeWrapper(enum)
+        namespace.update((value.name, value.number) for value in enum.values)
+    for name, descriptor in file.message_types_by_name.items():
+        namespace[name] = _class(descriptor, namespace["__name__"], name)
+
+
+def _class(descriptor: Descriptor, module: str, qualname: str) -> type:
+    cls: Any = GetMessageClass(descriptor)
+    cls.__module__, cls.__qualname__ = module, qualname
+    cls.__reduce__ = _reduce
+    if descriptor.full_name == ANY:
+        cls.__eq__ = _any_equal
+    for nested in descriptor.nested_types:
+        setattr(cls, nested.name, _class(nested, module, f"{qualname}.{nested.name}"))
+    return cls  # type: ignore[no-any-return]
+
+
+def _reduce(self: Proto) -> tuple[object, ...]:
+    """protobuf's own looks a nested class up in the default pool."""
+    return type(self), (), self.__getstate__()
+
+
+def _any_equal(self: Proto, other: Proto) -> bool:
+    """The pure-Python backend's own unpacks through the default pool, and raises KeyError."""
+    return type(self) is type(other) and self.SerializeToString() == other.SerializeToString()
+
+
+def packed_type(type_url: str) -> Descriptor | None:
+    """Returns the message type that an Any's URL names, if the schema has it."""
+    try:
+        return POOL.FindMessageTypeByName(type_url.rpartition("/")[2])
+    except (KeyError, ValueError):
+        return None
+
+
+def is_map(field: Field) -> bool:
+    entry = field.message_type
+    return entry is not None and "key" in entry.fields_by_name and entry.GetOptions().map_entry
+
+
+@cache
+def is_well_known(descriptor: Descriptor) -> bool:
+    """Says whether this is one of Google's own types, which have JSON forms of their own."""
+    return bool(descriptor.file.package == "google.protobuf")
+
+
+@cache
+def types_within(descriptor: Descriptor) -> frozenset[str]:
+    """Names the message types that can occur at any depth inside this one."""
+    found: set[str] = set()
+    pending = [descriptor]
+    while pending:
+        for field in pending.pop().fields:
+            held = field.message_type
+            if held is not None and held.full_name not in found:
+                found.add(held.full_name)
+                pending.append(held)
+    return frozenset(found)
+
+
+def copy_of(proto: Proto) -> Proto:
+    copy = type(proto)()
+    copy.CopyFrom(proto)
+    return copy
