@@ -50,3 +50,8 @@ def excerpt(value: object) -> str:
     """Quotes a piece of input for an error: short, on one line, control characters escaped."""
     text = repr(value[:60] if isinstance(value, str | bytes) else value)
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def printable(text: str) -> str:
+    """Escapes what could steer a terminal or break a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -43,10 +43,10 @@ class UnknownNameError(Exception):
 
 
 class Reading(NamedTuple):
-    """A text, read as one message type."""
+    """Some content as one message type, in binary form."""
 
     descriptor: Descriptor
-    data: bytes
+    data: wire.Bytes
     skipped: list[Skipped]
 
     def finish(self, skip_unknown: bool, prefix: str = "") -> Proto:
@@ -60,7 +60,7 @@ class Reading(NamedTuple):
         proto = binary.parse(GetMessageClass(self.descriptor), self.data)
         if self.skipped:
             text = f"{prefix}left out of {name}: {self._listed()}"
-            warnings.warn(text, UnknownFieldWarning, stacklevel=3)
+            warnings.warn(text, UnknownFieldWarning, stacklevel=4 if prefix else 3)
         return proto
 
     def _listed(self) -> str:
@@ -110,8 +110,8 @@ class Slot:
 class Slots(dict[str, Slot | None]):
     """A message's fields by name, old names too. Each is worked out on first use."""
 
-    def __init__(self, descriptor: Descriptor, fields: dict[str, Field]) -> None:
-        self.descriptor, self._fields = descriptor, fields
+    def __init__(self, fields: dict[str, Field]) -> None:
+        self._fields, self.names = fields, fields.keys()
 
     def __missing__(self, name: str) -> Slot | None:
         if name not in self._fields:
@@ -127,7 +127,7 @@ def slots_of(descriptor: Descriptor, json: bool) -> Slots:
     if json:
         fields |= {_camel_case(name): field for name, field in fields.items()}
         fields |= {field.json_name: field for field in descriptor.fields}
-    return Slots(descriptor, fields | dict(descriptor.fields_by_name))
+    return Slots(fields | dict(descriptor.fields_by_name))
 
 
 def _camel_case(name: str) -> str:

@@ -1,0 +1,1 @@
+"""The code behind `xla_protos.load` and `xla_protos.save`."""
