@@ -54,4 +54,8 @@ def excerpt(value: object) -> str:
 
 def printable(text: str) -> str:
     """Escapes what could steer a terminal or break a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )

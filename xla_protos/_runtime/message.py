@@ -9,7 +9,7 @@ from xla_protos._runtime import binary, wire
 from xla_protos._runtime.binary import Input, Sink, Source
 from xla_protos._runtime.pool import Proto, copy_of, types_within
 from xla_protos._runtime.summary import summarize
-from xla_protos._runtime.values import type_name
+from xla_protos._runtime.values import type_name, wrong_message
 
 _new = object.__new__
 
@@ -216,11 +216,8 @@ class Message:
                 )
 
 
-def proto_of(message: Message) -> Proto:
+def proto_of(message: Message, expected: type[Message] = Message) -> Proto:
     """Returns the pb2 message behind a wrapper, and refuses anything else."""
-    if not isinstance(message, Message):
-        raise TypeError(
-            f"expected a message such as xla.HloModuleProto, got {type_name(message)};"
-            " wrap a pb2 message with its wrapper class's `wrap`"
-        )
+    if not isinstance(message, expected):
+        raise wrong_message(message, expected)
     return message.proto

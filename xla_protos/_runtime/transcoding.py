@@ -54,16 +54,17 @@ class Reading(NamedTuple):
         name = self.descriptor.full_name
         if self.skipped and not skip_unknown:
             raise UnknownFieldError(
-                f"cannot read {name}, as no known XLA release has these names: {self._listed()}."
-                " Correct them, upgrade xla_protos, or pass skip_unknown=True to load the rest"
+                f"cannot read {name}, as the schema lacks these names:"
+                f" {self.list_skipped()}. Correct them, upgrade xla_protos, or pass"
+                " skip_unknown=True to load the rest"
             )
         proto = binary.parse(GetMessageClass(self.descriptor), self.data)
         if self.skipped:
-            text = f"{prefix}left out of {name}: {self._listed()}"
+            text = f"{prefix}left out of {name}: {self.list_skipped()}"
             warnings.warn(text, UnknownFieldWarning, stacklevel=4 if prefix else 3)
         return proto
 
-    def _listed(self) -> str:
+    def list_skipped(self) -> str:
         lines = defaultdict(list)
         for owner, name, line in self.skipped:
             lines[owner, name].append(line)

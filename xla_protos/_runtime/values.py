@@ -26,6 +26,12 @@ def type_name(value: object) -> str:
     )
 
 
+def wrong_message(value: object, expected: type) -> TypeError:
+    advice = "; a pb2 message needs its wrapper's wrap()" if hasattr(value, "DESCRIPTOR") else ""
+    wanted = f"{expected.__module__}.{expected.__qualname__}"
+    return TypeError(f"expected {wanted}, got {type_name(value)}{advice}")
+
+
 def refusal(where: str, error: Exception) -> Exception:
     """Restates one of `REFUSALS` with the field's name."""
     kind = TypeError if isinstance(error, TypeError | struct.error) else ValueError
@@ -102,9 +108,7 @@ class Messages(_Checked):
     def check(self, value: Any) -> Proto:
         if isinstance(value, self.cls):
             return value.proto
-        name = self.cls.__qualname__
-        advice = f"; for a pb2 message, use {name}.wrap" if hasattr(value, "DESCRIPTOR") else ""
-        raise TypeError(f"expected {self.cls.__module__}.{name}, got {type_name(value)}{advice}")
+        raise wrong_message(value, self.cls)
 
     def source(self, raw: Proto) -> Proto:
         """Returns `raw`, or a copy if it might hold the very field that it is copied into."""

@@ -13,7 +13,6 @@ from xla_protos._runtime.errors import DecodeError
 from xla_protos._runtime.pool import Descriptor, packed_type
 from xla_protos._runtime.transcoding import Reading, slots_of
 from xla_protos.files.evidence import CONTROL_BYTES, Evidence
-from xla_protos.files.foreign import ForeignFileError
 
 if TYPE_CHECKING:
     from xla_protos._runtime.json_reader import JsonReader
@@ -70,7 +69,7 @@ class BinaryContent:
         try:
             list(islice(wire.records(self._data, 0, len(self._data)), _PEEK))
         except wire.WireError as error:
-            raise ForeignFileError(f"it is not a whole protobuf message: {error}") from None
+            raise DecodeError(f"it is not a whole protobuf message: {error}") from None
 
 
 class TextContent:
@@ -130,10 +129,7 @@ class TextContent:
         if descriptor:
             self.read(descriptor)
             return
-        try:
-            self._reader.top_level_names()
-        except DecodeError as error:
-            raise ForeignFileError(str(error)) from None
+        self._reader.top_level_names()
         # A type that has every top-level name, and still failed, shows what is wrong.
         for tried in list(self._readings):
             if self._coverage(tried) == 1:

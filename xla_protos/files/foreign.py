@@ -41,18 +41,14 @@ _OPENINGS = {
 }
 
 
-class ForeignFileError(DecodeError):
-    """The file is something other than a protobuf message."""
-
-
 def refuse_foreign(data: bytes) -> None:
     for opening, what in _OPENINGS.items():
         if re.match(opening, data):
-            raise ForeignFileError(f"it is {what}")
+            raise DecodeError(f"it is {what}")
     old = Evidence(POOL.FindMessageTypeByName("xla.ExecutableAndOptionsProto"), data)
     marks = {
         "ExecutableAndOptionsProto.serialized_executable",
         "ExecutableBuildOptionsProto.num_replicas",
     }
     if old.is_plausible and marks <= old.known:
-        raise ForeignFileError(f"it is {_EXECUTABLE}")
+        raise DecodeError(f"it is {_EXECUTABLE}")

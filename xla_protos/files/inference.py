@@ -25,10 +25,6 @@ class Content(Protocol):
         """Raises if the content is broken, in itself or as this type."""
 
 
-class UnclearTypeError(DecodeError):
-    """The content doesn't show which type it is."""
-
-
 def settle(
     content: Content,
     given: Descriptor | None,
@@ -38,31 +34,39 @@ def settle(
     """Returns the type to read. `given` is the caller's, and `named` the one the name suggests."""
     claimed = given or named
     claim = claimed and content.weigh(claimed)
+    if claim and named not in (None, claimed):
+        _check_against_name(claim, content.weigh(named))
     if claim and not claim.faults:
-        # An HloProto is a valid snapshot too. Then its name, with its marks, shows the mistake.
-        if named not in (None, claimed) and file_types().get(given) and not _is_marked(claim):
-            other = content.weigh(named)
-            if other and not other.faults and _is_marked(other):
-                raise _refusal(given, [other])
         return claimed
     refuse_foreign()
     others = _weigh_all(content, (other for other in file_types() if other is not claimed))
-    likely = _best([e for e in others if _is_marked(e) and _beats(e, claim)])
-    if claim and not likely and claim.is_plausible:
+    if rivals := _best([e for e in others if _is_marked(e) and _beats(e, claim)]):
+        return _sole(rivals, given)
+    if claim and claim.is_plausible:
         return claimed
-    if not likely:
-        # Any type may be in a file. Only an exact fit counts here, and only a sole one decides.
-        exact = (e for e in _weigh_all(content, _all_types()) if e.known and not e.faults)
-        likely = list(exact)
-        if given and claim and not claim.wrong:  # Some type fits any one or two stray numbers.
-            likely = [e for e in likely if _is_common(e) or len(e.known) > 2]
-    if not given and len(likely) == 1:
-        return likely[0].descriptor
-    if not (likely and (claim or not claimed or _is_marked(likely[0]))):
+    # Any other type may be in a file too, but without marks only an exact fit counts.
+    exact = [e for e in _weigh_all(content, _all_types()) if e.known and not e.faults]
+    if given and claim and not claim.wrong:
+        # Some type fits any one or two stray numbers, and a much newer XLA explains them as well.
+        exact = [e for e in exact if _is_common(e) or len(e.known) > 2]
+        if not exact:
+            return given
+    if not exact or (given and not claim):
         content.explain(claimed)
-    if given and claim and not likely and not claim.wrong:
-        return given  # Nothing explains it better than a much newer XLA does.
-    raise _refusal(given, likely)
+    return _sole(exact, given)
+
+
+def _check_against_name(claim: Evidence, named: Evidence | None) -> None:
+    """An HloProto is also a valid snapshot with no arguments. Only its name shows the mistake."""
+    lacks_marks = file_types().get(claim.descriptor) and not _is_marked(claim)
+    if lacks_marks and named and _is_marked(named) and named.faults <= claim.faults:
+        raise _refusal(claim.descriptor, [named])
+
+
+def _sole(candidates: list[Evidence], given: Descriptor | None) -> Descriptor:
+    if given or len(candidates) != 1:
+        raise _refusal(given, candidates)
+    return candidates[0].descriptor
 
 
 def _weigh_all(content: Content, descriptors: Iterable[Descriptor]) -> list[Evidence]:
@@ -107,5 +111,5 @@ def _refusal(given: Descriptor | None, likely: list[Evidence]) -> DecodeError:
             " pass the right type, or none to have it inferred"
         )
     if likely:
-        return UnclearTypeError(f"cannot tell its type, as it fits {names}; pass the type")
-    return UnclearTypeError("it fits no XLA message type; if it is one all the same, pass the type")
+        return DecodeError(f"cannot tell its type, as it fits {names}; pass the type")
+    return DecodeError("it fits no XLA message type; if it is one all the same, pass the type")

@@ -73,7 +73,9 @@ _KINDS = [
         r"autotune_results\.\w+",
         ("AutotuneResults.version", "Entry.device", "Entry.hlo"),
     ),
-    Kind("xla.ScheduleProto", r"\.schedule\.\w+", (_OPCODE, "ComputationScheduleProto.instructions")),
+    Kind(
+        "xla.ScheduleProto", r"\.schedule\.\w+", (_OPCODE, "ComputationScheduleProto.instructions")
+    ),
     Kind(
         "tensorflow.profiler.XSpace",
         r"xplane\.\w+",

@@ -3,7 +3,7 @@
 import io
 import os
 import stat
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from xla_protos._runtime.errors import DecodeError
 
@@ -18,7 +18,9 @@ def read(path: str, max_bytes: int) -> tuple[bytes, str | None]:
     try:
         file = open(path, "rb")  # noqa: PTH123, SIM115
     except IsADirectoryError:
-        raise DecodeError("it is a folder; name a file in it (`xla-protos info` lists them)") from None
+        raise DecodeError(
+            "it is a folder; name a file in it (`xla-protos info` lists them)"
+        ) from None
     with file:
         magic = file.peek(6)
         if magic.startswith(b"\x1f\x8b"):
@@ -29,8 +31,9 @@ def read(path: str, max_bytes: int) -> tuple[bytes, str | None]:
         if not stat.S_ISREG(status.st_mode):
             return _read_all(file, max_bytes, can_rewind=False), None
         _check_size(status.st_size, max_bytes)
-        file.raw.seek(0)
-        return file.raw.readall(), None
+        raw: Any = file.raw  # The buffer would copy all of the content once more.
+        raw.seek(0)
+        return raw.readall(), None
 
 
 def _decompress(file: BinaryIO, compression: str, max_bytes: int) -> bytes:

@@ -1,0 +1,7 @@
+"""Runs the `xla-protos` command as `python -m xla_protos`."""
+
+import sys
+
+from xla_protos.cli import main
+
+sys.exit(main())

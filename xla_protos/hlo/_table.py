@@ -1,0 +1,130 @@
+"""Reads columns of instructions straight from bytes.
+
+It decodes with a copy of the schema that has only the wanted fields, so the protobuf runtime
+passes over the rest without building it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import GetMessageClass
+
+from xla_protos._runtime import binary
+from xla_protos._runtime.enums import Members
+from xla_protos._runtime.errors import excerpt
+from xla_protos._runtime.packages import wrapper_class
+from xla_protos._runtime.pool import POOL, Descriptor, Field, Proto
+from xla_protos.files.loading import OpenFile, StrPath, naming, open_bytes, open_file
+from xla_protos.files.reading import DEFAULT_MAX_BYTES
+from xla_protos.hlo._holders import MODULE, fields_toward_module, modules_in, only
+from xla_protos.hlo._module import Module
+
+_MODULE: Descriptor = POOL.FindMessageTypeByName(MODULE)
+_COMPUTATIONS = _MODULE.fields_by_name["computations"]
+_COMPUTATION = _COMPUTATIONS.message_type.fields_by_name
+
+
+def instruction_table(
+    path_or_bytes: StrPath | bytes | bytearray | memoryview,
+    columns: Iterable[str],
+    *,
+    skip_unknown: bool = False,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> dict[str, list[Any]]:
+    """Returns one list per column, with a row for each instruction in stored order.
+
+    A column is `computation`, for that one's name, or the dotted path of a scalar or repeated
+    scalar field, such as `shape.dimensions`. An unset field gives its default.
+    """
+    if isinstance(columns, str):
+        raise TypeError(f"columns takes a list of names, such as [{excerpt(columns)}]")
+    paths = {name: [] if name == "computation" else _fields_on(name) for name in columns}
+    if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+        file = open_bytes(bytes(path_or_bytes), None, _MODULE, None)._replace(label="the bytes")
+    else:
+        file = open_file(path_or_bytes, None, max_bytes)
+    wanted = frozenset(field for path in paths.values() for field in path)
+    table: dict[str, list[Any]] = {name: [] for name in paths}
+    readers = [(table[name], _reader(name, path)) for name, path in paths.items()]
+    for computation in _pruned_module(file, wanted, skip_unknown).computations[:]:
+        rows = computation.instructions
+        # A part at a time, as each row's Python object costs more than its data.
+        for start in range(0, len(rows), 512):
+            part = rows[start : start + 512]
+            for column, read in readers:
+                column += read(part, computation)
+    return table
+
+
+def _fields_on(column: str) -> list[Field]:
+    holder = _COMPUTATION["instructions"].message_type
+    fields: list[Field] = []
+    for name in column.split("."):
+        if holder is None or name not in holder.fields_by_name:
+            owner = holder.full_name if holder else fields[-1].full_name
+            raise ValueError(f"column {excerpt(column)}: {owner} has no field {excerpt(name)}")
+        fields.append(holder.fields_by_name[name])
+        holder = fields[-1].message_type
+        if holder and fields[-1].is_repeated:
+            raise ValueError(f"column {excerpt(column)}: {name} holds many messages, not one value")
+    if holder:
+        raise ValueError(f"column {excerpt(column)} is a message; name one of its fields")
+    return fields
+
+
+def _reader(column: str, path: list[Field]) -> Any:
+    if not path:
+        return lambda rows, computation: repeat(computation.name, len(rows))
+    get, leaf = attrgetter(column), path[-1]
+    if leaf.enum_type is None:
+        if leaf.is_repeated:
+            return lambda rows, _: [values[:] for values in map(get, rows)]
+        return lambda rows, _: map(get, rows)
+    member = Members(wrapper_class(leaf.enum_type)).__getitem__
+    if leaf.is_repeated:
+        return lambda rows, _: [list(map(member, values[:])) for values in map(get, rows)]
+    return lambda rows, _: map(member, map(get, rows))
+
+
+def _pruned_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool) -> Proto:
+    root, data, skipped = file.reading
+    if skipped or not fields_toward_module(root):  # Skipped names are reported, profiles opened.
+        message = file.decode(None, skip_unknown)
+        with naming(file.label):
+            return Module(message).message.proto
+    with naming(file.label):
+        return only(list(modules_in(binary.parse(_pruned_class(root, wanted), data))), root)
+
+
+@lru_cache(maxsize=32)
+def _pruned_class(root: Descriptor, wanted: frozenset[Field]) -> Proto:
+    kept = defaultdict(set)
+    for field in [*wanted, _COMPUTATIONS, _COMPUTATION["name"], _COMPUTATION["instructions"]]:
+        kept[field.containing_type].add(field)
+    file = FileDescriptorProto(name="pruned", package="xla", syntax="proto3")
+    pending = [root]
+    for descriptor in pending:
+        fields = kept[descriptor]
+        if descriptor is not _MODULE:
+            fields.update(fields_toward_module(descriptor))
+        declared = file.message_type.add(name=_flat_name(descriptor)).field
+        for field in sorted(fields, key=attrgetter("number")):
+            copy: Proto = declared.add(name=field.name, number=field.number)
+            copy.label = copy.LABEL_REPEATED if field.is_repeated else copy.LABEL_OPTIONAL
+            copy.type = copy.TYPE_INT32 if field.enum_type else field.type
+            if held := field.message_type:
+                copy.type_name = f".xla.{_flat_name(held)}"
+                pending += [held] * (held not in pending)
+    pool = DescriptorPool()
+    pool.AddSerializedFile(file.SerializeToString())
+    return GetMessageClass(pool.FindMessageTypeByName(f"xla.{_flat_name(root)}"))
+
+
+def _flat_name(descriptor: Descriptor) -> str:
+    return str(descriptor.full_name).removeprefix("xla.").replace(".", "_")

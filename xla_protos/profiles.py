@@ -1,0 +1,97 @@
+"""Reads an XSpace, the profile that `jax.profiler.trace` writes, with its ids resolved."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+from xla_protos import xla
+from xla_protos._runtime.errors import ContentError, excerpt
+from xla_protos._runtime.message import proto_of
+from xla_protos._runtime.pool import Proto
+from xla_protos.tensorflow import profiler
+
+__all__ = ["Event", "Stat", "events", "hlo_protos"]
+
+Stat: TypeAlias = int | float | str | bytes | None
+
+
+class Event(NamedTuple):
+    """One event. `stats` has those of its kind of event too, unless its own replace them.
+
+    `start_ps` counts from the profile's own origin. An event that sums up several occurrences
+    has no start of its own, and takes its line's.
+    """
+
+    plane: str
+    line: str
+    name: str
+    start_ps: int
+    duration_ps: int
+    occurrences: int
+    stats: dict[str, Stat]
+
+    @property
+    def start_ns(self) -> float:
+        return self.start_ps / 1000
+
+    @property
+    def duration_ns(self) -> float:
+        return self.duration_ps / 1000
+
+
+def hlo_protos(space: "profiler.XSpace") -> "list[xla.HloProto]":
+    """Returns the compiled modules that a profile carries, in the order of their ids."""
+    found = []
+    for plane in proto_of(space, profiler.XSpace).planes:
+        if plane.name == "/host:metadata":
+            resolver = _Plane(plane)
+            for number in sorted(plane.event_metadata):
+                data = resolver.stats(plane.event_metadata[number].stats, {}).get("Hlo Proto")
+                if isinstance(data, bytes):
+                    found.append(xla.HloProto.decode(data))
+    return found
+
+
+def events(space: "profiler.XSpace") -> list[Event]:
+    """Returns every event, plane by plane and line by line."""
+    found = []
+    for plane in proto_of(space, profiler.XSpace).planes:
+        resolver, plane_name = _Plane(plane), plane.name
+        for line in plane.lines:
+            line_name, origin = line.name, line.timestamp_ns * 1000
+            for event in line.events[:]:
+                name, shared = resolver[event.metadata_id]
+                start, count = origin + event.offset_ps, event.num_occurrences or 1
+                stats = resolver.stats(event.stats[:], shared.copy())
+                found.append(
+                    Event(plane_name, line_name, name, start, event.duration_ps, count, stats)
+                )
+    return found
+
+
+class _Plane(dict[int, tuple[str, dict[str, Stat]]]):
+    """The name and the stats of each kind of event, by id. Ids mean nothing in another plane."""
+
+    def __init__(self, plane: Proto) -> None:
+        self._plane = plane
+        self._names = {number: plane.stat_metadata[number].name for number in plane.stat_metadata}
+
+    def __missing__(self, number: int) -> tuple[str, dict[str, Stat]]:
+        if number not in self._plane.event_metadata:
+            raise self._dangling(number, "event_metadata")
+        kind = self._plane.event_metadata[number]
+        self[number] = kind.name, self.stats(kind.stats, {})
+        return self[number]
+
+    def stats(self, stats: Iterable[Proto], into: dict[str, Stat]) -> dict[str, Stat]:
+        names = self._names
+        try:
+            for stat in stats:
+                field = stat.WhichOneof("value")
+                value = field and getattr(stat, field)
+                into[names[stat.metadata_id]] = names[value] if field == "ref_value" else value
+        except KeyError as error:
+            raise self._dangling(error.args[0], "stat_metadata") from None
+        return into
+
+    def _dangling(self, number: int, table: str) -> ContentError:
+        return ContentError(f"plane {excerpt(self._plane.name)}: {table} lacks the id {number}")
