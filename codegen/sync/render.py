@@ -21,6 +21,11 @@ def render(files: list[File], history: History) -> dict[str, str]:
     return {file.path: "\n".join(renderer.file(file)) + "\n" for file in files}
 
 
+def _enums_first(types: list[Message | Enum]) -> list[Message | Enum]:
+    """Descriptors keep no order between enums and messages, so the files must not either."""
+    return sorted(types, key=lambda nested: isinstance(nested, Message))
+
+
 def _indented(lines: Iterable[str]) -> list[str]:
     return [line and f"  {line}" for line in lines]
 
@@ -62,7 +67,7 @@ class _Renderer:
             [f"package {file.package};"],
             [f'import {"public " * (p in file.public_imports)}"{p}";' for p in sorted(imports)],
             ["option features.field_presence = IMPLICIT;"] * (editions and file.implicit_presence),
-            *(self._type(nested, file) for nested in file.types),
+            *(self._type(nested, file) for nested in _enums_first(file.types)),
         ]
         yield _HEADER.rstrip()
         for block in filter(None, blocks):
@@ -80,7 +85,7 @@ class _Renderer:
             values = (self._member(value, "", value.options) for value in nested.members)
             body = _braced(f"enum {nested.name}", [*values, _reserved(nested, file)])
             return [*self._comment(nested), *body]
-        blocks = [self._type(inner, file) for inner in nested.types]
+        blocks = [self._type(inner, file) for inner in _enums_first(nested.types)]
         oneofs = {oneof.name: oneof for oneof in nested.oneofs}
         for field in nested.members:
             if field.oneof is None:

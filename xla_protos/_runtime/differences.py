@@ -4,12 +4,14 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import zip_longest
+from os.path import commonprefix
 from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.internal import api_implementation
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._runtime import binary, wire
+from xla_protos._runtime.enums import Enum
 from xla_protos._runtime.message import Message, proto_of
 from xla_protos._runtime.packages import wrapper_class
 from xla_protos._runtime.pool import ANY, Field, Proto, is_map
@@ -17,6 +19,7 @@ from xla_protos._runtime.summary import summarize
 from xla_protos._runtime.unknown import join
 
 M = TypeVar("M", bound=Message)
+_WINDOW = 120
 
 
 class Difference(NamedTuple):
@@ -27,8 +30,20 @@ class Difference(NamedTuple):
     right: Any
 
     def __str__(self) -> str:
-        left, right = ("unset" if side is None else summarize(side) for side in self[1:])
-        return f"{self.path}: {left} -> {right}"
+        return f"{self.path}: {_text(self.left, self.right)} -> {_text(self.right, self.left)}"
+
+
+def _text(value: Any, other: Any) -> str:
+    if value is None:
+        return "unset"
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, str | bytes) and other is not None and len(value) > _WINDOW:
+        # Long values, such as backend configs, often differ only far from their start.
+        start = max(len(commonprefix([value, other])) - _WINDOW // 4, 0)  # noqa: RUF071
+        end = start + _WINDOW
+        return f"{'...' * bool(start)}{value[start:end]!r}{'...' * (end < len(value))}"
+    return summarize(value)
 
 
 def diff(left: M, right: M) -> list[Difference]:

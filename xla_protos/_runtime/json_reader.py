@@ -217,7 +217,7 @@ def _integer(value: Any) -> int:
         return int(value)
     try:
         number = _float(value)
-        if number.is_integer() and abs(number) <= 2**53:  # Beyond, digits are already lost.
+        if number.is_integer() and abs(number) < 2**53:  # Beyond, digits are already lost.
             return int(number)
     except ValueError:
         pass

@@ -85,15 +85,15 @@ def checked_text(text: object) -> str:
 class Slot:
     """How to write one field, and which others it can't stand beside."""
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, json: bool) -> None:
         self.field = field
         self.held: Descriptor | None = field.message_type
         self.repeated: bool = field.is_repeated
         self.is_map = is_map(field)
         self.tag = wire.tag(field.number, wire.wire_type_of(field))
         self.encode = _encoder(field, self.tag)
-        # One bit for each singular field of the message. `rivals` has those of its oneof.
-        self.bit = 0 if self.repeated else 1 << field.index
+        # One bit for each field that may be given only once. `rivals` has those of its oneof.
+        self.bit = 0 if self.repeated and not json else 1 << field.index
         oneof = field.containing_oneof
         self.rivals: int = sum(1 << case.index for case in oneof.fields) if oneof else self.bit
         if enum := field.enum_type:
@@ -111,13 +111,13 @@ class Slot:
 class Slots(dict[str, Slot | None]):
     """A message's fields by name, old names too. Each is worked out on first use."""
 
-    def __init__(self, fields: dict[str, Field]) -> None:
-        self._fields, self.names = fields, fields.keys()
+    def __init__(self, fields: dict[str, Field], json: bool) -> None:
+        self._fields, self._json, self.names = fields, json, fields.keys()
 
     def __missing__(self, name: str) -> Slot | None:
         if name not in self._fields:
             return None
-        slot = self[name] = Slot(self._fields[name])
+        slot = self[name] = Slot(self._fields[name], self._json)
         return slot
 
 
@@ -128,7 +128,7 @@ def slots_of(descriptor: Descriptor, json: bool) -> Slots:
     if json:
         fields |= {_camel_case(name): field for name, field in fields.items()}
         fields |= {field.json_name: field for field in descriptor.fields}
-    return Slots(fields | dict(descriptor.fields_by_name))
+    return Slots(fields | dict(descriptor.fields_by_name), json)
 
 
 def _camel_case(name: str) -> str:

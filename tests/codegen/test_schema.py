@@ -1,0 +1,123 @@
+"""Holds protos/ against the descriptors in the installed jaxlib."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("grpc_tools")
+jaxlib = pytest.importorskip("jaxlib")
+
+from support import CHECKOUT
+
+from codegen import schema
+from codegen.history import History
+from codegen.protoc import compile_protos
+from codegen.sync.recover import recover
+from codegen.sync.render import render
+from codegen.sync.report import page
+from xla_protos import xla
+from xla_protos._runtime.pool import POOL
+
+PROTOS = CHECKOUT / "protos"
+HISTORY = History.load(PROTOS)
+RELEASE = version("jaxlib")
+
+
+@pytest.fixture(scope="module")
+def ours():
+    return [schema.read(f) for f in compile_protos(PROTOS) if not f.name.startswith("google/")]
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    if RELEASE not in HISTORY.releases:
+        pytest.skip(f"run `python -m codegen.sync {RELEASE}` to follow this jaxlib")
+    libraries = sorted(Path(jaxlib.__file__).parent.rglob("*.so"))
+    files = recover(path.read_bytes() for path in libraries)
+    assert "xla/service/hlo.proto" in files
+    return files
+
+
+def test_every_name_in_jaxlib_is_kept_renamed_or_listed_as_reused(ours, theirs):
+    types = {nested.full_name: nested for file in ours for nested in schema.walk(file)}
+    renamed = {rename[:3] for rename in HISTORY.renames}
+    reused = {(reuse.owner, *reuse.old.split()[-3::2]) for reuse in HISTORY.reuses}
+    for file in theirs.values():
+        for nested in schema.walk(schema.read(file)):
+            kept = {(member.number, member.name) for member in types[nested.full_name].members}
+            for member in nested.members:
+                assert (
+                    (member.number, member.name) in kept
+                    or (nested.full_name, member.number, member.name) in renamed
+                    or (nested.full_name, member.name, str(member.number)) in reused
+                ), member.full_name
+
+
+def test_the_newest_release_is_matched_exactly(theirs):
+    """Compares with the runtime's own reading of both, so that codegen.schema is checked too."""
+    if HISTORY.releases[-1] != RELEASE:
+        pytest.skip("an older jaxlib is installed")
+    pool, added = type(POOL)(), set()
+
+    def add(path):
+        if path not in added:
+            added.add(path)
+            for dependency in theirs[path].dependency if path in theirs else []:
+                add(dependency)
+            data = theirs[path].SerializeToString() if path in theirs else None
+            pool.AddSerializedFile(data or POOL.FindFileByName(path).serialized_pb)
+
+    def facts(field):
+        held = field.message_type or field.enum_type
+        oneof = field.containing_oneof
+        return (
+            (field.number, field.type, field.is_repeated, field.is_packed, field.has_presence),
+            (held and held.full_name, oneof and oneof.name, field.json_name, field.default_value),
+        )
+
+    def is_removed(full_name):
+        return HISTORY.span(full_name).last is not None
+
+    messages, enums = [], []
+    for path in theirs:
+        add(path)
+        messages += pool.FindFileByName(path).message_types_by_name.values()
+        enums += pool.FindFileByName(path).enum_types_by_name.values()
+    for message in messages:
+        messages += message.nested_types
+        enums += message.enum_types
+        own = POOL.FindMessageTypeByName(message.full_name)
+        current = {f.name: facts(f) for f in own.fields if not is_removed(f.full_name)}
+        assert current == {f.name: facts(f) for f in message.fields}
+        assert own.file.name == message.file.name
+    for enum in enums:
+        own = POOL.FindEnumTypeByName(enum.full_name)
+        current = [v for v in own.values if not is_removed(f"{enum.full_name}.{v.name}")]
+        assert [(v.name, v.number) for v in current] == [(v.name, v.number) for v in enum.values]
+    assert len(messages) > 500
+
+
+def test_the_files_are_as_the_sync_command_writes_them(ours):
+    for path, text in render(ours, HISTORY).items():
+        assert (PROTOS / path).read_text(encoding="utf-8") == text
+    assert (CHECKOUT / "docs/reused-names.md").read_text(encoding="utf-8") == page(HISTORY)
+
+
+def test_history_reaches_the_docstrings():
+    assert "first in jaxlib 0.4.18, last in 0.4.30" in xla.CompileRequest.__doc__
+    assert "first in jaxlib 0.8.0" in xla.OpSharding.named_sharding.__doc__
+    assert "xla_cpu_use_mkl_dnn" in xla.DebugOptions.xla_cpu_use_onednn.__doc__
+
+
+def test_every_field_of_the_main_messages_is_described(ours):
+    names = """AlgorithmConfigProto CompileRequest HloModuleConfigProto HloModuleMetadataProto
+        HloScheduleProto HloModuleProto HloComputationProto HloInstructionProto HloPassMetadata
+        ShapeProto LayoutProto LiteralProto OpMetadata OpSharding ExecutionOptions
+        CompileOptionsProto"""
+    packages = ("xla", "stream_executor.dnn")
+    main = [t for f in ours if f.package in packages for t in f.types if t.name in names.split()]
+    assert len(main) == 16
+    for field in (field for message in main for field in message.members):
+        assert field.comment[:1]
+        assert not field.comment.startswith("History:"), field.full_name

@@ -1,0 +1,121 @@
+"""Merges small made-up releases."""
+
+import pytest
+
+pytest.importorskip("grpc_tools")
+
+from codegen.history import History, Rename, Span
+from codegen.protoc import SchemaError, compile_protos
+from codegen.sync.recover import recover
+from codegen.sync.update import update
+
+HEAD = 'syntax = "proto3"; package xla; '
+
+
+@pytest.fixture
+def sync(tmp_path):
+    def sync(release, body, path="xla/a.proto", head=HEAD):
+        source = tmp_path / "releases" / release
+        (source / path).parent.mkdir(parents=True, exist_ok=True)
+        (source / path).write_text(head + body)
+        files = {file.name: file for file in compile_protos(source)}
+        files[path].ClearField("source_code_info")
+        update(tmp_path, release, files, {})
+        return " ".join((tmp_path / "protos" / path).read_text().split())
+
+    return sync
+
+
+def history(tmp_path):
+    return History.load(tmp_path / "protos")
+
+
+def test_removed_fields_values_and_types_come_back(sync, tmp_path):
+    sync(
+        "1.0", "message A { int32 a = 1; map<string, B> m = 2; } message B {} enum E { X=0; Y=1; }"
+    )
+    sync(
+        "1.1", "message A { int32 a = 1; map<string, B> m = 2; } message B {} enum E { X=0; Y=1; }"
+    )
+    text = sync(
+        "1.10",
+        'message A { reserved 2 to 4; reserved "m"; int32 a = 1; bool n = 5; } enum E { X=0; }',
+    )
+    assert "// History: first in jaxlib 1.0, last in 1.1. map<string, B> m = 2;" in text
+    assert "// History: first in jaxlib 1.10. bool n = 5;" in text
+    assert "reserved 3 to 4;" in text
+    assert (
+        history(tmp_path).span("xla.B") == history(tmp_path).span("xla.E.Y") == Span("1.0", "1.1")
+    )
+
+
+def test_a_rename_is_told_from_a_reuse(sync, tmp_path):
+    sync("1", "message A { int32 old = 1; int32 retyped = 2; int32 gap = 3; int32 moved = 4; }")
+    sync("2", "message A { int32 new = 1; string other = 2; int32 moved = 5; }")
+    text = sync("3", "message A { int32 new = 1; string other = 2; int32 later = 3; }")
+    assert history(tmp_path).renames == [Rename("xla.A", 1, "old", "1")]
+    reused = {reuse.old for reuse in history(tmp_path).reuses}
+    assert reused == {"int32 retyped = 2", "int32 gap = 3", "int32 moved = 4"}
+    assert "named old until jaxlib 1." in text
+    assert (
+        "`int32 gap = 3` | 1 | `int32 later = 3`" in (tmp_path / "docs/reused-names.md").read_text()
+    )
+
+
+def test_an_old_name_that_returns_is_no_longer_an_alias(sync, tmp_path):
+    sync("1", "message A { int32 a = 1; }")
+    sync("2", "message A { int32 b = 1; }")
+    sync("3", "message A { int32 b = 1; int32 a = 2; }")
+    assert history(tmp_path).renames == []
+
+
+def test_comments_survive_a_rename_and_a_move(sync, tmp_path):
+    sync("1", "message A { int32 a = 1; } message Gone { A a = 1; }")
+    file = tmp_path / "protos/xla/a.proto"
+    file.write_text(
+        file.read_text().replace("  int32 a = 1;", "  // Above.\n  int32 a = 1;  // Beside.")
+    )
+    text = sync("2", "message A { int32 b = 1; }", path="xla/moved/a.proto")
+    assert "// Above. // Beside. // History: named a until jaxlib 1. int32 b = 1;" in text
+    assert "message Gone" in text
+    assert not file.exists()
+
+
+def test_presence_survives_a_change_of_syntax(sync):
+    sync("1", "message A { optional int32 a = 1; int32 b = 2; }")
+    text = sync("2", "message A {}", head='edition = "2023"; package xla; ')
+    assert "int32 a = 1;" in text
+    assert "int32 b = 2 [features.field_presence = IMPLICIT];" in text
+
+
+def test_a_second_run_changes_nothing(sync, tmp_path):
+    def snapshot():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    sync("1", "message A { int32 old = 1; oneof o { int32 x = 2; int32 y = 3; } bool r = 4; }")
+    newer = "message A { int32 new = 1; oneof o { int32 x = 2; } string s = 4; }"
+    sync("2", newer)
+    before = snapshot()
+    sync("2", newer)
+    assert snapshot() == before
+
+
+def test_an_older_release_is_refused(sync):
+    sync("2", "message A {}")
+    with pytest.raises(SchemaError, match="oldest first"):
+        sync("1", "message A {}")
+
+
+def test_recovery_finds_descriptors_in_scope_without_services(tmp_path):
+    for path in ("xla/a.proto", "xla/python/transfer/b.proto"):
+        (tmp_path / path).parent.mkdir(parents=True)
+        name = path[-7].upper()
+        (tmp_path / path).write_text(f"{HEAD} message {name} {{}} service S{name} {{}}")
+    files = compile_protos(tmp_path)
+    for file in files:
+        file.ClearField("source_code_info")
+    library = b"\n\x0bxla/x.proto\0".join(file.SerializeToString() for file in files) + b"\0"
+    found = recover([library])
+    assert list(found) == ["xla/a.proto"]
+    assert [message.name for message in found["xla/a.proto"].message_type] == ["A"]
+    assert not found["xla/a.proto"].service

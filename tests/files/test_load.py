@@ -1,0 +1,227 @@
+import gzip
+import lzma
+import os
+import pickle
+import random
+import sys
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import DATA, delimited, nested_shape, python, samples, stray
+
+from xla_protos import DecodeError, Error, UnknownFieldError, UnknownFieldWarning, load, xla
+from xla_protos.pb2.xla.service import hlo_pb2
+from xla_protos.stream_executor import GpuTargetConfigProto
+
+HLO = samples.hlo_proto()
+ENCODINGS = {
+    "binary": lambda m: m.encode_to_vec(),
+    "text": lambda m: m.to_text().encode(),
+    "json": lambda m: m.to_json().encode(),
+}
+
+
+@pytest.fixture
+def file(tmp_path):
+    def file(name, data):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return tmp_path / name
+
+    return file
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, lzma.compress])
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("name", ["m.hlo.pb", "M.HLO.PB.GZ", "m.config.pbtxt", "m.json", "data"])
+def test_the_content_decides_whatever_the_name(file, name, encoding, compress):
+    for message in (HLO, samples.module(), samples.snapshot()):
+        assert load(file(name, compress(ENCODINGS[encoding](message)))) == message
+
+
+@pytest.mark.parametrize(
+    ("name", "cls"),
+    [
+        ("layer.config.pbtxt", xla.HloModuleConfigProto),
+        ("layer.metadata.textproto", xla.HloModuleMetadataProto),
+        ("h100.gpu_target_config.pbtxt", GpuTargetConfigProto),
+    ],
+)
+def test_real_dumps_as_people_save_them(file, name, cls):
+    expected, text = load(DATA / name, cls), (DATA / name).read_text()
+    assert load(str(DATA / name)) == expected
+    assert load(file("EDITED.TXT", "\ufeff# Mine.\r\n" + text.replace("\n", "\r\n"))) == expected
+    assert load(file("anonymous", expected.encode_to_vec())) == expected
+
+
+def test_where_content_is_ambiguous_only_a_name_or_header_decides(file):
+    assert load(file("m.autotune_results.pbtxt", "version: 3")) == xla.AutotuneResults(version=3)
+    header = "# proto-message: xla.AutotuneResults\nversion: 3"
+    assert load(file("a.txtpb", header)) == xla.AutotuneResults(version=3)
+    with pytest.raises(
+        DecodeError, match="cannot tell .*AutotuneResults, xla.HloUnoptimizedSnapshot"
+    ):
+        load(file("a.pbtxt", "version: 3"))
+    with pytest.raises(DecodeError, match="cannot tell its type"):
+        load(file("a.pb", stray(1)))
+
+
+def test_binary_that_looks_like_text(file):
+    for name in ("a: 'printable' # and 32 bytes ..", "x" * 35, "y" * 123):
+        message = xla.HloModuleProto(name=name)
+        assert load(file("m.pb", message.encode_to_vec()), xla.HloModuleProto) == message
+
+
+@pytest.mark.parametrize("name", ["m.hlo.pb", "data"])
+def test_unknown_fields_of_another_release_are_kept(file, name):
+    newer = samples.hlo_proto()
+    newer.merge(stray(900))
+    newer.hlo_module.merge(delimited(9, b"old") + stray(901))
+    for instruction in newer.hlo_module.computations[0].instructions:
+        instruction.shape.layout.merge(stray(4))
+    assert load(file(name, newer.encode_to_vec())) == newer
+    assert load(file(name, newer.encode_to_vec()), xla.HloProto) == newer
+
+
+def test_unknown_names_name_the_file_or_are_skipped(file):
+    path = file("m.debug_options", 'xla_dump_to: "."\nxla_future: 1\nxla_later: 2')
+    with pytest.raises(UnknownFieldError, match=r"m.debug_options: .*xla_future .*line 2"):
+        load(path)
+    with pytest.warns(UnknownFieldWarning, match="m.debug_options: .*xla_later") as caught:
+        assert load(path, skip_unknown=True) == xla.DebugOptions(xla_dump_to=".")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize(
+    ("message", "wrong"),
+    [
+        (samples.snapshot(), xla.HloProto),
+        (HLO, xla.HloUnoptimizedSnapshot),
+        (HLO, xla.HloModuleProto),
+        (HLO, xla.DebugOptions),
+        (samples.module(), xla.HloProto),
+        (load(DATA / "layer.config.pbtxt").debug_options, xla.HloModuleConfigProto),
+    ],
+    ids=lambda value: getattr(value, "__name__", type(value).__name__),
+)
+def test_a_wrong_type_is_refused_and_the_likely_one_named(file, message, wrong, encoding):
+    path = file("m.hlo.pb", ENCODINGS[encoding](message))
+    with pytest.raises(
+        DecodeError, match=f"not a xla.{wrong.__name__}: .*xla.{type(message).__name__}"
+    ):
+        load(path, wrong, skip_unknown=True)
+
+
+@pytest.mark.parametrize(
+    ("data", "advice"),
+    [
+        ("HloModule m, is_scheduled=true\n", "HLO text.*--xla_dump_hlo_as_proto"),
+        ("\ufeff// RUN: x\r\nHloModule m\r\n", "HLO text"),
+        ('#loc1 = loc("x")\nmodule @jit_f attributes {} {}', "MLIR.*compiler_ir"),
+        ("module {\n func.func @main() {}\n}", "MLIR"),
+        (b"ML\xefR\x0d\x00", "MLIR"),
+        (bytes.fromhex("83af70d10d884a3f") + bytes(32), "riegeli.*--xla_dump_hlo_as_riegeli"),
+        (pickle.dumps(os.getcwd), "pickle.*never unpickled"),
+        ("seed: 1".encode("utf-16"), "UTF-16.*save it as UTF-8"),
+    ],
+)
+@pytest.mark.parametrize("cls", [None, xla.HloProto])
+def test_other_formats_are_refused_by_name(file, data, advice, cls):
+    with pytest.raises(DecodeError, match=f"m.hlo.pb: it is .*{advice}"):
+        load(file("m.hlo.pb", data), cls)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "it is empty"),
+        (" \r\n", "it is empty"),
+        (gzip.compress(b""), "it is empty"),
+        (HLO.encode_to_vec()[:-9], "cut short"),
+        (HLO.encode_to_vec()[:40], "cut short"),
+        (HLO.encode_to_vec() + b"\x07", "corrupt"),
+        (HLO.to_text()[:-3], "line .*cut short"),
+        (HLO.to_json()[:-3], "line .*cut short"),
+        (gzip.compress(HLO.encode_to_vec())[:-9], "gzip data is cut short"),
+        (gzip.compress(HLO.encode_to_vec())[:-8] + bytes(8), "gzip data is corrupt"),
+        (lzma.compress(HLO.encode_to_vec())[:-30], "xz data is cut short"),
+        (b'hlo_module {\n name: "\xe9" }', "line 2 is not UTF-8"),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, str) else "bytes",
+)
+@pytest.mark.parametrize(("name", "cls"), [("m.hlo.pb", None), ("m", None), ("m", xla.HloProto)])
+def test_a_broken_file_is_named_with_its_cause(file, data, cause, name, cls):
+    if data == HLO.encode_to_vec()[:40] and name == "m" and not cls:
+        cause = "cut short|cannot tell"
+    with pytest.raises(DecodeError, match=f"{name}: .*({cause})"):
+        load(file(name, data), cls)
+
+
+def test_a_folder_a_missing_file_and_wrong_arguments(tmp_path):
+    with pytest.raises(DecodeError, match="is a folder"):
+        load(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        load(tmp_path / "none.pb")
+    with pytest.raises(TypeError, match="wrapper class"):
+        load(DATA / "layer.config.pbtxt", hlo_pb2.HloProto)
+    with pytest.raises(TypeError, match="for bytes, use"):
+        load(b"\x0a\x00")
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, lzma.compress])
+def test_max_bytes_counts_the_decompressed_size(file, compress):
+    data = HLO.encode_to_vec()
+    path = file("m.hlo.pb", compress(data))
+    assert load(path, max_bytes=len(data)) == HLO
+    with pytest.raises(DecodeError, match="larger than the limit.*max_bytes="):
+        load(path, max_bytes=len(data) - 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_AS")
+def test_an_oversized_file_is_refused_under_a_memory_cap(file):
+    bomb = file("bomb.pb.gz", gzip.compress(bytes(2**24)) * 129)
+    sparse = file("sparse.pb", b"")
+    os.truncate(sparse, 2**31 + 1)
+    cap = "import resource; resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))"
+    for path in (bomb, sparse):
+        done = python(
+            "-c", f"{cap}; import sys, xla_protos; xla_protos.load(sys.argv[1])", path, check=False
+        )
+        assert "larger than the limit of 2 GiB" in done.stderr
+
+
+def test_a_compressed_file_that_is_measured_first_is_read_whole(file, monkeypatch):
+    monkeypatch.setattr("xla_protos.files.reading._CHUNK", 16)
+    monkeypatch.setattr("xla_protos.files.reading._KEPT_UNMEASURED", 40)
+    assert load(file("m.hlo.pb.gz", gzip.compress(HLO.encode_to_vec()))) == HLO
+
+
+def test_nesting_past_the_limit(file):
+    with pytest.raises(DecodeError, match="deep.pb: .*100 levels"):
+        load(file("deep.pb", nested_shape(500)), xla.ShapeProto)
+    with pytest.raises(DecodeError, match="deep.txt: .*100 levels"):
+        load(file("deep.txt", "tuple_shapes {" * 500))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_pipe(tmp_path, compress):
+    os.mkfifo(tmp_path / "pipe")
+    data = compress(HLO.encode_to_vec())
+    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[data], daemon=True).start()
+    assert load(tmp_path / "pipe") == HLO
+
+
+@given(st.sampled_from(list(ENCODINGS)), st.integers(), st.sampled_from([None, xla.HloSnapshot]))
+def test_damage_gets_only_our_errors_on_one_line(file, encoding, seed, cls):
+    rng, data = random.Random(seed), bytearray(ENCODINGS[encoding](samples.snapshot()))
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randrange(rng.choice([8, len(data)]))
+        data[at : at + rng.randint(0, 2)] = rng.randbytes(rng.randint(0, 2))
+    try:
+        outcome = repr(load(file("m.snapshot.0.pb", data), cls))
+    except Error as error:
+        outcome = str(error)
+    assert outcome.isprintable()

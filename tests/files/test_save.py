@@ -1,0 +1,95 @@
+import gzip
+import json
+import lzma
+import os
+import stat
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import samples, stray
+from support.messages import messages
+
+from xla_protos import EncodeError, UnknownFieldError, load, save, xla
+
+HLO = samples.hlo_proto()
+
+
+def test_the_suffixes_pick_encoding_and_compression(tmp_path):
+    for name in ("a.pb", "a.PBTXT", "a.json.gz", "a.pb.XZ", "a.prof"):
+        save(HLO, tmp_path / name)
+    assert (tmp_path / "a.pb").read_bytes() == HLO.encode_to_vec()
+    assert (tmp_path / "a.PBTXT").read_text() == HLO.to_text()
+    assert "hlo_module" in json.loads(gzip.decompress((tmp_path / "a.json.gz").read_bytes()))
+    assert lzma.decompress((tmp_path / "a.pb.XZ").read_bytes()) == HLO.encode_to_vec()
+    assert gzip.decompress((tmp_path / "a.prof").read_bytes()) == HLO.encode_to_vec()
+    with pytest.raises(EncodeError, match=r"a.yaml: .*use one of \.pb"):
+        save(HLO, tmp_path / "a.yaml")
+
+
+@given(messages(), st.sampled_from([".pb", ".pbtxt", ".json", ".pb.gz"]))
+def test_what_is_saved_loads(tmp_path, message, suffix):
+    if message.encoded_len() or suffix in (".pbtxt", ".json"):
+        save(message, tmp_path / f"m{suffix}")
+        assert load(tmp_path / f"m{suffix}", type(message)) == message
+
+
+def test_a_message_with_no_field_set_never_becomes_an_empty_file(tmp_path):
+    for name in ("a.pb", "a.pbtxt", "a.json"):
+        save(xla.OpSharding(), tmp_path / name)
+        assert load(tmp_path / name, xla.OpSharding) == xla.OpSharding()
+    with pytest.raises(EncodeError, match="save it as text or JSON"):
+        save(xla.HloProto(), tmp_path / "b.pb")
+
+
+@pytest.mark.parametrize("name", ["a.pb.gz", "a.pbtxt.xz", "a.json"])
+def test_the_bytes_are_the_same_every_time(tmp_path, monkeypatch, name):
+    entries = {f"key{number}": "value" for number in range(50)}
+    save(xla.FrontendAttributes(map=entries), tmp_path / name)
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    save(xla.FrontendAttributes(map=dict(reversed(entries.items()))), tmp_path / f"other-{name}")
+    assert (tmp_path / name).read_bytes() == (tmp_path / f"other-{name}").read_bytes()
+
+
+def test_unknown_fields_are_dropped_only_when_told(tmp_path):
+    shape = xla.ShapeProto.decode(stray(3) + stray(99))
+    save(shape, tmp_path / "a.pb")
+    assert load(tmp_path / "a.pb", xla.ShapeProto) == shape
+    with pytest.raises(UnknownFieldError, match="a.json: .*field 99"):
+        save(shape, tmp_path / "a.json")
+    assert not (tmp_path / "a.json").exists()
+    save(shape, tmp_path / "a.json", skip_unknown=True)
+    assert load(tmp_path / "a.json", xla.ShapeProto) == xla.ShapeProto(dimensions=[1])
+
+
+def test_a_failure_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
+    def disk_full(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "a.pb").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(OSError, match="No space left.*a.pb"):
+        save(HLO, tmp_path / "a.pb")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"a.pb": b"old"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX permissions")
+def test_permissions_and_links_are_kept(tmp_path):
+    real, link, plain = tmp_path / "real.pb", tmp_path / "link.pb", tmp_path / "plain"
+    save(xla.OpSharding(), real)
+    plain.touch()
+    assert real.stat().st_mode == plain.stat().st_mode
+    real.chmod(0o640)
+    link.symlink_to(real)
+    save(HLO, link)
+    assert link.is_symlink()
+    assert (stat.S_IMODE(real.stat().st_mode), load(real)) == (0o640, HLO)
+
+
+def test_only_a_regular_file_is_replaced(tmp_path):
+    (tmp_path / "a.pb").mkdir()
+    with pytest.raises(IsADirectoryError):
+        save(HLO, tmp_path / "a.pb")
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        save(HLO, tmp_path / "nowhere/a.pb")

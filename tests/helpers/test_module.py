@@ -1,0 +1,161 @@
+import re
+
+import pytest
+from support import samples
+
+from xla_protos import ContentError, NotFoundError, hlo, save, xla
+
+Index = xla.StackFrameIndexProto
+WIDE = (2 << 32 | 5, 2 << 32 | 0, 2 << 32 | 9, 1 << 32 | 0)
+LOCAL = (5, 0, 9, 0)
+
+
+def names(items):
+    return [item.name for item in items]
+
+
+@pytest.mark.parametrize(
+    ("ids", "references"),
+    [((1, 2, 3, 4), None), (WIDE, None), (WIDE, LOCAL), (LOCAL, None), (LOCAL, WIDE)],
+)
+def test_every_style_of_id(ids, references):
+    module = hlo.Module(samples.module(ids, references))
+    x, call, add = module.schedule(module.entry)
+    assert names([x, call, add]) == ["x", "call", "add"]
+    assert names(module.instructions()) == ["p", "add", "x", "call"]
+    assert names(module.operands(add)) == ["call", "call"]
+    assert (names(module.users(call)), module.users(add)) == (["add"], [])
+    assert module.called_computations(call) == [module.computation("body")]
+    assert (module.root("body").name, module.root(module.entry).name) == ("p", "add")
+    assert module.instruction("x") == module.instruction(ids[0]) == x
+    assert module.instruction(ids[3], "body").name == "p"
+
+
+def test_any_holder_of_one_module_will_do(tmp_path):
+    inner = samples.module()
+    for holder in (
+        samples.snapshot(),
+        xla.CompileRequest(computation=inner),
+        xla.HloModuleGroupProto(hlo_modules=[inner]),
+    ):
+        assert hlo.Module(holder).message == inner
+    with pytest.raises(ContentError, match="holds 2 HLO modules"):
+        hlo.Module(xla.HloModuleGroupProto(hlo_modules=[inner, inner]))
+    save(xla.HloProto(), tmp_path / "none.hlo.json")
+    with pytest.raises(ContentError, match="none.hlo.json: this xla.HloProto holds no HLO module"):
+        hlo.load(tmp_path / "none.hlo.json")
+
+
+def test_edits_go_through_and_views_from_the_message_are_accepted():
+    snapshot = samples.snapshot()
+    module = hlo.Module(snapshot)
+    module.instruction("add").opcode = "multiply"
+    add = snapshot.hlo.hlo_module.computations[1].instructions[0]
+    assert add.opcode == "multiply"
+    assert names(module.operands(add)) == ["call", "call"]
+
+
+def test_failed_lookups():
+    module = hlo.Module(samples.module(LOCAL))
+    pytest.raises(KeyError, module.instruction, "y").match("no instruction 'y'")
+    pytest.raises(NotFoundError, module.computation, 7).match("no computation 7")
+    pytest.raises(ContentError, module.instruction, 0).match("pass its computation")
+    pytest.raises(NotFoundError, module.users, module.instruction("x").clone()).match(
+        "'x' .* a copy"
+    )
+    pytest.raises(ContentError, module.schedule, "body").match("'body' has no schedule")
+    assert list(module.message.schedule.sequences) == [2]
+
+
+@pytest.mark.parametrize("number", [77, -1, 4, 1 << 32 | 2])
+def test_a_dangling_id_names_who_holds_it(number):
+    message = samples.module()
+    add = message.computations[1].instructions[0]
+    add.operand_ids[1], add.called_computation_ids = number, [number]
+    message.schedule.sequences[2].instruction_ids.append(number)
+    message.entry_computation_id = number
+    module = hlo.Module(message)
+    pytest.raises(ContentError, module.operands, add).match(f"'add': operand_ids .* id {number}")
+    pytest.raises(ContentError, module.users, add).match("'add': operand_ids")
+    pytest.raises(ContentError, module.called_computations, add).match("'add': called_comp")
+    pytest.raises(ContentError, module.schedule, "main").match("'main': the schedule")
+    pytest.raises(ContentError, lambda: module.entry).match("entry_computation_id")
+
+
+def test_two_instructions_with_one_id():
+    module = hlo.Module(samples.module((1, 1, 3, 4)))
+    pytest.raises(ContentError, module.schedule, "main").match("'x' and 'call' both have the id 1")
+
+
+def with_frames(parents, **metadata):
+    message = samples.module()
+    message.stack_frame_index = Index(
+        file_names=["a.py"],
+        function_names=["outer", "inner"],
+        file_locations=[
+            Index.FileLocation(file_name_id=1, function_name_id=n, line=n * 10) for n in (1, 2)
+        ],
+        stack_frames=[
+            Index.StackFrame(file_location_id=n, parent_frame_id=p)
+            for n, p in enumerate(parents, 1)
+        ],
+    )
+    module = hlo.Module(message)
+    module.instruction("x").metadata = xla.OpMetadata(**metadata)
+    return module.source(module.instruction("x"))
+
+
+def test_source_frames():
+    assert with_frames([0, 1], stack_frame_id=2) == [("a.py", "inner", 20), ("a.py", "outer", 10)]
+    assert with_frames([], source_file="b.py", source_line=3) == [("b.py", "", 3)]
+    assert with_frames([0]) == []
+    pytest.raises(ContentError, with_frames, [2, 1], stack_frame_id=2).match("'x'.* cycle")
+    for number in (3, -1):
+        pytest.raises(ContentError, with_frames, [0, 1], stack_frame_id=number).match(
+            "'x'.*dangling"
+        )
+
+
+def test_backend_config_wherever_it_is_stored():
+    module = hlo.Module(samples.module())
+    module.message.payloads = [b"interned"]
+    x = module.instruction("x")
+    x.backend_config = b"plain"
+    assert module.backend_config(x) == b"plain"
+    for payload, expected in [
+        (xla.Payload(id=0), b"interned"),
+        (xla.Payload(value=b"own"), b"own"),
+    ]:
+        x.backend_config_payload = payload
+        assert module.backend_config(x) == expected
+    for number in (1, -1):
+        x.backend_config_payload = xla.Payload(id=number)
+        pytest.raises(ContentError, module.backend_config, x).match(
+            "'x': backend_config_payload.id"
+        )
+
+
+def test_against_xlas_own_text_and_this_files_lines():
+    from support import oracle
+
+    def program(w, x):
+        return oracle.jax.numpy.tanh(x @ w)
+
+    module = hlo.Module(oracle.lowered(program))
+    (tanh,) = (i for i in module.instructions() if i.opcode == "tanh")
+    frame = module.source(tanh)[0]
+    assert (frame.file, frame.line) == (__file__, program.__code__.co_firstlineno + 1)
+    assert frame.function.endswith("program")
+
+    module = hlo.Module(oracle.compiled())
+    text, checked = oracle.text_of(module.message), 0
+    for instruction in module.instructions():
+        if instruction.opcode in ("add", "multiply", "compare", "dot"):
+            line = re.search(
+                rf"%{re.escape(instruction.name)} = .*? {instruction.opcode}\((.*?)\)", text
+            )
+            operands = module.operands(instruction)
+            if all(operand.opcode != "get-tuple-element" for operand in operands):
+                assert names(operands) == re.findall(r"%([\w.-]+)", line[1])
+                checked += 1
+    assert checked > 3

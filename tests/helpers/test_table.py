@@ -1,0 +1,79 @@
+import operator
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import samples
+from support.messages import fill
+
+from xla_protos import ContentError, DecodeError, hlo, save, xla
+
+
+def columns_of(descriptor, depth):
+    for field in descriptor.fields:
+        if not field.message_type:
+            yield field.name
+        elif depth and not field.is_repeated:
+            yield from (
+                f"{field.name}.{rest}" for rest in columns_of(field.message_type, depth - 1)
+            )
+
+
+COLUMNS = list(columns_of(xla.HloInstructionProto().proto.DESCRIPTOR, 3))
+
+
+def walked(module, column):
+    values = (operator.attrgetter(column)(i.proto) for i in hlo.Module(module).instructions())
+    return [v if isinstance(v, int | float | str | bytes) else list(v) for v in values]
+
+
+@given(st.randoms(use_true_random=True))
+def test_any_columns_match_a_plain_walk(rng):
+    module = samples.module()
+    for _ in range(20):
+        fill(module.proto.computations[1].instructions.add(), rng)
+    columns = rng.sample(COLUMNS, 30)
+    table = hlo.instruction_table(module.encode_to_vec(), columns)
+    assert table == {column: walked(module, column) for column in columns}
+
+
+@pytest.mark.parametrize("name", ["m.snapshot.1.pb", "m.pbtxt.gz", "m.json"])
+def test_from_a_file(tmp_path, name):
+    save(samples.snapshot(), tmp_path / name)
+    table = hlo.instruction_table(
+        tmp_path / name, ["computation", "shape.dimensions", "shape.element_type"]
+    )
+    assert table["computation"] == ["body", "main", "main", "main"]
+    assert table["shape.dimensions"] == [[2], [2], [2, 3], []]
+    assert table["shape.element_type"][0] is xla.PrimitiveType.F32
+
+
+def test_many_rows_stay_aligned():
+    module = samples.module()
+    module.computations[0].instructions += [xla.HloInstructionProto(id=n % 3) for n in range(2000)]
+    table = hlo.instruction_table(bytearray(module.encode_to_vec()), ["id", "computation"])
+    assert table["id"] == walked(module, "id")
+    assert len(table["computation"]) == 2004
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        ("nmae", "xla.HloInstructionProto has no field 'nmae'"),
+        ("name.x", "has no field 'x'"),
+        ("shape", "is a message"),
+        ("shape.tuple_shapes.dimensions", "holds many messages"),
+    ],
+)
+def test_a_bad_column(column, cause):
+    with pytest.raises(ValueError, match=cause):
+        hlo.instruction_table(samples.module().encode_to_vec(), [column])
+
+
+def test_bad_input(tmp_path):
+    data = samples.hlo_proto().encode_to_vec()
+    pytest.raises(TypeError, hlo.instruction_table, data, "name").match("list of names")
+    pytest.raises(DecodeError, hlo.instruction_table, data[:-5], ["name"]).match("cut short")
+    save(xla.DebugOptions(xla_dump_to="."), tmp_path / "m.debug_options")
+    with pytest.raises(ContentError, match="m.debug_options: .* holds no HLO module"):
+        hlo.instruction_table(tmp_path / "m.debug_options", ["name"])

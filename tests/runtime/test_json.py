@@ -1,0 +1,93 @@
+import json
+
+import pytest
+from google.protobuf import json_format
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xla_protos import DecodeError, EncodeError, Error, UnknownFieldError, UnknownFieldWarning, xla
+from xla_protos.google.protobuf import Any
+
+Instruction, Config = xla.HloInstructionProto, xla.HloModuleConfigProto
+
+
+def test_every_spelling_that_json_format_takes():
+    text = """{"id": 1e2, "operandIds": ["-3", 4], "epsilon": "-Infinity", "shape": null,
+        "backend_config": "-_8", "fftType": 2, "distribution": "RNG_NORMAL", "tuple_index": "5"}"""
+    assert Instruction.from_json(text).proto == json_format.Parse(text, Instruction().proto)
+
+
+def test_comments_a_bom_and_old_names():
+    text = '\ufeff// Flags.\r\n{"xlaCpuUseMklDnn": true, /* "a" */ "xla_dump_to": "gs://b/*c*/"}'
+    expected = xla.DebugOptions(xla_cpu_use_onednn=True, xla_dump_to="gs://b/*c*/")
+    assert xla.DebugOptions.from_json(text) == expected
+
+
+def test_unknown_names_are_listed_with_their_lines_or_skipped():
+    text = """{"device_type": "a\\": 1",
+        "novel": {"seed": 1},
+        "fusion_config": [{"vals": [true]},
+                          {"extra": 1}],
+        "fusion_config_collection": "PER_GALAXY"}"""
+    with pytest.raises(UnknownFieldError, match=r"novel .*line 2.*extra .*line 4.*GALAXY .*line 5"):
+        Config.from_json(text)
+    with pytest.warns(UnknownFieldWarning):
+        config = Config.from_json(text, skip_unknown=True)
+    lists = [Config.BoolList(vals=[True]), Config.BoolList()]
+    assert config == Config(device_type='a": 1', fusion_config=lists)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"id": 1,\n"id": 2}', "line 2: .*id is given twice"),
+        ('{"dimensions": [1], "dimensions": [2]}', "dimensions is given twice"),
+        ('{"frontend_attributes": {"map": {"a": "1", "a": "2"}}}', "a key is given twice"),
+        (
+            '{"shape": {\n"dimensions": [1.5]}}',
+            "line 2: xla.ShapeProto.dimensions: expected an int",
+        ),
+        ('{"id": 9007199254740993.0}', "expected an integer"),
+        ('{"id": true}', "expected an integer"),
+        ('{"epsilon": 1e39}', "out of range"),
+        ('{"is_stable": "true"}', "expected true or false"),
+        ('{"backend_config": "!"}', "expected base64"),
+        ('{"dimensions": 1}', "expected an array"),
+        ('{"name": "a"', "cut short"),
+        ("[]", "expected an object"),
+        ('{"shape":' + '{"tuple_shapes":[' * 100 + "{}" + "]}" * 100 + "}", "100 levels"),
+        ("[" * 10**5, "100 levels"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_errors_name_the_line_and_the_cause(text, cause):
+    with pytest.raises(DecodeError, match=f"xla.HloInstructionProto: .*{cause}"):
+        Instruction.from_json(text)
+
+
+KEYS = ["name", "id", "epsilon", "shape", "dimensions", "custom_metadata", "@type", "value", "map"]
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=3)
+    | st.sampled_from(["x/google.protobuf.Duration", "x/xla.ShapeProto", "x/google.protobuf.Any"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner),
+)
+
+
+@given(VALUES, st.sampled_from([Instruction, xla.HloPassMetadata, xla.FrontendAttributes, Any]))
+def test_any_json_is_read_faithfully_or_gets_our_error(value, cls):
+    try:
+        message = cls.from_json(json.dumps(value))
+    except Error:
+        return
+    assert cls.from_json(message.to_json()).encode_to_vec() == message.encode_to_vec()
+
+
+def test_an_any_of_a_foreign_type_has_no_json_form():
+    metadata = xla.HloPassMetadata(custom_metadata=Any(type_url="x/other.Thing", value=b"\x08\x01"))
+    with pytest.raises(EncodeError, match="other.Thing.*write text or binary"):
+        metadata.to_json()
+    assert type(metadata).from_text(metadata.to_text()) == metadata

@@ -1,0 +1,63 @@
+"""The standard classes, and their private pool."""
+
+import importlib.util
+import os
+
+import pytest
+from google.protobuf import descriptor_pool
+from support import python
+
+from xla_protos import xla
+from xla_protos.pb2 import POOL
+from xla_protos.pb2.xla import xla_data_pb2
+from xla_protos.pb2.xla.service import hlo_pb2
+
+
+def test_the_modules_offer_what_protocs_would():
+    assert xla_data_pb2.F32 == xla_data_pb2.PrimitiveType.Value("F32") == 11
+    assert xla_data_pb2.OpSharding.Type.Name(xla_data_pb2.OpSharding.OTHER) == "OTHER"
+    assert hlo_pb2.HloScheduleProto.InstructionSequence.INSTRUCTION_IDS_FIELD_NUMBER == 1
+    assert hlo_pb2.DESCRIPTOR.name == "xla/service/hlo.proto"
+    assert importlib.import_module("xla_protos.pb2.xla.hlo.pass_.hlo_pipeline_pb2").DESCRIPTOR
+
+
+def test_nothing_reaches_the_default_pool():
+    assert hlo_pb2.HloProto.DESCRIPTOR is POOL.FindMessageTypeByName("xla.HloProto")
+    with pytest.raises(KeyError):
+        descriptor_pool.Default().FindMessageTypeByName("xla.CompileRequest")
+
+
+def test_a_message_that_holds_an_any_can_be_compared():
+    a, b = xla.HloPassMetadata(), xla.HloPassMetadata()
+    a.proto.custom_metadata.Pack(xla_data_pb2.ShapeProto(dimensions=[1]))
+    b.proto.custom_metadata.Pack(xla_data_pb2.ShapeProto(dimensions=[2]))
+    assert a == a.clone() != b
+
+
+def test_importing_is_light_and_silent():
+    program = "import sys; from xla_protos import xla, hlo; xla.gpu.ThunkProto; print(*sys.modules)"
+    loaded = python("-W", "error", "-c", program).stdout.split()
+    assert "xla_protos.xla.gpu" in loaded
+    assert not {"numpy", "grpc_tools", "codegen"} & set(loaded)
+
+
+OURS = "from xla_protos.pb2.xla.service import hlo_pb2 as ours; from xla_protos import xla"
+THEIRS = "from tensorflow.compiler.xla.service import hlo_pb2 as theirs"
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="needs TensorFlow")
+@pytest.mark.parametrize("imports", [(OURS, THEIRS), (THEIRS, OURS)])
+def test_beside_tensorflow(imports):
+    check = """
+import pickle, pytest, tensorflow as tf
+traced = tf.function(lambda x: x + 1, jit_compile=True).experimental_get_compiler_ir(tf.ones(2))
+data = traced(stage="hlo_serialized")
+foreign = theirs.HloModuleProto.FromString(data)
+assert xla.HloModuleProto.decode(data).name == foreign.name != ""
+nested = ours.HloScheduleProto.InstructionSequence(instruction_ids=[1])
+assert type(pickle.loads(pickle.dumps(nested))) is type(nested)
+pytest.raises(TypeError, xla.HloModuleProto.wrap, foreign).match("another descriptor pool")
+print("ok")
+"""
+    program = "\n".join([*imports, check])
+    assert python("-c", program, env=os.environ | {"XLA_FLAGS": ""}).stdout == "ok\n"

@@ -1,0 +1,110 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import delimited, nested_shape, stray
+from support.messages import messages, random_message
+
+from xla_protos import UnknownFieldError, diff, unknown_fields, xla
+from xla_protos.google.protobuf import Any
+
+Config, Shape = xla.HloModuleConfigProto, xla.ShapeProto
+
+
+def packed(data):
+    return xla.HloPassMetadata(custom_metadata=Any(type_url="x/xla.ShapeProto", value=data))
+
+
+def test_unknown_fields_are_found_through_lists_and_maps():
+    entry = delimited(1, b"k") + delimited(2, stray(7))
+    data = stray(999) * 2 + delimited(20, b"") + delimited(20, stray(8)) + delimited(21, entry)
+    assert unknown_fields(Config.decode(data)) == [
+        ("", 999),
+        ("fusion_config[1]", 8),
+        ("dot_config['k']", 7),
+    ]
+
+
+@pytest.mark.parametrize("levels", [0, 1, 48, 59, 60, 61, 62, 63, 64, 100])
+def test_no_depth_hides_an_unknown_field(levels):
+    shape = Shape.decode(nested_shape(levels, stray(99)))
+    assert unknown_fields(shape) == [(".".join(["tuple_shapes[0]"] * levels), 99)]
+    assert unknown_fields(Shape.decode(nested_shape(levels))) == []
+
+
+@pytest.mark.parametrize("write", [Shape.to_text, Shape.to_json])
+def test_text_and_json_drop_unknown_fields_only_when_told(write):
+    shape = Shape.decode(stray(3, 5) + stray(99))
+    with pytest.raises(UnknownFieldError, match="field 99 in the top level.*skip_unknown=True"):
+        write(shape)
+    assert write(shape, skip_unknown=True) == write(Shape(dimensions=[5]))
+    assert shape.encode_to_vec().endswith(stray(99))
+
+
+def test_an_unknown_field_in_an_any_stops_json_but_survives_text():
+    metadata = packed(stray(99))
+    assert unknown_fields(metadata) == [("custom_metadata.value", 99)]
+    with pytest.raises(UnknownFieldError):
+        metadata.to_json()
+    assert type(metadata).from_text(metadata.to_text()) == metadata
+
+
+def test_diff_gives_a_path_for_each_difference():
+    left = Config(
+        seed=1,
+        auto_spmd_partitioning_mesh_ids=[1, 2],
+        debug_options=xla.DebugOptions(xla_dump_to=""),
+        dot_config={"a": Config.Int64List(vals=[1]), "b": Config.Int64List()},
+    )
+    right = Config(
+        auto_spmd_partitioning_mesh_ids=[1, 3, 0],
+        debug_options=xla.DebugOptions(),
+        fusion_config_collection=Config.FusionConfigCollection.PER_EDGE,
+        dot_config={"a": Config.Int64List(vals=[2])},
+    )
+    right.merge(stray(999, 5))
+    assert list(map(str, diff(left, right))) == [
+        "seed: 1 -> 0",
+        "auto_spmd_partitioning_mesh_ids[1]: 2 -> 3",
+        "auto_spmd_partitioning_mesh_ids[2]: unset -> 0",
+        "debug_options.xla_dump_to: '' -> unset",
+        "fusion_config_collection: OFF -> PER_EDGE",
+        "dot_config['a'].vals[0]: 1 -> 2",
+        "dot_config['b']: Int64List() -> unset",
+        "<999>: unset -> [5]",
+    ]
+
+
+def test_a_printed_difference_shows_where_long_values_differ():
+    a, b = (xla.HloInstructionProto(name="x" * 500 + end + "y" * 500) for end in "AB")
+    (difference,) = diff(a, b)
+    assert "xAy" in str(difference)
+    assert "xBy" in str(difference)
+    assert len(str(difference)) < 400
+
+
+def test_diff_takes_nan_as_equal_and_zeros_by_sign():
+    nan = float("nan")
+    a, b = xla.LiteralProto(f32s=[nan, 0.0]), xla.LiteralProto(f32s=[-nan, -0.0])
+    differences = diff(xla.HloInstructionProto(literal=a), xla.HloInstructionProto(literal=b))
+    assert [difference.path for difference in differences] == ["literal.f32s[1]"]
+
+
+def test_diff_looks_inside_an_any():
+    assert diff(packed(stray(3, 1)), packed(stray(3, 2))) == [
+        ("custom_metadata.value.dimensions[0]", 1, 2)
+    ]
+
+
+def test_diff_refuses_two_types():
+    with pytest.raises(TypeError, match="xla.ShapeProto with xla.LayoutProto"):
+        diff(Shape(), xla.LayoutProto())
+
+
+@given(messages(), st.integers())
+def test_diff_is_empty_just_when_equal_and_is_symmetric(left, seed):
+    right = random_message(left.proto.DESCRIPTOR, random.Random(seed))
+    assert diff(left, left.clone()) == []
+    assert bool(diff(left, right)) == (left != right)
+    assert diff(right, left) == [(path, b, a) for path, a, b in diff(left, right)]
