@@ -13,7 +13,7 @@ from xla_protos.tensorflow import profiler
 _SHOWN = 10
 
 
-def describe(message: Message) -> Iterator[str]:
+def describe(message: Message, unknown_names: str) -> Iterator[str]:
     modules = list(modules_in(message.proto))
     if isinstance(message, profiler.XSpace):
         for plane in message.planes:
@@ -31,7 +31,8 @@ def describe(message: Message) -> Iterator[str]:
         if len(names) > _SHOWN:
             yield f"and {len(names) - _SHOWN} more fields"
     unknown = unknown_fields(message)
-    yield f"unknown fields: {_listed(map(str, unknown[:3]), len(unknown)) or 'none'}"
+    listed = unknown_names or _listed(map(str, unknown[:3]), len(unknown))
+    yield f"unknown fields: {listed or 'none'}"
 
 
 def _module(module: xla.HloModuleProto) -> Iterator[str]:

@@ -14,7 +14,7 @@ from xla_protos._runtime.errors import DecodeError, Error, printable
 from xla_protos._runtime.message import Message
 from xla_protos._runtime.packages import wrapper_class
 from xla_protos._runtime.pool import FILES, packed_type
-from xla_protos.files.loading import OpenFile, naming, open_file
+from xla_protos.files.loading import naming, open_file
 from xla_protos.files.reading import DEFAULT_MAX_BYTES
 from xla_protos.files.suffixes import suffixes_of
 
@@ -110,7 +110,7 @@ def _info(arguments: argparse.Namespace) -> int:
         listed = 0
         for path in paths:
             try:
-                (_list_file if folder else _describe_file)(path, arguments)
+                _describe_file(path, arguments, briefly=folder)
                 listed += 1
             except BrokenPipeError:
                 raise
@@ -131,25 +131,16 @@ def _should_have_opened(path: Path, error: Exception, arguments: argparse.Namesp
     return bool(named_protobuf) and not arguments.type
 
 
-def _heading(file: OpenFile) -> str:
-    facts = [file.reading.descriptor.full_name, file.encoding, file.compression]
-    return f"{file.label}: {', '.join(filter(None, facts))}"
-
-
-def _list_file(path: Path, arguments: argparse.Namespace) -> None:
-    _say(_heading(open_file(path, arguments.type, arguments.max_bytes)))
-
-
-def _describe_file(path: Path, arguments: argparse.Namespace) -> None:
+def _describe_file(path: Path, arguments: argparse.Namespace, *, briefly: bool) -> None:
     from xla_protos._describe import describe  # The other commands need no HLO classes.
 
     file = open_file(path, arguments.type, arguments.max_bytes)
+    # Unknown names are no error here, but one of the things to report.
     message = file._replace(reading=file.reading._replace(skipped=[])).decode()
     with naming(file.label):
-        lines = list(describe(message))
-    if file.reading.skipped:
-        lines[-1] = f"unknown fields: {file.reading.list_skipped()}"
-    _say(_heading(file))
+        lines = [] if briefly else list(describe(message, file.reading.list_skipped()))
+    facts = [file.reading.descriptor.full_name, file.encoding, file.compression]
+    _say(f"{file.label}: {', '.join(filter(None, facts))}")
     for line in lines:
         _say(f"  {line}")
 

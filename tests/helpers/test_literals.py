@@ -63,6 +63,8 @@ def test_signalling_nans_keep_their_bits():
 
 
 def constant(element, value):
+    if element.bits == 6 and oracle.VERSION < (0, 12, 2):
+        pytest.skip("this XLA aborts when it serializes the type")
     try:
         return oracle.parse(f"HloModule m\nENTRY e {{ ROOT c = {element.name}{value} }}")
     except Exception:

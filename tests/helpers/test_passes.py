@@ -62,4 +62,6 @@ def test_a_real_dump():
         (e.pass_name, e.module_changed) for e in listed
     ]
     assert sum(run.self_us for run in runs) == sum(run.total_us for run in roots)
-    assert any(child.children for run in runs for child in run.children)
+    pipelines = [run for run in runs if run.children]
+    assert "simplification" in {run.name for run in pipelines}
+    assert all(child.pipeline == run.name for run in pipelines for child in run.children)

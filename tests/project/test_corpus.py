@@ -105,7 +105,7 @@ def test_module_facts(entry):
             or "async" in instruction.opcode
         )
         if config := module.backend_config(instruction):
-            assert f"backend_config={config.decode()}" in line
+            assert json.loads(config) == json.loads(line.partition("backend_config=")[2])
         else:
             assert "backend_config=" not in line or "async" in instruction.opcode
 
@@ -152,8 +152,10 @@ def test_sharding_facts(entry):
     if isinstance(message, xla.OpSharding):
         pairs = [(message, entry["facts"])]
     else:
-        parameters = (i for i in hlo.Module(message).entry.instructions if i.opcode == "parameter")
-        shardings = [i.sharding for i in sorted(parameters, key=lambda i: i.parameter_number)]
+        module = hlo.Module(message)
+        parameters = (i for i in module.entry.instructions if i.opcode == "parameter")
+        own = [i.sharding for i in sorted(parameters, key=lambda i: i.parameter_number)]
+        shardings = module.message.spmd_parameters_shardings or own
         pairs = zip(shardings, entry["facts"]["parameters"], strict=True)
     for sharding, fact in pairs:
         slices = hlo.device_slices(sharding, [8, 8], 8)
@@ -169,7 +171,7 @@ def test_pass_facts(entry):
     assert len(runs) + markers == entry["facts"]["pass_entries_counted_in_text"]
 
 
-@having("executions")
+@having("hlo_op_count_and_total_ns_from_ProfileData")
 def test_profile_facts(entry):
     facts, space, totals = (
         entry["facts"],
@@ -181,5 +183,5 @@ def test_profile_facts(entry):
             totals[event.stats["hlo_op"]][0] += 1
             totals[event.stats["hlo_op"]][1] += event.duration_ps // 1000
     assert facts["executions"] in {count for count, _ in totals.values()}
-    for name, expected in facts.get("hlo_op_count_and_total_ns_from_ProfileData", {}).items():
+    for name, expected in facts["hlo_op_count_and_total_ns_from_ProfileData"].items():
         assert totals[name] == expected

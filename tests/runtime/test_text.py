@@ -100,10 +100,10 @@ def test_real_dumps():
 
 
 def test_an_any_may_be_expanded():
-    text = "custom_metadata { [a.example/xla.ShapeProto] { dimensions: 1 element_type: S8 } }"
+    text = "custom_metadata { [type.googleapis.com/xla.TileProto] { dimensions: 1 } }"
     assert same(xla.HloPassMetadata, text)
     with pytest.raises(UnknownFieldError, match="other.Thing"):
-        xla.HloPassMetadata.from_text(text.replace("xla.ShapeProto", "other.Thing"))
+        xla.HloPassMetadata.from_text(text.replace("xla.TileProto", "other.Thing"))
 
 
 def test_what_the_format_allows_and_text_format_lacks():

@@ -46,11 +46,11 @@ def settle(
         return claimed
     # Any other type may be in a file too, but without marks only an exact fit counts.
     exact = [e for e in _weigh_all(content, _all_types()) if e.known and not e.faults]
-    if given and claim and not claim.wrong:
+    if claim and not claim.wrong and (given or claim.known):
         # Some type fits any one or two stray numbers, and a much newer XLA explains them as well.
         exact = [e for e in exact if _is_common(e) or len(e.known) > 2]
         if not exact:
-            return given
+            return claimed
     if not exact or (given and not claim):
         content.explain(claimed)
     return _sole(exact, given)
