@@ -32,7 +32,7 @@ def main() -> None:
     target = (HERE / "h100.gpu_target_config.pbtxt").read_text()
     topology = topologies.get_topology_desc("t", "cuda", target_config=target, topology="1x1x1")
     device = jax.sharding.make_single_device_sharding(topology.devices[0])
-    matrix = jax.ShapeDtypeStruct((64, 64), "float32", sharding=device)  # type: ignore[no-untyped-call]
+    matrix = jax.ShapeDtypeStruct((64, 64), "float32", sharding=device)
     with tempfile.TemporaryDirectory() as dump, contextlib.chdir(dump):
         jax.jit(layer).lower(matrix, matrix).compile()
         for pattern, name in KEPT.items():

@@ -20,7 +20,8 @@ def test_every_file_in_a_dump_is_loaded_or_refused_by_name(tmp_path):
         if path.suffix in (".pb", ".gz", ".debug_options"):
             types.add(type(xla_protos.load(path)))
         elif path.name.endswith("optimizations.txt"):
-            pytest.raises(DecodeError, xla_protos.load, path).match("HLO text")
+            with pytest.raises(DecodeError, match="HLO text"):
+                xla_protos.load(path)
     assert {xla.HloProto, xla.HloSnapshot} <= types
 
 
@@ -69,5 +70,7 @@ def test_a_damaged_framed_snapshot_is_refused(framed, tmp_path):
         (data + b"\0", "1 bytes follow"),
     ]:
         path.write_bytes(damaged)
-        pytest.raises(DecodeError, xla_protos.load, path).match(cause)
-    pytest.raises(DecodeError, xla_protos.load, framed, xla.HloProto).match("but a xla.HloUnopt")
+        with pytest.raises(DecodeError, match=cause):
+            xla_protos.load(path)
+    with pytest.raises(DecodeError, match="but a xla.HloUnopt"):
+        xla_protos.load(framed, xla.HloProto)

@@ -181,7 +181,8 @@ def test_mesh_axes_groups(axes, count, order):
 
 def test_encodings_that_todays_xla_no_longer_writes():
     groups = "replica_groups { replica_ids: [0, 2] } replica_groups { replica_ids: [1, 3] }"
-    iota = "num_replica_groups: 2 num_devices_per_group: 2 iota_reshape_dims: [2, 2] iota_transpose_perm: [1, 0]"
+    iota = """num_replica_groups: 2 num_devices_per_group: 2
+        iota_reshape_dims: [2, 2] iota_transpose_perm: [1, 0]"""
     for text in (groups, f"collective_device_list {{ iota_replica_group_list {{ {iota} }} }}"):
         assert hlo.replica_groups(Instruction.from_text(text)) == [[0, 2], [1, 3]]
     assert hlo.replica_groups(Instruction()) == []

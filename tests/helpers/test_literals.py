@@ -122,7 +122,8 @@ def test_tuples_byte_order_and_plain_values():
     assert hlo.format_shape(literal.shape) == "(s32[2]{0}, (pred[], ()), f64[])"
     first, (flag, empty), number = to_numpy(literal)
     assert (first.tolist(), flag.item(), empty, number.item()) == ([1, 2], True, (), 1.5)
-    pytest.raises(TypeError, from_numpy, np.array(["a"])).match("no element type")
+    with pytest.raises(TypeError, match="no element type"):
+        from_numpy(np.array(["a"]))
 
 
 def test_dynamic_sizes_and_a_missing_layout():
@@ -156,11 +157,13 @@ def test_data_that_does_not_fit_its_shape(text, cause):
 
 
 def test_an_absurd_array_is_refused_before_it_is_copied():
-    pytest.raises(ContentError, from_numpy, np.broadcast_to(0.0, (10**6, 10**6))).match("2 GiB")
+    with pytest.raises(ContentError, match="2 GiB"):
+        from_numpy(np.broadcast_to(0.0, (10**6, 10**6)))
     nested = ()
     for _ in range(2000):
         nested = (nested,)
-    pytest.raises(ContentError, from_numpy, nested).match("nested")
+    with pytest.raises(ContentError, match="nested"):
+        from_numpy(nested)
 
 
 def test_without_numpy_the_error_names_the_extra():

@@ -57,13 +57,16 @@ def test_edits_go_through_and_views_from_the_message_are_accepted():
 
 def test_failed_lookups():
     module = hlo.Module(samples.module(LOCAL))
-    pytest.raises(KeyError, module.instruction, "y").match("no instruction 'y'")
-    pytest.raises(NotFoundError, module.computation, 7).match("no computation 7")
-    pytest.raises(ContentError, module.instruction, 0).match("pass its computation")
-    pytest.raises(NotFoundError, module.users, module.instruction("x").clone()).match(
-        "'x' .* a copy"
-    )
-    pytest.raises(ContentError, module.schedule, "body").match("'body' has no schedule")
+    with pytest.raises(KeyError, match="no instruction 'y'"):
+        module.instruction("y")
+    with pytest.raises(NotFoundError, match="no computation 7"):
+        module.computation(7)
+    with pytest.raises(ContentError, match="pass its computation"):
+        module.instruction(0)
+    with pytest.raises(NotFoundError, match="'x' .* a copy"):
+        module.users(module.instruction("x").clone())
+    with pytest.raises(ContentError, match="'body' has no schedule"):
+        module.schedule("body")
     assert list(module.message.schedule.sequences) == [2]
 
 
@@ -75,16 +78,22 @@ def test_a_dangling_id_names_who_holds_it(number):
     message.schedule.sequences[2].instruction_ids.append(number)
     message.entry_computation_id = number
     module = hlo.Module(message)
-    pytest.raises(ContentError, module.operands, add).match(f"'add': operand_ids .* id {number}")
-    pytest.raises(ContentError, module.users, add).match("'add': operand_ids")
-    pytest.raises(ContentError, module.called_computations, add).match("'add': called_comp")
-    pytest.raises(ContentError, module.schedule, "main").match("'main': the schedule")
-    pytest.raises(ContentError, lambda: module.entry).match("entry_computation_id")
+    with pytest.raises(ContentError, match=f"'add': operand_ids .* id {number}"):
+        module.operands(add)
+    with pytest.raises(ContentError, match="'add': operand_ids"):
+        module.users(add)
+    with pytest.raises(ContentError, match="'add': called_comp"):
+        module.called_computations(add)
+    with pytest.raises(ContentError, match="'main': the schedule"):
+        module.schedule("main")
+    with pytest.raises(ContentError, match="entry_computation_id"):
+        (lambda: module.entry)()
 
 
 def test_two_instructions_with_one_id():
     module = hlo.Module(samples.module((1, 1, 3, 4)))
-    pytest.raises(ContentError, module.schedule, "main").match("'x' and 'call' both have the id 1")
+    with pytest.raises(ContentError, match="'x' and 'call' both have the id 1"):
+        module.schedule("main")
 
 
 def with_frames(parents, **metadata):
@@ -109,11 +118,11 @@ def test_source_frames():
     assert with_frames([0, 1], stack_frame_id=2) == [("a.py", "inner", 20), ("a.py", "outer", 10)]
     assert with_frames([], source_file="b.py", source_line=3) == [("b.py", "", 3)]
     assert with_frames([0]) == []
-    pytest.raises(ContentError, with_frames, [2, 1], stack_frame_id=2).match("'x'.* cycle")
+    with pytest.raises(ContentError, match="'x'.* cycle"):
+        with_frames([2, 1], stack_frame_id=2)
     for number in (3, -1):
-        pytest.raises(ContentError, with_frames, [0, 1], stack_frame_id=number).match(
-            "'x'.*dangling"
-        )
+        with pytest.raises(ContentError, match="'x'.*dangling"):
+            with_frames([0, 1], stack_frame_id=number)
 
 
 def test_backend_config_wherever_it_is_stored():
@@ -130,9 +139,8 @@ def test_backend_config_wherever_it_is_stored():
         assert module.backend_config(x) == expected
     for number in (1, -1):
         x.backend_config_payload = xla.Payload(id=number)
-        pytest.raises(ContentError, module.backend_config, x).match(
-            "'x': backend_config_payload.id"
-        )
+        with pytest.raises(ContentError, match="'x': backend_config_payload.id"):
+            module.backend_config(x)
 
 
 def test_against_xlas_own_text_and_this_files_lines():

@@ -15,7 +15,8 @@ PLANE = """planes {
 def test_names_references_and_shared_stats_are_resolved():
     space = XSpace.from_text(
         PLANE
-        % """events { metadata_id: 7 offset_ps: 500 duration_ps: 2500 stats { metadata_id: 1 ref_value: 3 } }
+        % """events { metadata_id: 7 offset_ps: 500 duration_ps: 2500
+                 stats { metadata_id: 1 ref_value: 3 } }
         events { metadata_id: 7 num_occurrences: 4 stats { metadata_id: 2 uint64_value: 0 } }"""
     )
     first, second = profiles.events(space)
@@ -36,7 +37,8 @@ def test_names_references_and_shared_stats_are_resolved():
 def test_a_dangling_id_is_an_error_and_changes_nothing(event, table):
     space = XSpace.from_text(PLANE % f"events {{ {event} }}")
     before = space.clone()
-    pytest.raises(ContentError, profiles.events, space).match(f"'cpu': {table} lacks the id 9")
+    with pytest.raises(ContentError, match=f"'cpu': {table} lacks the id 9"):
+        profiles.events(space)
     assert space == before
 
 

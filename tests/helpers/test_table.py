@@ -72,8 +72,10 @@ def test_a_bad_column(column, cause):
 
 def test_bad_input(tmp_path):
     data = samples.hlo_proto().encode_to_vec()
-    pytest.raises(TypeError, hlo.instruction_table, data, "name").match("list of names")
-    pytest.raises(DecodeError, hlo.instruction_table, data[:-5], ["name"]).match("cut short")
+    with pytest.raises(TypeError, match="list of names"):
+        hlo.instruction_table(data, "name")
+    with pytest.raises(DecodeError, match="cut short"):
+        hlo.instruction_table(data[:-5], ["name"])
     save(xla.DebugOptions(xla_dump_to="."), tmp_path / "m.debug_options")
     with pytest.raises(ContentError, match="m.debug_options: .* holds no HLO module"):
         hlo.instruction_table(tmp_path / "m.debug_options", ["name"])

@@ -42,7 +42,8 @@ def test_loads_and_survives_round_trips(entry, tmp_path):
     assert not (unknown and "producer" in entry)
     for name in ("a.pb.gz", "a.pbtxt", "a.json"):
         if unknown and name != "a.pb.gz":
-            pytest.raises(xla_protos.UnknownFieldError, xla_protos.save, message, tmp_path / name)
+            with pytest.raises(xla_protos.UnknownFieldError):
+                xla_protos.save(message, tmp_path / name)
         else:
             xla_protos.save(message, tmp_path / name)
             assert xla_protos.load(tmp_path / name, cls) == message
@@ -51,10 +52,12 @@ def test_loads_and_survives_round_trips(entry, tmp_path):
 def test_other_files_are_refused_by_name():
     for entry in ENTRIES:
         if entry not in READABLE:
-            pytest.raises(xla_protos.DecodeError, xla_protos.load, entry["path"]).match("riegeli")
+            with pytest.raises(xla_protos.DecodeError, match="riegeli"):
+                xla_protos.load(entry["path"])
         if "hlo_text" in entry:
             text = Path(ROOT, "generated", entry["hlo_text"])
-            pytest.raises(xla_protos.DecodeError, xla_protos.load, text).match("HLO text")
+            with pytest.raises(xla_protos.DecodeError, match="HLO text"):
+                xla_protos.load(text)
 
 
 @over([entry for entry in READABLE if entry["message"] in HOLDERS])
@@ -90,7 +93,8 @@ def test_module_facts(entry):
         scheduled = [i.name for i in module.schedule(module.entry) if i.opcode != omitted]
         assert scheduled == facts["entry_schedule"]
     else:
-        pytest.raises(xla_protos.ContentError, module.schedule, module.entry)
+        with pytest.raises(xla_protos.ContentError):
+            module.schedule(module.entry)
     if source := facts.get("source"):
         for opcode, key in [("tanh", "tanh_line"), ("sort", "sort_line"), ("while", "scan_line")]:
             frame = module.source(next(i for i in module.instructions() if i.opcode == opcode))[0]

@@ -40,7 +40,8 @@ def _text(value: Any, other: Any) -> str:
         return value.name
     if isinstance(value, str | bytes) and other is not None and len(value) > _WINDOW:
         # Long values, such as backend configs, often differ only far from their start.
-        start = max(len(commonprefix([value, other])) - _WINDOW // 4, 0)  # noqa: RUF071
+        pair: list[Any] = [value, other]
+        start = max(len(commonprefix(pair)) - _WINDOW // 4, 0)  # noqa: RUF071
         end = start + _WINDOW
         return f"{'...' * bool(start)}{value[start:end]!r}{'...' * (end < len(value))}"
     return summarize(value)

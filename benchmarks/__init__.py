@@ -1,0 +1,1 @@
+"""Times every feature beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,140 @@
+"""Rows for reading and editing fields, and for arrays and profiles."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import xla_protos
+from benchmarks.rows import Row, on
+from xla_protos import hlo, literals, profiles, xla
+from xla_protos.pb2.xla import xla_data_pb2
+from xla_protos.pb2.xla.service import hlo_pb2
+
+_REPEATS = range(2000)
+_FIVE = ["name", "opcode", "id", "shape.dimensions", "metadata.op_name"]
+
+
+def walks(path: Path) -> Iterator[Row]:
+    """The input is an HloProto."""
+
+    def walk(root: Any) -> None:
+        for computation in root.hlo_module.computations:
+            for i in computation.instructions:
+                _ = i.name, i.opcode, list(i.shape.dimensions), list(i.operand_ids)
+
+    def one_column(data: bytes) -> object:
+        module = hlo_pb2.HloProto.FromString(data).hlo_module
+        return [i.name for c in module.computations for i in c.instructions]
+
+    def five_columns(data: bytes) -> object:
+        module = hlo_pb2.HloProto.FromString(data).hlo_module
+        return [
+            (i.name, i.opcode, i.id, list(i.shape.dimensions), i.metadata.op_name)
+            for c in module.computations
+            for i in c.instructions
+        ]
+
+    name, read, load = path.name, path.read_bytes, partial(xla_protos.load, path)
+    yield Row("walk", name, "raw", on(load, walk), on(lambda: load().proto, walk), 1.3)
+    table = on(read, partial(hlo.instruction_table, columns=["name"]))
+    yield Row("instruction_table, 1 column", name, "raw", table, on(read, one_column), 0.25, 0.25)
+    table = on(read, partial(hlo.instruction_table, columns=_FIVE))
+    yield Row("instruction_table, 5 columns", name, "raw", table, on(read, five_columns), 0.5, 0.5)
+
+
+def edits() -> Iterator[Row]:
+    """Each does the same to a wrapper and to a pb2 message."""
+    shape = xla.ShapeProto(element_type=xla.PrimitiveType.F32, dimensions=[2, 3])
+
+    def replace_list(raw: Any) -> None:
+        raw.operand_ids[:] = [1, 2]
+
+    def put(instruction: Any) -> None:
+        instruction.frontend_attributes.map["key"] = "value"
+
+    same: dict[str, Any] = {
+        "assign a scalar": lambda i: setattr(i, "name", "add"),
+        "assign an enum": lambda i: setattr(i, "fft_type", xla.FftType.IFFT),
+        "read an enum": lambda i: i.fft_type,
+        "append a scalar": lambda i: i.operand_ids.append(1),
+        "set a map entry": put,
+    }
+    pairs = {work: (edit, edit) for work, edit in same.items()} | {
+        "construct": (
+            lambda _: xla.HloInstructionProto(name="a", id=1, shape=shape, operand_ids=[1, 2]),
+            lambda _: hlo_pb2.HloInstructionProto(
+                name="a", id=1, shape=shape.proto, operand_ids=[1, 2]
+            ),
+        ),
+        "assign a message": (
+            lambda i: setattr(i, "shape", shape),
+            lambda i: i.shape.CopyFrom(shape.proto),
+        ),
+        "assign a list": (lambda i: setattr(i, "operand_ids", [1, 2]), replace_list),
+        "append a message": (
+            lambda i: i.operand_shapes_with_layout.append(shape),
+            lambda i: i.operand_shapes_with_layout.append(shape.proto),
+        ),
+    }
+
+    def repeatedly(edit: Any, target: Any) -> None:
+        for _ in _REPEATS:
+            edit(target)
+
+    new = partial(xla.HloInstructionProto, frontend_attributes=xla.FrontendAttributes())
+    for work, (ours, theirs) in pairs.items():
+        sides = (
+            on(new, partial(repeatedly, ours)),
+            on(lambda: new().proto, partial(repeatedly, theirs)),
+        )
+        yield Row(work, f"{len(_REPEATS)} times", "raw", *sides)
+
+
+def arrays(megabytes: int) -> Iterator[Row]:
+    for dtype, field in (("float32", "f32s"), ("int32", "s32s")):
+        label, goals = f"{megabytes} MB of {field[:-1]}", dtype == "float32"
+
+        def array(dtype: str = dtype) -> Any:
+            return np.random.default_rng(0).normal(0, 1e4, megabytes << 18).astype(dtype)
+
+        def by_list(values: Any, field: str = field) -> object:
+            return xla_data_pb2.LiteralProto(**{field: values.tolist()})
+
+        def as_array(literal: Any, field: str = field) -> object:
+            return np.array(getattr(literal.proto, field))
+
+        def literal() -> xla.LiteralProto:
+            return literals.from_numpy(array())
+
+        sides = on(array, literals.from_numpy), on(array, by_list)
+        yield Row("from_numpy", label, "raw", *sides, 0.1 if goals else None)
+        sides = on(literal, literals.to_numpy), on(literal, as_array)
+        yield Row("to_numpy", label, "raw", *sides, 1.2 if goals else None)
+
+
+def events(path: Path) -> Iterator[Row]:
+    """The input is an XSpace."""
+
+    def by_hand(space: Any) -> object:
+        return [
+            (
+                plane.event_metadata[event.metadata_id].name,
+                line.timestamp_ns * 1000 + event.offset_ps,
+                event.duration_ps,
+                {
+                    plane.stat_metadata[stat.metadata_id].name: getattr(
+                        stat, stat.WhichOneof("value")
+                    )
+                    for stat in event.stats
+                },
+            )
+            for plane in space.proto.planes
+            for line in plane.lines
+            for event in line.events
+        ]
+
+    load: Any = partial(xla_protos.load, path)
+    yield Row("profiles.events", path.name, "raw", on(load, profiles.events), on(load, by_hand))

@@ -1,0 +1,119 @@
+"""Rows for reading and writing whole messages."""
+
+import gzip
+import os
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format, text_format
+
+import xla_protos
+from benchmarks import peers
+from benchmarks.measure import process
+from benchmarks.rows import Row, on
+from xla_protos import xla
+from xla_protos.pb2 import POOL
+
+_TENSORFLOW = "from tensorflow.compiler.xla.service import hlo_pb2"
+
+
+def start_up(tensorflow_python: str, small_file: Path, scratch: Path) -> Iterator[Row]:
+    ours = partial(peers.importing, sys.executable)
+    tensorflow = partial(peers.importing, tensorflow_python, _TENSORFLOW)
+    statement = "from xla_protos import xla"
+    yield Row("import", "", "TensorFlow", partial(ours, statement), tensorflow, 1 / 40, 1 / 15)
+    first_use = partial(ours, f"{statement}; xla.HloModuleProto()")
+    yield Row("import and first use", "", "TensorFlow", first_use, tensorflow, 1 / 40, 1 / 15)
+    bare = partial(ours, "import google.protobuf.descriptor_pool")
+    for arguments in (
+        ["info", small_file],
+        ["show", small_file],
+        ["convert", small_file, scratch / "out.json"],
+        ["diff", small_file, small_file],
+    ):
+        command: Any = [sys.executable, "-m", "xla_protos", *arguments]
+        side = partial(process, command)
+        yield Row(f"xla-protos {arguments[0]}", small_file.name, "importing protobuf", side, bare)
+
+
+def binary(path: Path, scratch: Path) -> Iterator[Row]:
+    """The input is any binary file."""
+    name, read, load = path.name, path.read_bytes, partial(xla_protos.load, path)
+    cls = type(load())
+    raw: Any = type(cls().proto)
+
+    def row(work: str, prepare: Any, ours: Any, theirs: Any, goal: float | None = None) -> Row:
+        return Row(work, name, "raw", on(prepare, ours), on(prepare, theirs), goal)
+
+    def pair() -> tuple[Any, Any]:
+        return load(), load()
+
+    def copy(message: Any) -> Any:
+        duplicate = raw()
+        duplicate.CopyFrom(message.proto)
+        return duplicate
+
+    def write(message: Any, compress: Any = bytes) -> None:
+        with (scratch / "raw.pb").open("wb") as file:
+            file.write(compress(message.proto.SerializeToString()))
+            os.fsync(file)
+
+    def discard(message: Any) -> Any:
+        duplicate = copy(message)
+        duplicate.DiscardUnknownFields()
+        return duplicate.ByteSize() == message.proto.ByteSize()
+
+    yield row("decode", read, cls.decode, raw.FromString, 1.05)
+    yield row("encode_to_vec", load, cls.encode_to_vec, lambda m: m.proto.SerializeToString(), 1.05)
+    yield row("clone", load, cls.clone, copy, 1.05)
+    yield row("==", pair, lambda p: p[0] == p[1], lambda p: p[0].proto == p[1].proto, 1.05)
+    yield row("load", read, lambda _: load(), lambda _: raw.FromString(read()), 1.5)
+    yield row(
+        "merge", read, lambda data: cls().merge(data), lambda data: raw().MergeFromString(data)
+    )
+    yield row("save", load, lambda m: xla_protos.save(m, scratch / "out.pb"), write)
+    zipped = partial(write, compress=gzip.compress)
+    yield row("save .gz", load, lambda m: xla_protos.save(m, scratch / "out.pb.gz"), zipped)
+    yield row("unknown_fields", load, xla_protos.unknown_fields, discard)
+    theirs = on(
+        lambda: (peers.protobuf_py_class(raw.DESCRIPTOR.full_name), read()),
+        lambda prepared: prepared[0].from_binary(prepared[1]),
+    )
+    yield Row("decode", name, "protobuf-py", on(read, cls.decode), theirs)
+
+
+def textual(path: Path) -> Iterator[Row]:
+    """The input is any file."""
+    name, load = path.name, partial(xla_protos.load, path)
+    cls = type(load())
+    raw: Any = type(cls().proto)
+    pool: Any = {"descriptor_pool": POOL}
+
+    def text() -> Any:
+        return load().to_text()
+
+    def json() -> Any:
+        return load().to_json()
+
+    from_text, to_text = on(text, cls.from_text), on(load, cls.to_text)
+    parse = on(text, lambda source: text_format.Parse(source, raw(), **pool))
+    yield Row(
+        "from_text", name, "text_format", from_text, parse, 0.1 if cls is xla.HloProto else 0.5
+    )
+    printed = on(load, lambda message: text_format.MessageToString(message.proto, **pool))
+    yield Row("to_text", name, "text_format", to_text, printed, 0.25)
+    parse = on(json, lambda source: json_format.Parse(source, raw(), **pool))
+    yield Row("from_json", name, "json_format", on(json, cls.from_json), parse)
+    printed = on(load, lambda message: json_format.MessageToJson(message.proto, **pool))
+    yield Row("to_json", name, "json_format", on(load, cls.to_json), printed)
+    if cls is xla.HloProto:
+        protoc = partial(peers.protoc, full_name="xla.HloProto")
+        yield Row(
+            "from_text", name, "protoc", from_text, lambda: protoc("encode", data=text().encode())
+        )
+        yield Row(
+            "to_text", name, "protoc", to_text, lambda: protoc("decode", data=path.read_bytes())
+        )

@@ -1,0 +1,112 @@
+"""Rows that hold each helper against itself on a tenth of the input."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import xla_protos
+from benchmarks.rows import Row, on
+from xla_protos import hlo, passes, profiles, xla
+
+
+def _row(
+    work: str, label: str, prepare: Callable[[Any], Any], run: Any, sizes: Any, scale: float = 10
+) -> Row:
+    whole, tenth = (on(partial(prepare, size), run) for size in sizes)
+    return Row(work, label, f"itself on 1/{scale:.3g}", whole, tenth, 1.2 * scale, 1.2 * scale)
+
+
+def modules(large: Path, small: Path) -> Iterator[Row]:
+    """The inputs are HloProtos of one program."""
+
+    def scheduled(path: Path) -> xla.HloModuleProto:
+        module = hlo.load(path).message
+        for computation in module.proto.computations:
+            order = module.proto.schedule.sequences[computation.id].instruction_ids
+            order[:] = [instruction.id for instruction in computation.instructions]
+        return module
+
+    def each(ask: Callable[[hlo.Module, xla.HloInstructionProto], object]) -> Any:
+        def run(message: xla.HloModuleProto) -> None:
+            module = hlo.Module(message)
+            for instruction in module.instructions():
+                ask(module, instruction)
+
+        return run
+
+    def schedules(message: xla.HloModuleProto) -> object:
+        module = hlo.Module(message)
+        return list(map(module.schedule, module.computations()))
+
+    def edited(path: Path) -> tuple[xla.HloModuleProto, xla.HloModuleProto]:
+        other = hlo.load(path)
+        for instruction in other.instructions()[::10]:
+            instruction.name += "!"
+        return hlo.load(path).message, other.message
+
+    def filter_and_reverse(message: xla.HloModuleProto) -> None:
+        for computation in message.clone().computations:
+            computation.instructions = [i for i in computation.instructions if i.id % 7]
+            computation.instructions.reverse()
+
+    works: dict[str, Any] = {
+        "Module.instruction": each(lambda module, i: module.instruction(i.id)),
+        "Module.operands": each(hlo.Module.operands),
+        "Module.users": each(hlo.Module.users),
+        "Module.called_computations": each(hlo.Module.called_computations),
+        "Module.source": each(hlo.Module.source),
+        "Module.backend_config": each(hlo.Module.backend_config),
+        "Module.schedule": schedules,
+        "format_shape": each(lambda _, i: i.shape and hlo.format_shape(i.shape)),
+        "replica_groups": each(lambda _, i: hlo.replica_groups(i)),
+        "filter and reverse lists": filter_and_reverse,
+        "repr": repr,
+    }
+    scale = large.stat().st_size / small.stat().st_size
+    for work, run in works.items():
+        yield _row(work, large.name, scheduled, run, (large, small), scale)
+    yield _row(
+        "diff", large.name, edited, lambda pair: xla_protos.diff(*pair), (large, small), scale
+    )
+
+
+def others(metadata: Path, profile: Path) -> Iterator[Row]:
+    def repeated(path: Path, times: int) -> Any:
+        message = xla_protos.load(path)
+        return type(message).decode(message.encode_to_vec() * times)
+
+    def pass_log(times: int) -> xla.HloModuleMetadataProto:
+        log: xla.HloModuleMetadataProto = repeated(metadata, times)
+        for index, entry in enumerate(log.pass_metadata):
+            shift = index * times // len(log.pass_metadata) * 10**9
+            entry.start_timestamp_usec += shift
+            entry.end_timestamp_usec += shift
+        return log
+
+    def sharding(devices: int) -> tuple[xla.OpSharding, list[int], int]:
+        tiles, iota = [devices // 8, 4, 2], "iota_transpose_perm: [2, 0, 1]"
+        text = f"type: OTHER tile_assignment_dimensions: {tiles} iota_reshape_dims: {tiles} {iota}"
+        return xla.OpSharding.from_text(text), [10**6, 64, 64], devices
+
+    def fill_and_drain(count: int) -> None:
+        entries = xla.FrontendAttributes().map
+        for number in range(count):
+            entries[str(number)] = "value"
+        while entries:
+            entries.popitem()
+
+    def replace_each(count: int) -> None:
+        items = xla.ShapeProto(tuple_shapes=[xla.ShapeProto()] * count).tuple_shapes
+        for index in range(count):
+            items[index] = xla.ShapeProto(dimensions=[index])
+
+    space = partial(repeated, profile)
+    yield _row("passes.tree", f"100 x {metadata.name}", pass_log, passes.tree, (100, 10))
+    yield _row("profiles.events", f"10 x {profile.name}", space, profiles.events, (10, 1))
+    yield _row("profiles.hlo_protos", f"10 x {profile.name}", space, profiles.hlo_protos, (10, 1))
+    yield _row(
+        "device_slices", "80,000 devices", sharding, lambda a: hlo.device_slices(*a), (80000, 8000)
+    )
+    yield _row("fill and drain a map", "50,000 entries", int, fill_and_drain, (50000, 5000))
+    yield _row("replace each item of a list", "50,000 messages", int, replace_each, (50000, 5000))

@@ -1,0 +1,55 @@
+"""Downstream code that both checkers must accept."""
+
+import io
+from typing import assert_never, assert_type
+
+import xla_protos
+from xla_protos import hlo, literals, passes, profiles, xla
+from xla_protos.pb2.xla.service import hlo_pb2
+from xla_protos.stream_executor.dnn import AlgorithmConfigProto
+from xla_protos.tensorflow.profiler import XSpace
+
+Fusion = xla.HloModuleConfigProto.FusionConfigCollection
+config = xla.HloModuleConfigProto(seed=7, debug_options=xla.DebugOptions(xla_dump_to="out"))
+assert_type(config.fusion_config_collection(), Fusion)
+config.set_fusion_config_collection(Fusion.PER_EDGE)
+config.fusion_config_collection = Fusion(99)
+config.auto_spmd_partitioning_mesh_ids = range(4)
+config.auto_spmd_partitioning_mesh_ids += [4]
+config.analysis_allowance_map = {"a": 1}
+config.encode(io.BytesIO())
+assert config.auto_spmd_partitioning_mesh_ids == [0, 1, 2, 3, 4]
+assert_type(config.dot_config["a"].vals[0], int)
+assert_type(config.debug_options, xla.DebugOptions | None)
+assert_type(xla.HloProto.decode(io.BytesIO()).clone(), xla.HloProto)
+assert_type(xla.HloProto.wrap(hlo_pb2.HloProto()).proto, hlo_pb2.HloProto)
+assert_type(xla.gpu.ThunkProto(), xla.gpu.ThunkProto)
+
+assert_type(xla_protos.load("a.pb", xla.HloProto), xla.HloProto)
+assert_type(xla_protos.load("a.pb"), xla_protos.Message)
+assert_type(xla_protos.diff(config, config)[0].path, str)
+module = hlo.load("a.pb")
+assert_type(module.source(module.schedule(module.entry)[0])[0].line, int)
+assert_type(passes.tree(xla.HloModuleMetadataProto())[0].children[0].self_us, int)
+assert_type(profiles.hlo_protos(XSpace()), list[xla.HloProto])
+print(literals.to_numpy(literals.from_numpy((1, 2.5))).shape)
+
+
+def scratch(algorithm: AlgorithmConfigProto) -> int:
+    match algorithm.optional_scratch_size:
+        case AlgorithmConfigProto.OptionalScratchSize.ScratchSize(size):
+            return assert_type(size, int)
+        case None:
+            return 0
+
+
+def payload(message: xla.Payload) -> bytes | int | None:
+    match source := message.payload_source:
+        case xla.Payload.PayloadSource.Value(data):
+            return assert_type(data, bytes)
+        case xla.Payload.PayloadSource.Id(number):
+            return assert_type(number, int)
+        case None:
+            return None
+        case _:
+            assert_never(source)
