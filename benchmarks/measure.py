@@ -5,17 +5,20 @@ import gc
 import multiprocessing
 import os
 import re
-import resource
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 # Prepares its input, untimed, and returns what to time.
 Side: TypeAlias = Callable[[], Callable[[], object]]
 
-_ENOUGH_SECONDS = 0.25
+_TURN_SECONDS = 0.03
+_TURNS = 9
+_PATIENCE_SECONDS = 12
 
 
 class Cost(NamedTuple):
@@ -27,41 +30,56 @@ class NotInstalledError(Exception):
     """A peer can't run here."""
 
 
-def measure(side: Side) -> Cost | None:
-    """Returns the best time of several runs and the first run's growth in resident memory."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
+def compare(*sides: Side) -> list[Cost | None]:
+    """Returns each side's best time, and its first run's growth in resident memory.
 
-    def child() -> None:
-        try:
-            sender.send(_measure_here(side()))
-        except NotInstalledError:
-            sender.send(None)
+    The sides take turns, so that a slow spell of the machine hits none of them alone.
+    """
+    context, workers = multiprocessing.get_context("fork"), []
+    for side in sides:
+        ours, theirs = context.Pipe()
+        worker = context.Process(target=_serve, args=(side, theirs), daemon=True)
+        worker.start()
+        theirs.close()
+        workers.append((worker, ours, ours.recv()))
+    costs: list[list[Cost]] = [[] for _ in sides]
+    started = time.monotonic()
+    for _ in range(_TURNS):
+        for found, (_, pipe, is_installed) in zip(costs, workers, strict=True):
+            if is_installed:
+                pipe.send(None)
+                found.append(pipe.recv())
+        if time.monotonic() - started > _PATIENCE_SECONDS:
+            break
+    for worker, _, _ in workers:
+        worker.kill()
+        worker.join()
+    return [Cost(min(found).seconds, found[0].peak_bytes) if found else None for found in costs]
 
-    process = context.Process(target=child)
-    process.start()
-    sender.close()
-    cost: Cost | None = receiver.recv()
-    process.join()
-    return cost
 
-
-def _measure_here(work: Callable[[], object]) -> Cost:
+def _serve(side: Side, pipe: Connection) -> None:
+    try:
+        work = side()
+    except NotInstalledError:
+        pipe.send(False)
+        return
     gc.collect()
     gc.freeze()
     ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    resident, times, peak = _status("VmRSS"), list[float](), 0
-    while not times or sum(times) < _ENOUGH_SECONDS or (len(times) < 3 and times[0] < 2):
-        start = time.process_time()
-        result = work()
-        times.append(time.process_time() - start)
-        if isinstance(result, Cost):
-            times[-1], peak = result
-        elif len(times) == 1:
-            peak = _status("VmHWM") - resident
-        del result
-    return Cost(min(times), peak)
+    pipe.send(True)
+    while pipe.recv() is None:
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+        resident, runs = _status("VmRSS"), [_run(work)]
+        peak = runs[0].peak_bytes or _status("VmHWM") - resident
+        while len(runs) * runs[-1].seconds < _TURN_SECONDS:
+            runs.append(_run(work))
+        pipe.send(Cost(min(runs).seconds, peak))
+
+
+def _run(work: Callable[[], object]) -> Cost:
+    start = time.process_time()
+    result = work()
+    return result if isinstance(result, Cost) else Cost(time.process_time() - start, 0)
 
 
 def _status(key: str) -> int:
@@ -69,17 +87,25 @@ def _status(key: str) -> int:
     return int(found[1]) * 1024
 
 
+# A child's peak memory starts from its parent's, so a bare interpreter stands between.
+_LAUNCHER = """
+import os, sys
+quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
+sys.exit(status != 0)
+"""
+
+
 def process(command: Sequence[str | Path], stdin: str | Path = os.devnull) -> Callable[[], Cost]:
     """Returns work that costs a whole process, start-up included."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # Bytecode is cached, as pip does.
 
     def run() -> Cost:
-        quiet = subprocess.DEVNULL
         with Path(stdin).open("rb") as source:
-            child = subprocess.Popen(command, stdin=source, stdout=quiet, stderr=quiet)
-            usage: resource.struct_rusage
-            _, status, usage = os.wait4(child.pid, 0)
-        if code := os.waitstatus_to_exitcode(status):
-            raise subprocess.CalledProcessError(code, command)
-        return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
+            launch = [sys.executable, "-IS", "-c", _LAUNCHER, *command]
+            seconds, peak = subprocess.check_output(launch, stdin=source, env=environment).split()
+        return Cost(float(seconds), int(peak))
 
     return run

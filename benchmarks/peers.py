@@ -15,10 +15,12 @@ from xla_protos._runtime.pool import FILES
 
 
 def importing(python: str, statement: str) -> Callable[[], Cost]:
-    command = [python, "-c", statement]
-    if subprocess.run(command, capture_output=True, check=False).returncode:
-        raise NotInstalledError
-    return process(command)
+    run = process([python, "-c", statement])
+    try:
+        run()
+    except subprocess.CalledProcessError:
+        raise NotInstalledError from None
+    return run
 
 
 def protobuf_py_class(full_name: str) -> Any:

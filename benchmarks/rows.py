@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from benchmarks.measure import Cost, Side, measure
+from benchmarks.measure import Cost, Side, compare
 
 T = TypeVar("T")
 HEADING = (
@@ -37,11 +37,8 @@ def on(prepare: Callable[[], T], work: Callable[[T], object]) -> Side:
 
 
 def run(row: Row) -> str:
-    ours, theirs = measure(row.ours), measure(row.theirs)
+    ours, theirs = compare(row.ours, row.theirs)
     assert ours
-    if theirs and ours.seconds + theirs.seconds < 1:
-        for _ in range(2):  # In turn, so that a slow moment of the machine hits neither alone.
-            ours, theirs = _better(ours, measure(row.ours)), _better(theirs, measure(row.theirs))
     cells = [row.work, row.input, row.peer, _time(ours.seconds)]
     if theirs is None:
         cells += ["not run", "", _size(ours.peak_bytes), "", ""]
@@ -50,10 +47,6 @@ def run(row: Row) -> str:
         cells += [_time(theirs.seconds), f"{ratio:.3g}", _size(ours.peak_bytes)]
         cells += [_size(theirs.peak_bytes), _verdict(row, ours, theirs)]
     return f"| {' | '.join(cells)} |"
-
-
-def _better(first: Cost, second: Cost | None) -> Cost:
-    return min(first, second or first)
 
 
 def _verdict(row: Row, ours: Cost, theirs: Cost) -> str:

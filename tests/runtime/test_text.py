@@ -64,8 +64,8 @@ literal { f32s: [inf, -Infinity, nan, 1e39, .5, 1.] u8s: "\0\377" } cross_progra
 """
 
 
-# A space after a minus sign, which the format allows, and an empty list without its colon.
-ONLY_WE_ACCEPT = re.compile(r"-[\s#]|dimensions\s*\[\s*\]")
+# A space after a minus sign and an octal enum, which the format allows, and `name []` for scalars.
+ONLY_WE_ACCEPT = re.compile(r"-[\s#]|(_type|distribution):\s*-?0\d|dimensions\s*\[\s*\]")
 
 
 def test_the_corners_of_the_format():

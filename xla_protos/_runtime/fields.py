@@ -1,7 +1,7 @@
 """The rules that turn each field of a message into a property of its wrapper."""
 
 from collections.abc import Callable, Mapping
-from operator import attrgetter
+from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
 from xla_protos._runtime.maps import Map
@@ -57,18 +57,32 @@ def bind(
         cls._oneof_of |= dict.fromkeys([name, *cases], name)
 
 
+def _named(rule: Any, name: str) -> Any:
+    """Copies a rule, with the field's own name wherever its getter says `FIELD`.
+
+    CPython tunes each code object to the one class that it last saw, so a getter that all fields
+    shared would never stay tuned, and `getattr` can't be tuned at all.
+    """
+
+    def renamed(code: CodeType) -> CodeType:
+        return code.replace(co_names=tuple(name if n == "FIELD" else n for n in code.co_names))
+
+    inner = [renamed(c) if isinstance(c, CodeType) else c for c in rule.__code__.co_consts]
+    return FunctionType(rule.__code__.replace(co_consts=tuple(inner)), globals())
+
+
 def _accessors(field: Field, pb2: Any, in_oneof: bool) -> tuple[_Get, _Set]:
     name = field.name
     if field.is_repeated:
         if is_map(field):
             entry = field.message_type
             values = values_of(field, entry.fields_by_name["value"])
-            return _map(name, values, getattr(pb2, entry.name))
-        return _repeated(name, values_of(field, field))
+            return _named(_map, name)(name, values, getattr(pb2, entry.name))
+        return _named(_repeated, name)(name, values_of(field, field))
     values = values_of(field, field)
     if isinstance(values, Messages):
-        return _message(name, values)
-    return _oneof_member(name, values) if in_oneof else _scalar(name, values)
+        return _named(_message, name)(name, values, pb2.HasField)
+    return _named(_oneof_member if in_oneof else _scalar, name)(name, values)
 
 
 def _scalar(name: str, values: Scalars) -> tuple[_Get, _Set]:
@@ -80,12 +94,12 @@ def _scalar(name: str, values: Scalars) -> tuple[_Get, _Set]:
 
     if isinstance(values, Enums):
         members = values.members
-        return lambda self: members[getattr(self.proto, name)], assign
-    return attrgetter(f"proto.{name}"), assign
+        return lambda self: members[self.proto.FIELD], assign
+    return lambda self: self.proto.FIELD, assign
 
 
 def _oneof_member(name: str, values: Scalars) -> tuple[_Get, _Set]:
-    get_value, assign_value = _scalar(name, values)
+    _, assign_value = _scalar(name, values)
 
     def assign(self: Any, value: Any) -> None:
         if value is None:
@@ -93,18 +107,19 @@ def _oneof_member(name: str, values: Scalars) -> tuple[_Get, _Set]:
         else:
             assign_value(self, value)
 
-    return lambda self: get_value(self) if self.proto.HasField(name) else None, assign
+    return lambda self: values.read(self.proto.FIELD) if self.proto.HasField(name) else None, assign
 
 
-def _message(name: str, values: Messages) -> tuple[_Get, _Set]:
+def _message(name: str, values: Messages, has: Callable[[Any, str], bool]) -> tuple[_Get, _Set]:
+    """`has` is the class's HasField: on an instance, every field name is tried before it."""
     cls = values.cls
 
     def get(self: Any) -> Any:
         proto = self.proto
-        if not proto.HasField(name):
+        if not has(proto, name):
             return None
         wrapper = _new(cls)
-        wrapper.proto = getattr(proto, name)
+        wrapper.proto = proto.FIELD
         return wrapper
 
     def assign(self: Any, value: Any) -> None:
@@ -117,7 +132,7 @@ def _message(name: str, values: Messages) -> tuple[_Get, _Set]:
         except REFUSALS as error:
             raise refusal(values.where, error) from None
         source = values.source(raw)
-        if proto.HasField(name):
+        if has(proto, name):
             if getattr(proto, name) is raw:
                 return
             proto.ClearField(name)  # Not overwritten: views of it keep the old value.
@@ -133,7 +148,7 @@ def _repeated(name: str, values: Scalars) -> tuple[_Get, _Set]:
 
     def get(self: Any) -> Any:
         view = cls()
-        view._items = getattr(self.proto, name)
+        view._items = self.proto.FIELD
         view._values = values
         return view
 
@@ -152,7 +167,7 @@ def _repeated(name: str, values: Scalars) -> tuple[_Get, _Set]:
 def _map(name: str, values: Scalars, entry: type) -> tuple[_Get, _Set]:
     def get(self: Any) -> Any:
         view: Map[Any, Any] = Map()
-        view._items, view._values, view._entry = getattr(self.proto, name), values, entry
+        view._items, view._values, view._entry = self.proto.FIELD, values, entry
         return view
 
     return get, lambda self, entries: get(self)._assign(entries)

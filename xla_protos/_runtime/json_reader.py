@@ -19,8 +19,8 @@ from xla_protos._runtime.transcoding import (
     Skipped,
     Slot,
     UnknownNameError,
-    canonical,
     checked_text,
+    packed_any,
     slots_of,
 )
 
@@ -164,9 +164,7 @@ class JsonReader:
             if [name for name, _ in content] != ["value"]:
                 raise ValueError('expected only "value" beside "@type"')
             content = content[0][1]
-        data = canonical(held, self._message(held, content, depth + 1))
-        slots: Any = slots_of(descriptor, json=True)
-        return bytes(slots["type_url"].encode(url.encode()) + slots["value"].encode(data))
+        return packed_any(url, held, self._message(held, content, depth + 1))
 
 
 def _without_comment(match: re.Match[str]) -> str:

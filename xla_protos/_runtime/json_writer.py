@@ -6,8 +6,9 @@ import math
 import struct
 from collections.abc import Callable
 from functools import cache
+from itertools import repeat
 from json.encoder import encode_basestring_ascii as _quote
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor as F
@@ -16,10 +17,20 @@ from xla_protos._runtime import binary, wire
 from xla_protos._runtime.errors import EncodeError, excerpt
 from xla_protos._runtime.pool import ANY, Descriptor, Field, Proto, is_map, is_well_known
 
-# Takes a value, and the line break with the indentation of the line that the value starts on.
-_Write: TypeAlias = Callable[[Any, str], str]
-
 _FLOAT32 = struct.Struct("<f")
+
+
+class _Plan(NamedTuple):
+    """How to write a field.
+
+    `write` takes one value, and for a message also the line break and indentation of its line.
+    """
+
+    label: str
+    write: Callable[..., str]
+    is_message: bool
+    is_list: bool
+    is_map: bool
 
 
 def to_json(proto: Proto) -> str:
@@ -33,19 +44,22 @@ def to_json(proto: Proto) -> str:
     raise EncodeError(f"cannot write {name} as JSON: {cause}; write text or binary")
 
 
-def _enclose(brackets: str, items: list[str], newline: str) -> str:
-    if not items:
-        return brackets
-    inner = f"{newline}  "
-    return f"{brackets[0]}{inner}{f',{inner}'.join(items)}{newline}{brackets[1]}"
-
-
-def _members(proto: Proto, newline: str) -> list[str]:
-    return [_member_writer(field)(value, newline) for field, value in proto.ListFields()]
-
-
-def _message(proto: Proto, newline: str) -> str:
-    return _enclose("{}", _members(proto, f"{newline}  "), newline)
+def _message(proto: Proto, newline: str, first: tuple[str, ...] = ()) -> str:
+    inner, members = f"{newline}  ", list(first)
+    for field, value in proto.ListFields():
+        label, write, is_message, is_list, is_map = _plan(field)
+        if is_list or is_map:
+            deeper = f"{inner}  "
+            keys = sorted(value) if is_map else ()
+            values = [value[key] for key in keys] if is_map else value[:]
+            items = map(write, values, repeat(deeper)) if is_message else map(write, values)
+            if is_map:
+                items = map("{}: {}".format, map(_key, keys), items)
+            opening, closing = "{}" if is_map else "[]"
+            members.append(f"{label}{opening}{deeper}{f',{deeper}'.join(items)}{inner}{closing}")
+        else:
+            members.append(label + (write(value, inner) if is_message else write(value)))
+    return f"{{{inner}{f',{inner}'.join(members)}{newline}}}" if members else "{}"
 
 
 def _any(proto: Proto, newline: str) -> str:
@@ -53,15 +67,14 @@ def _any(proto: Proto, newline: str) -> str:
         return "{}"
     if (packed := binary.unpack(proto)) is None:
         raise ValueError(f"an Any holds a {excerpt(proto.type_url)} that the schema can't read")
-    inner = f"{newline}  "
-    if is_well_known(packed.DESCRIPTOR):
-        members = [f'"value": {_message_writer(packed.DESCRIPTOR)(packed, inner)}']
-    else:
-        members = _members(packed, inner)
-    return _enclose("{}", [f'"@type": {_quote(proto.type_url)}', *members], newline)
+    url, inner = f'"@type": {_quote(proto.type_url)}', f"{newline}  "
+    if not is_well_known(packed.DESCRIPTOR):
+        return _message(packed, newline, (url,))
+    value = _message_writer(packed.DESCRIPTOR)(packed, inner)
+    return f'{{{inner}{url},{inner}"value": {value}{newline}}}'
 
 
-def _message_writer(descriptor: Descriptor) -> _Write:
+def _message_writer(descriptor: Descriptor) -> Callable[[Proto, str], str]:
     if not is_well_known(descriptor):
         return _message
     if descriptor.full_name == ANY:
@@ -70,62 +83,46 @@ def _message_writer(descriptor: Descriptor) -> _Write:
 
 
 @cache
-def _member_writer(field: Field) -> _Write:
-    label = f'"{field.name}": '
-    if is_map(field):
-        write = _value_writer(field.message_type.fields_by_name["value"])
-
-        def write_map(entries: Any, newline: str) -> str:
-            inner = f"{newline}  "
-            items = [f"{_key(key)}: {write(entries[key], inner)}" for key in sorted(entries)]
-            return label + _enclose("{}", items, newline)
-
-        return write_map
-    write = _value_writer(field)
-    if not field.is_repeated:
-        return lambda value, newline: label + write(value, newline)
-
-    def write_list(values: Any, newline: str) -> str:
-        inner = f"{newline}  "
-        return label + _enclose("[]", [write(value, inner) for value in values[:]], newline)
-
-    return write_list
+def _plan(field: Field) -> _Plan:
+    keyed = is_map(field)
+    held = field.message_type.fields_by_name["value"] if keyed else field
+    write = _message_writer(held.message_type) if held.message_type else _scalar_writer(held)
+    is_list = field.is_repeated and not keyed
+    return _Plan(f'"{field.name}": ', write, held.message_type is not None, is_list, keyed)
 
 
-def _value_writer(field: Field) -> _Write:
-    if field.message_type is not None:
-        return _message_writer(field.message_type)
+def _scalar_writer(field: Field) -> Callable[[Any], str]:
     if field.enum_type is not None:
         names = {value.number: f'"{value.name}"' for value in field.enum_type.values}
-        return lambda number, _: names.get(number) or str(number)
+        return lambda number: names.get(number) or str(number)
     if field.type == F.TYPE_BYTES:
-        return lambda data, _: f'"{base64.b64encode(data).decode()}"'
-    return _SCALAR_WRITERS.get(field.cpp_type, lambda number, _: str(number))
+        return lambda data: f'"{base64.b64encode(data).decode()}"'
+    return _SCALAR_WRITERS.get(field.cpp_type, str)
 
 
 def _key(key: object) -> str:
     return _quote(key) if isinstance(key, str) else f'"{json.dumps(key)}"'
 
 
-def _double(number: float, _: str) -> str:
+def _double(number: float) -> str:
     return repr(number) if math.isfinite(number) else f'"{json.dumps(number)}"'
 
 
-def _float(number: float, newline: str) -> str:
+def _float(number: float) -> str:
     """Writes few digits, but enough to give the same float32 back."""
     if math.isfinite(number):
         for digits in (".6g", ".7g", ".8g", ".9g"):
             short = float(format(number, digits))
             if _FLOAT32.unpack(_FLOAT32.pack(short))[0] == number:
                 return repr(short)
-    return _double(number, newline)
+    return _double(number)
 
 
-_SCALAR_WRITERS: dict[int, _Write] = {
-    F.CPPTYPE_INT64: lambda number, _: f'"{number}"',
-    F.CPPTYPE_UINT64: lambda number, _: f'"{number}"',
-    F.CPPTYPE_BOOL: lambda value, _: "true" if value else "false",
-    F.CPPTYPE_STRING: lambda text, _: _quote(text),
+_SCALAR_WRITERS: dict[int, Callable[[Any], str]] = {
+    F.CPPTYPE_INT64: lambda number: f'"{number}"',
+    F.CPPTYPE_UINT64: lambda number: f'"{number}"',
+    F.CPPTYPE_BOOL: ("false", "true").__getitem__,
+    F.CPPTYPE_STRING: _quote,
     F.CPPTYPE_DOUBLE: _double,
     F.CPPTYPE_FLOAT: _float,
 }

@@ -38,7 +38,14 @@ class Map(MutableMapping[K, V]):
         return value
 
     def __setitem__(self, key: K, value: V) -> None:
-        self._store(self._checked([(key, value)]))
+        values = self._values
+        if isinstance(values, Messages):
+            self._store(self._checked([(key, value)]))
+            return
+        try:
+            self._items[key] = values.check(value)
+        except REFUSALS as error:
+            raise refusal(values.where, error) from None
 
     def __delitem__(self, key: K) -> None:
         if key not in self:

@@ -9,6 +9,7 @@ from xla_protos._runtime.summary import summarize
 from xla_protos._runtime.values import REFUSALS, Messages, Scalars, refusal
 
 T = TypeVar("T")
+_ALL = slice(None)
 _new = object.__new__
 
 
@@ -24,8 +25,8 @@ class Repeated(MutableSequence[T]):
         return len(self._items)
 
     def __iter__(self) -> Iterator[T]:
-        items: list[T] = self._items[:]  # Five times quicker than the container's own iterator.
-        return iter(items)
+        # A slice is five times quicker than the container's own iterator.
+        return iter(self._items[_ALL])  # type: ignore[no-any-return]
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -130,7 +131,8 @@ class Repeated(MutableSequence[T]):
             result[where] = raws
             start, raws = 0, result
         items.extend(raws)  # This checks the values, and adds all or none.
-        del self[start:size]
+        if start < size:
+            del items[start:size]
 
 
 class RepeatedEnums(Repeated[T]):
@@ -153,7 +155,7 @@ class RepeatedMessages(RepeatedEnums[T]):
 
     def __iter__(self) -> Iterator[T]:
         cls = self._values.cls
-        for raw in self._items[:]:
+        for raw in self._items:
             wrapper = _new(cls)
             wrapper.proto = raw
             yield wrapper

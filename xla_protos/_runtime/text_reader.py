@@ -1,13 +1,13 @@
 """Reads protobuf's text format.
 
-The text is cut after every brace. Such a segment holds whole scalar statements, and then either
-opens a message or closes one, so its meaning depends only on the state that it is read in. Each
-state remembers the segments it has compiled, and XLA's files repeat most of theirs.
+One pattern takes the next statement: a scalar field, the opening of a message, or a closing brace.
+It takes a shallow message whole. A statement's binary form depends only on its text and on the
+type around it, so each type remembers those it has seen, and XLA's files repeat most of theirs.
 """
 
 import re
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from xla_protos._runtime import wire
@@ -19,80 +19,68 @@ from xla_protos._runtime.transcoding import (
     Skipped,
     Slot,
     UnknownNameError,
-    canonical,
     checked_text,
+    packed_any,
     slots_of,
 )
 
 _NAME = rf"\w++|\[(?:[^\[\]#]++|{COMMENT})++\]"
 _LIST = rf"\[{SPACE}(?:(?:{SCALAR}){SPACE}(?:,{SPACE}(?:{SCALAR}){SPACE})*+)?\]"
-# A lone quote ends a segment too, so that every character falls into one.
-_SEGMENT = re.compile(rf"""(?:[^{{}}<>"'#]++|{STRING}|{COMMENT})*+(?:[{{}}<>"']|\Z)""")
-# Gives (name, value, "") for each scalar statement, and last ("", "", whatever remains).
+_PLAIN = r"""[^{}<>"'#]*+"""
+_FLAT = rf"{_PLAIN}(?:(?:{STRING}){_PLAIN})*+"
+_SHALLOW = rf"{_PLAIN}(?:(?:{STRING}|\{{{_FLAT}\}}){_PLAIN})*+"
+# The groups: 1 the statement; 2 its name; 3 a scalar's value; 4 the opening brace of a message that
+# is taken whole; 5 any other opening bracket. It matches everywhere, if only the empty string.
 _STATEMENT = re.compile(
-    rf"{SPACE}(?:({_NAME}){SPACE}(?::{SPACE}|(?=\[{SPACE}\]))({SCALAR}|{_LIST})(?:{SPACE}[,;])?"
-    r"|((?s:.*)))"
+    rf"{SPACE}((?:({_NAME}){SPACE}|(?=[{{<]))"
+    rf"(?:(?::{SPACE}|(?=\[{SPACE}\]))({SCALAR}|{_LIST})"
+    rf"|(?::{SPACE})?(?:(\{{){_SHALLOW}\}}|([{{<\[])))"
+    rf"|[}}>\]]|)(?(5)|{SPACE}[,;]?)"
 )
 _ITEM = re.compile(rf"[\[,]{SPACE}({SCALAR}){SPACE}")
-_OPENING = re.compile(rf"({_NAME}){SPACE}(?::{SPACE})?(?:(\[){SPACE})?([{{<])")
-_SEPARATOR = re.compile(rf"{SPACE}[,;]?")
-_IN_LIST = re.compile(rf"{SPACE}(?:,{SPACE}([{{<])|(\]){SPACE}[,;]?)?")
 _SPACE = re.compile(SPACE)
-_CLOSERS = {"{": "}", "<": ">"}
+_ANY_BITS = 0b11  # Those of its two fields.
 _MOST_REMEMBERED = 1 << 14
 
-# Applied to a message's bytes when it closes. None leaves the message out.
-_Finish: TypeAlias = Callable[[bytearray], bytes | None]
+# A statement's binary form, the bits that must not be set yet, and those it sets (see `Slot`).
+_Step: TypeAlias = tuple[bytes, int, int]
+_Match: TypeAlias = re.Match[str]
+_NOTHING: _Step = (b"", 0, 0)
 
 
-class _Place(NamedTuple):
-    """Where the reader stands. `descriptor` is None inside an unknown field."""
-
-    descriptor: Descriptor | None
-    closer: str  # Empty at the top level.
-    packed: bool = False  # Directly inside an Any.
-    after_message: bool = False
-    list_of: str = ""  # The field whose [...] list of messages is open.
+class _Field(NamedTuple):
+    slot: Slot
+    parse: Callable[[str], Any]
+    has_presence: bool  # Without it, a default value may be given again, as it changes nothing.
 
 
-class _State(dict[str, "_Step"]):
-    """The compiled segments of one place."""
-
-    def __init__(self, place: _Place) -> None:
-        self.place = place
-        self.fields = _fields_of(place.descriptor)
-        self.openings: dict[str, _Step] = {}
-
-
-# The bytes to add; the bits that must not be set yet, and those to set (see `Slot`); then for an
-# opening the states inside and after the message, or for a closing None and its `_Finish`.
-_Step: TypeAlias = tuple[bytes, int, int, _State | None, Any]
-
-
-class _Fields(dict[str, tuple[Slot, Callable[[str], Any], bool] | None]):
-    """By name: the field's slot, its parser, and whether a default value counts as set."""
+class _Fields(dict[str, _Field | None]):
+    """A message's fields by name. Inside an unknown field the type is None, and has none."""
 
     def __init__(self, descriptor: Descriptor | None) -> None:
         self._slots = descriptor and slots_of(descriptor, json=False)
 
-    def __missing__(self, name: str) -> tuple[Slot, Callable[[str], Any], bool] | None:
+    def __missing__(self, name: str) -> _Field | None:
         slot = None if self._slots is None else self._slots[name]
         if slot is None:
             return None
         parse = _no_scalar if slot.held else parser_of(slot)
-        found = self[name] = slot, parse, slot.field.has_presence
+        found = self[name] = _Field(slot, parse, slot.field.has_presence)
         return found
 
 
 _fields_of = cache(_Fields)
 
 
+class _Scopes(dict[Descriptor | None, tuple[_Fields, dict[str, _Step]]]):
+    """For each type: its fields, and the statements seen in it."""
+
+    def __missing__(self, descriptor: Descriptor | None) -> tuple[_Fields, dict[str, _Step]]:
+        return self.setdefault(descriptor, (_fields_of(descriptor), {}))
+
+
 def _no_scalar(text: str) -> None:
     raise ValueError(f"expected a message in braces, got {excerpt(text)}")
-
-
-def _drop(_: bytearray) -> None:
-    return None
 
 
 class TextReader:
@@ -100,17 +88,19 @@ class TextReader:
 
     def __init__(self, text: str) -> None:
         self._text = checked_text(text)
-        self._states: dict[_Place, _State] = {}
+        self._scopes = _Scopes()
         self._unknown: list[tuple[str, str, int]] = []
         self._root: Descriptor | None = None
 
     def top_level_names(self) -> set[str]:
         """Checks the syntax, and returns the names of the outermost fields."""
-        self._transcode(None)
+        self._root, self._unknown = None, []
+        self._message(None, _STATEMENT.finditer(self._text), "", 0)
         return {name for _, name, _ in self._unknown}
 
     def read(self, descriptor: Descriptor) -> Reading:
-        data = self._transcode(descriptor)
+        self._root, self._unknown = descriptor, []
+        data, _ = self._message(descriptor, _STATEMENT.finditer(self._text), "", 0)
         skipped, line, previous = [], 1, 0
         for owner, name, position in self._unknown:
             line += self._text.count("\n", previous, position)
@@ -118,163 +108,146 @@ class TextReader:
             skipped.append(Skipped(owner, name, line))
         return Reading(descriptor, data, skipped)
 
-    def _transcode(self, descriptor: Descriptor | None) -> bytes:
-        self._root, self._unknown = descriptor, []
-        state = self._state(_Place(descriptor, ""))
-        stack: list[tuple[bytearray, int, _State]] = []
-        out, seen = bytearray(), 0
-        for match in _SEGMENT.finditer(self._text):
-            step = state.get(match[0])
-            if step is None or seen & step[1]:
-                step = self._compile(state, match, seen)
-            data, _, bits, inside, then = step
+    def _message(
+        self, descriptor: Descriptor | None, statements: Iterator[_Match], closer: str, depth: int
+    ) -> tuple[bytearray, _Match]:
+        """Reads statements up to `closer`. Returns their binary form, and the closer's match."""
+        fields, known = self._scopes[descriptor] if depth else (_fields_of(descriptor), {})
+        unknown, out, seen = self._unknown, bytearray(), 0
+        for match in statements:
+            statement = match[1]
+            step = known.get(statement)
+            if step is None:
+                if statement == closer and (closer or match.end(1) == len(self._text)):
+                    return out, match
+                _, name, value, _, unfinished = match.groups()
+                if name is None:
+                    break
+                field, unknown_before = fields[name], len(unknown)
+                if value is None:
+                    step = self._nested(descriptor, field, match, statements, depth)
+                elif field is None:
+                    step = self._skip(descriptor, match, depth)
+                elif value[0] == "[":
+                    step = self._scalars(field, match), 0, 0
+                else:
+                    slot, parse, has_presence = field
+                    try:
+                        value = parse(value)
+                        step = (
+                            slot.encode(value),
+                            slot.rivals,
+                            slot.bit if value or has_presence else 0,
+                        )
+                    except (ValueError, UnknownNameError) as error:
+                        step = self._bad_value(slot, error, match.start(3))
+                if not unfinished and len(unknown) == unknown_before:
+                    if len(known) > _MOST_REMEMBERED:
+                        known.clear()
+                    known[statement] = step
+            data, rivals, bits = step
+            if seen & rivals:
+                slot = (fields[match[2]] or fields["value"]).slot  # type: ignore[union-attr]
+                raise self._error(match.start(1), slot.clash(seen))
             out += data
-            if inside is not None:
-                stack.append((out, seen | bits, then))
-                if len(stack) > wire.MAX_DEPTH:
-                    raise self._error(match.end(), wire.TOO_DEEP)
-                out, seen, state = bytearray(), 0, inside
-            elif stack:
-                body = out if then is None else then(out)
-                out, seen, state = stack.pop()
-                if body is not None:
-                    if len(body) < 0x80:
-                        out.append(len(body))
-                    else:
-                        out += wire.varint(len(body))
-                    out += body
-            else:
-                break
-        return bytes(out)
+            seen |= bits
+        raise self._unexpected(match.start(1), closer)
 
-    def _state(self, place: _Place) -> _State:
-        if place not in self._states:
-            self._states[place] = _State(place)
-        return self._states[place]
-
-    def _compile(self, state: _State, match: re.Match[str], seen: int) -> _Step:
-        """Works out what a segment does. Given `seen`, it also finds any field that clashes."""
-        place, (start, end) = state.place, match.span()
-        if place.list_of:
-            lead: Any = _IN_LIST.match(self._text, start, end)
-            if lead[1]:
-                return self._enter(place, place.list_of, True, lead[1], seen, None)
-            if not lead[2]:
-                raise self._error(lead.end(), f"expected , or ] in the list {place.list_of}")
-            start = lead.end()
-        elif place.after_message:
-            start = _SEPARATOR.match(self._text, start, end).end()  # type: ignore[union-attr]
-        unknown_before = len(self._unknown)
-        fields, pieces, rivals, bits = state.fields, [], 0, 0
-        for statement in _STATEMENT.finditer(self._text, start, end):
-            name, text, rest = statement.groups()
-            if name is None:
-                break
-            field = fields[name]
-            if field is None:
-                self._note_unknown(place, name, statement.start(1))
-                continue
-            slot, parse, keeps_default = field
-            if text[0] == "[":
-                pieces += self._list(slot, parse, statement)
-                continue
-            try:
-                value = parse(text)
-                pieces.append(slot.encode(value))
-            except (ValueError, UnknownNameError) as error:
-                self._bad_value(slot, error, statement.start(2))
-                continue
-            if slot.rivals & (seen | bits):
-                raise self._error(statement.start(1), slot.clash(seen | bits))
-            rivals |= slot.rivals
-            if value or keeps_default:
-                bits |= slot.bit
-        last = state.openings.get(rest)
-        if last is None or last[1] & (seen | bits):
-            last = self._brace(place, rest, seen | bits, statement.start(3))
-            if len(self._unknown) == unknown_before:
-                state.openings[rest] = last
-        pieces.append(last[0])
-        step = (b"".join(pieces), rivals | last[1], bits | last[2], last[3], last[4])
-        if len(self._unknown) == unknown_before:
-            if len(state) > _MOST_REMEMBERED:
-                state.clear()
-            state[match[0]] = step
-        return step
-
-    def _list(
-        self, slot: Slot, parse: Callable[[str], Any], statement: re.Match[str]
-    ) -> list[bytes]:
-        if not slot.repeated:
-            raise self._error(statement.start(2), f"{slot.field.name} takes one value, not a list")
-        pieces = []
-        position, end = statement.span(2)
+    def _scalars(self, field: _Field, match: _Match) -> bytes:
+        self._check_list(field.slot, match)
+        out, (position, end) = bytearray(), match.span(3)
         while item := _ITEM.match(self._text, position, end):
             position = item.end()
             try:
-                pieces.append(slot.encode(parse(item[1])))
+                out += field.slot.encode(field.parse(item[1]))
             except (ValueError, UnknownNameError) as error:
-                self._bad_value(slot, error, item.start(1))
-        return pieces
+                self._bad_value(field.slot, error, item.start(1))
+        return bytes(out)
 
-    def _brace(self, place: _Place, rest: str, seen: int, position: int) -> _Step:
-        """Compiles the end of a segment, which opens a message, closes one or ends the text."""
-        if rest == place.closer:
-            if place.descriptor is None:
-                return b"", 0, 0, None, _drop
-            return b"", 0, 0, None, partial(canonical, place.descriptor) if place.packed else None
-        if opening := _OPENING.fullmatch(rest):
-            name, in_list, opener = opening.groups()
-            return self._enter(place, name, bool(in_list), opener, seen, position)
-        if not rest:
-            raise self._error(
-                position, f"the text is cut short: a closing {place.closer} is missing"
-            )
-        line = rest.partition("\n")[0].rstrip()
-        if rest[-1] in "\"'" and "\n" not in rest:
-            raise self._error(
-                position, f"a string is not closed on its line, after {excerpt(line)}"
-            )
-        raise self._error(position, f"expected `name: value` or `name {{`, got {excerpt(line)}")
-
-    def _enter(
-        self, place: _Place, name: str, in_list: bool, opener: str, seen: int, position: int | None
+    def _nested(
+        self,
+        descriptor: Descriptor | None,
+        field: _Field | None,
+        match: _Match,
+        statements: Iterator[_Match],
+        depth: int,
     ) -> _Step:
-        """Compiles an opening. `position` is None for a list's later items, already checked."""
-        after = self._state(place._replace(after_message=True, list_of=name if in_list else ""))
-        closer, fields = _CLOSERS[opener], _fields_of(place.descriptor)
-        prefix, bits, held = b"", 0, None
-        if name[0] == "[" and place.descriptor and place.descriptor.full_name == ANY:
-            url = _SPACE.sub("", name[1:-1])
-            if "/" in url and (held := packed_type(url)):
-                url_slot = fields["type_url"][0]  # type: ignore[index]
-                prefix, bits, name = url_slot.encode(url.encode()), url_slot.bit, "value"
-        field = fields[name]
+        """Reads a field that holds a message, or a list of them."""
+        name, is_list = match[2], match[5] == "["
         if field is None:
-            if position is not None:
-                self._note_unknown(place, name, position)
-            return b"", 0, 0, self._state(_Place(None, closer)), after
-        slot = field[0]
-        if position is not None:
-            if not (held or slot.held):
-                raise self._error(position, f"{name} takes a value after a colon, not a message")
-            if in_list and not slot.repeated:
-                raise self._error(position, f"{name} takes one value, not a list")
-            if slot.rivals & seen:
-                raise self._error(position, slot.clash(seen))
-        inside = self._state(_Place(held or slot.held, closer, packed=held is not None))
-        return prefix + slot.tag, slot.rivals, slot.bit | bits, inside, after
+            if name[0] == "[" and not is_list and descriptor and descriptor.full_name == ANY:
+                url = _SPACE.sub("", name[1:-1])
+                if "/" in url and (held := packed_type(url)):
+                    body, _ = self._body(held, match, statements, depth)
+                    return packed_any(url, held, body), _ANY_BITS, _ANY_BITS
+            self._skip(descriptor, match, depth)
+            if is_list:
+                self._bodies(None, statements, depth)
+            else:
+                self._body(None, match, statements, depth)
+            return _NOTHING
+        slot = field.slot
+        if slot.held is None:
+            expected = "a list of values" if is_list else "a value after a colon, not a message"
+            raise self._error(match.start(1), f"{name} takes {expected}")
+        if is_list:
+            self._check_list(slot, match)
+            return b"".join(map(slot.encode, self._bodies(slot.held, statements, depth))), 0, 0
+        body, _ = self._body(slot.held, match, statements, depth)
+        return slot.encode(body), slot.rivals, slot.bit
 
-    def _note_unknown(self, place: _Place, name: str, position: int) -> None:
-        if place.descriptor is not None:
-            self._unknown.append((place.descriptor.full_name, name, position))
-        elif not place.closer:
-            self._unknown.append(("", name, position))
+    def _body(
+        self, held: Descriptor | None, opening: _Match, statements: Iterator[_Match], depth: int
+    ) -> tuple[bytearray, _Match]:
+        if depth >= wire.MAX_DEPTH:
+            raise self._error(opening.start(1), wire.TOO_DEEP)
+        if opening[4]:
+            statements = _STATEMENT.finditer(self._text, opening.end(4), opening.end())
+        return self._message(held, statements, ">" if opening[5] == "<" else "}", depth + 1)
 
-    def _bad_value(self, slot: Slot, error: Exception, position: int) -> None:
+    def _bodies(
+        self, held: Descriptor | None, statements: Iterator[_Match], depth: int
+    ) -> list[bytearray]:
+        """Reads `{...}, {...}]`."""
+        bodies, separator = [], ","
+        for match in statements:
+            if match[1] == "]" and separator not in (",", ";"):
+                return bodies
+            if separator != "," or match[2] or not (match[4] or match[5] in ("{", "<")):
+                break
+            body, closing = self._body(held, match, statements, depth)
+            bodies.append(body)
+            separator = _SPACE.sub("", closing[0])[1:]
+        expected = "a message" if separator == "," else ", or ]"
+        raise self._error(match.start(1), f"expected {expected} in the list")
+
+    def _skip(self, descriptor: Descriptor | None, match: _Match, depth: int) -> _Step:
+        if descriptor or not depth:
+            owner = descriptor.full_name if descriptor else ""
+            self._unknown.append((owner, match[2], match.start(2)))
+        return _NOTHING
+
+    def _check_list(self, slot: Slot, match: _Match) -> None:
+        if not slot.repeated:
+            raise self._error(match.start(1), f"{match[2]} takes one value, not a list")
+
+    def _bad_value(self, slot: Slot, error: Exception, position: int) -> _Step:
         if not isinstance(error, UnknownNameError):
             raise self._error(position, f"{slot.field.full_name}: {error}") from None
         self._unknown.append((error.args[0], error.args[1], position))
+        return _NOTHING
+
+    def _unexpected(self, position: int, closer: str) -> DecodeError:
+        line = self._text[position : position + 1000].partition("\n")[0].rstrip()
+        if position == len(self._text):
+            cause = f"the text is cut short: a closing {closer} is missing"
+        elif re.fullmatch(r"""(\w+\s*:\s*)?["'].*""", line) and not re.search(STRING, line):
+            cause = f"a string is not closed on its line: {excerpt(line)}"
+        elif not self._text[position + len(line) : position + 2000].strip() and line[0] not in "}>":
+            cause = f"the text is cut short, or ends in a stray {excerpt(line)}"
+        else:
+            cause = f"expected `name: value` or `name {{`, got {excerpt(line)}"
+        return self._error(position, cause)
 
     def _error(self, position: int, cause: str) -> DecodeError:
         line = self._text.count("\n", 0, position) + 1

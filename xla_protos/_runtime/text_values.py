@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 
 from google.protobuf.descriptor import FieldDescriptor as F
 
@@ -80,27 +81,19 @@ def _bool(text: str) -> int:
     return _BOOLS[text]
 
 
-def _bytes(text: str) -> bytes:
+def _string(text: str, must_be_utf8: bool = True) -> bytes:
     quote = text[0]
     if quote not in "\"'":
         raise ValueError(f"expected a quoted string, got {excerpt(text)}")
-    if text.find(quote, 1) == len(text) - 1:
-        return _unescape(text[1:-1])
-    return b"".join([_unescape(piece[1:-1]) for piece in _NEXT_STRING.findall(text)])
-
-
-def _string(text: str) -> bytes:
-    data = _bytes(text)
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        raise ValueError(f"{excerpt(text)} is not UTF-8 once its escapes are read") from None
+    if "\\" not in text and text.count(quote) == 2 and text[-1] == quote:
+        return text[1:-1].encode()
+    data = b"".join([_unescape(piece[1:-1]) for piece in _NEXT_STRING.findall(text)])
+    if must_be_utf8 and data.decode(errors="ignore").encode() != data:
+        raise ValueError(f"{excerpt(text)} is not UTF-8 once its escapes are read")
     return data
 
 
 def _unescape(body: str) -> bytes:
-    if "\\" not in body:
-        return body.encode()
     return _ODD_ESCAPE.sub(_as_octal, body).encode().decode("unicode_escape").encode("latin-1")
 
 
@@ -127,5 +120,5 @@ _PARSERS: dict[int, Callable[[str], object]] = {
     F.TYPE_DOUBLE: _float,
     F.TYPE_BOOL: _bool,
     F.TYPE_STRING: _string,
-    F.TYPE_BYTES: _bytes,
+    F.TYPE_BYTES: partial(_string, must_be_utf8=False),
 }

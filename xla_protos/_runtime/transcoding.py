@@ -16,7 +16,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._runtime import binary, wire
 from xla_protos._runtime.errors import UnknownFieldError, UnknownFieldWarning, excerpt
-from xla_protos._runtime.pool import OLD_NAMES, Descriptor, Field, Proto, is_map
+from xla_protos._runtime.pool import ANY, OLD_NAMES, POOL, Descriptor, Field, Proto, is_map
 from xla_protos._runtime.wire import varint
 
 _RANGES = {
@@ -167,6 +167,8 @@ def _encoder(field: Field, tag: bytes) -> Callable[[Any], bytes]:
     return encode_integer
 
 
-def canonical(descriptor: Descriptor, data: wire.Bytes) -> bytes:
-    """Re-encodes the content of an Any, so that its bytes are those that packing gives."""
-    return binary.serialize(binary.parse(GetMessageClass(descriptor), data))
+def packed_any(url: str, held: Descriptor, data: wire.Bytes) -> bytes:
+    """Returns an Any's fields. Its content is re-encoded, to the bytes that packing would give."""
+    value = binary.serialize(binary.parse(GetMessageClass(held), data))
+    packed = GetMessageClass(POOL.FindMessageTypeByName(ANY))(type_url=url, value=value)
+    return packed.SerializeToString()

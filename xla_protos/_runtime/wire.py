@@ -1,6 +1,8 @@
 """The pieces of the binary format that the protobuf runtime does not expose."""
 
+import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 from google.protobuf.descriptor import FieldDescriptor as F
@@ -15,7 +17,7 @@ TOO_DEEP = f"messages are nested more than {MAX_DEPTH} levels deep, which is the
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
-SMALL_VARINTS = [bytes([number]) for number in range(128)]
+_ONE_BYTE = [bytes([number]) for number in range(128)]
 _WIRE_TYPES = {
     **dict.fromkeys([F.TYPE_DOUBLE, F.TYPE_FIXED64, F.TYPE_SFIXED64], FIXED64),
     **dict.fromkeys([F.TYPE_FLOAT, F.TYPE_FIXED32, F.TYPE_SFIXED32], FIXED32),
@@ -34,13 +36,14 @@ class CutShortError(WireError):
 def varint(number: int) -> bytes:
     """Encodes a number from 0 to 2**64 - 1."""
     if number < 0x80:
-        return SMALL_VARINTS[number]
-    groups = []
-    while number > 0x7F:
-        groups.append(number & 0x7F | 0x80)
-        number >>= 7
-    groups.append(number)
-    return bytes(groups)
+        return _ONE_BYTE[number]
+    if number < 0x4000:
+        return _two_bytes(number & 0x7F | 0x80, number >> 7)
+    return _two_bytes(number & 0x7F | 0x80, number >> 7 & 0x7F | 0x80) + _high_part(number >> 14)
+
+
+_two_bytes = struct.Struct("BB").pack
+_high_part = lru_cache(maxsize=256)(varint)  # The ids in one computation share theirs.
 
 
 def tag(number: int, wire_type: int) -> bytes:

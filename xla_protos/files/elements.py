@@ -11,6 +11,7 @@ _TYPES = POOL.FindEnumTypeByName("xla.PrimitiveType")
 _LITERAL = POOL.FindMessageTypeByName("xla.LiteralProto")
 TUPLE, TOKEN = (_TYPES.values_by_name[name].number for name in ("TUPLE", "TOKEN"))
 MAX_RANK = 64
+_INTEGERS_AT_ONCE = 4096
 _VARINT_FORMATS = {"s32s": "i", "s64s": "q", "u32s": "I", "u64s": "Q"}
 
 
@@ -64,7 +65,8 @@ def store(literal: Proto, element: Element, data: memoryview) -> None:
         raise ContentError(f"{element.field} would be larger than protobuf's limit of 2 GiB")
     if element.field in _VARINT_FORMATS:
         numbers = data.cast(_VARINT_FORMATS[element.field])  # type: ignore[call-overload]
-        getattr(literal, element.field).extend(numbers)
+        for start in range(0, len(numbers), _INTEGERS_AT_ONCE):  # Each becomes a Python object.
+            getattr(literal, element.field).extend(numbers[start : start + _INTEGERS_AT_ONCE])
     elif not _LITERAL.fields_by_name[element.field].is_repeated:
         setattr(literal, element.field, bytes(data))
     elif data:

@@ -14,7 +14,7 @@ from xla_protos._runtime.pool import Descriptor
 CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _MOST_FIELDS = 600
 _MOST_LEVELS = 6
-_MOST_REPEATS = 64
+_MOST_REPEATS = 64  # At the top level. One down it is 4, and below that none.
 
 
 class _Expected(NamedTuple):
@@ -72,7 +72,7 @@ class Evidence:
             for number, wire_type, first, last in wire.records(data, start, end):
                 if number in seen:
                     repeats += 1
-                    if repeats > _MOST_REPEATS >> 2 * level:
+                    if repeats > _MOST_REPEATS >> 4 * level:
                         return
                     continue
                 seen.add(number)

@@ -1,6 +1,6 @@
 """Settles a file's message type from what the caller says, its name and its content."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Protocol
 
@@ -39,8 +39,7 @@ def settle(
     if claim and not claim.faults:
         return claimed
     refuse_foreign()
-    others = _weigh_all(content, (other for other in file_types() if other is not claimed))
-    if rivals := _best([e for e in others if _is_marked(e) and _beats(e, claim)]):
+    if rivals := _rivals(content, claimed, claim):
         return _sole(rivals, given)
     if claim and claim.is_plausible:
         return claimed
@@ -69,8 +68,20 @@ def _sole(candidates: list[Evidence], given: Descriptor | None) -> Descriptor:
     return candidates[0].descriptor
 
 
-def _weigh_all(content: Content, descriptors: Iterable[Descriptor]) -> list[Evidence]:
-    return list(filter(None, map(content.weigh, content.possible(descriptors))))
+def _rivals(content: Content, claimed: Descriptor | None, claim: Evidence | None) -> list[Evidence]:
+    """Returns the types with their marks that explain the content best, and better than `claim`."""
+    rivals = []
+    for evidence in _weigh_all(content, (other for other in file_types() if other is not claimed)):
+        if _is_marked(evidence) and _beats(evidence, claim):
+            if not evidence.faults:
+                return [evidence]
+            rivals.append(evidence)
+    top = max((evidence.score for evidence in rivals), default=0)
+    return [evidence for evidence in rivals if evidence.score == top]
+
+
+def _weigh_all(content: Content, descriptors: Iterable[Descriptor]) -> Iterator[Evidence]:
+    return filter(None, map(content.weigh, content.possible(descriptors)))
 
 
 @cache
@@ -92,11 +103,6 @@ def _beats(rival: Evidence, claim: Evidence | None) -> bool:
     if claim is None or len(rival.known) > 2 * len(claim.known):
         return True
     return rival.score > claim.score and rival.faults <= claim.faults
-
-
-def _best(candidates: list[Evidence]) -> list[Evidence]:
-    top = max((evidence.score for evidence in candidates), default=0)
-    return [evidence for evidence in candidates if evidence.score == top]
 
 
 def _refusal(given: Descriptor | None, likely: list[Evidence]) -> DecodeError:

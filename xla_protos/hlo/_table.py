@@ -5,10 +5,10 @@ passes over the rest without building it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import repeat
-from operator import attrgetter
+from itertools import chain, islice, repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
@@ -26,6 +26,8 @@ from xla_protos.hlo._holders import MODULE, fields_toward_module, modules_in, on
 from xla_protos.hlo._module import Module
 
 _MODULE: Descriptor = POOL.FindMessageTypeByName(MODULE)
+_ROWS_AT_ONCE = 64
+_as_list = itemgetter(slice(None))
 _COMPUTATIONS = _MODULE.fields_by_name["computations"]
 _COMPUTATION = _COMPUTATIONS.message_type.fields_by_name
 
@@ -46,19 +48,25 @@ def instruction_table(
         raise TypeError(f"columns takes a list of names, such as [{excerpt(columns)}]")
     paths = {name: [] if name == "computation" else _fields_on(name) for name in columns}
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-        file = open_bytes(bytes(path_or_bytes), None, _MODULE, None)._replace(label="the bytes")
+        file = open_bytes(bytes(path_or_bytes), None, _MODULE, None)._replace(label="the data")
     else:
         file = open_file(path_or_bytes, None, max_bytes)
     wanted = frozenset(field for path in paths.values() for field in path)
+    computations = _pruned_module(file, wanted, skip_unknown).computations[:]
     table: dict[str, list[Any]] = {name: [] for name in paths}
-    readers = [(table[name], _reader(name, path)) for name, path in paths.items()]
-    for computation in _pruned_module(file, wanted, skip_unknown).computations[:]:
-        rows = computation.instructions
-        # A part at a time, as each row's Python object costs more than its data.
-        for start in range(0, len(rows), 512):
-            part = rows[start : start + 512]
-            for column, read in readers:
-                column += read(part, computation)
+    readers = [(table[name], _reader(name, path[-1])) for name, path in paths.items() if path]
+    # A few rows at a time, as each one's Python object costs more than its data.
+    rows = chain.from_iterable(
+        instructions[start : start + _ROWS_AT_ONCE]
+        for instructions in map(attrgetter("instructions"), computations)
+        for start in range(0, len(instructions), _ROWS_AT_ONCE)
+    )
+    while readers and (part := list(islice(rows, _ROWS_AT_ONCE))):
+        for column, read in readers:
+            column += read(part)
+    if "computation" in table:
+        for computation in computations:
+            table["computation"] += repeat(computation.name, len(computation.instructions))
     return table
 
 
@@ -78,18 +86,16 @@ def _fields_on(column: str) -> list[Field]:
     return fields
 
 
-def _reader(column: str, path: list[Field]) -> Any:
-    if not path:
-        return lambda rows, computation: repeat(computation.name, len(rows))
-    get, leaf = attrgetter(column), path[-1]
+def _reader(column: str, leaf: Field) -> Callable[[list[Proto]], Iterable[Any]]:
+    get = attrgetter(column)
     if leaf.enum_type is None:
         if leaf.is_repeated:
-            return lambda rows, _: [values[:] for values in map(get, rows)]
-        return lambda rows, _: map(get, rows)
+            return lambda rows: map(_as_list, map(get, rows))
+        return lambda rows: map(get, rows)
     member = Members(wrapper_class(leaf.enum_type)).__getitem__
     if leaf.is_repeated:
-        return lambda rows, _: [list(map(member, values[:])) for values in map(get, rows)]
-    return lambda rows, _: map(member, map(get, rows))
+        return lambda rows: [list(map(member, values[:])) for values in map(get, rows)]
+    return lambda rows: map(member, map(get, rows))
 
 
 def _pruned_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool) -> Proto:
