@@ -10,10 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import DATA, delimited, nested_shape, python, samples, stray
+from support.messages import messages
 
 from xla_protos import DecodeError, Error, UnknownFieldError, UnknownFieldWarning, load, xla
 from xla_protos.pb2.xla.service import hlo_pb2
 from xla_protos.stream_executor import GpuTargetConfigProto
+from xla_protos.tensorflow.tfprof.pprof import Profile
 
 HLO = samples.hlo_proto()
 ENCODINGS = {
@@ -225,3 +227,20 @@ def test_damage_gets_only_our_errors_on_one_line(file, encoding, seed, cls):
     except Error as error:
         outcome = str(error)
     assert outcome.isprintable()
+
+
+def test_marks_with_faults_do_not_outweigh_an_exact_fit(file):
+    profile = Profile.from_text(
+        "mapping { id: 1 file_offset: 2 filename: 3 build_id: 1 } comment: 1"
+    )
+    with pytest.raises(DecodeError, match="cannot tell .*pprof.Profile"):
+        load(file("data", profile.encode_to_vec()))
+
+
+@given(messages(), st.sampled_from(list(ENCODINGS)))
+def test_an_unnamed_file_gets_its_own_type_or_a_list_of_candidates(file, message, encoding):
+    try:
+        outcome = load(file("data", ENCODINGS[encoding](message)))
+    except DecodeError:
+        return
+    assert outcome == message

@@ -12,6 +12,7 @@ from support import samples, stray
 from support.messages import messages
 
 from xla_protos import EncodeError, UnknownFieldError, load, save, xla
+from xla_protos.tensorflow.tfprof.pprof import Profile
 
 HLO = samples.hlo_proto()
 
@@ -93,3 +94,9 @@ def test_only_a_regular_file_is_replaced(tmp_path):
         save(HLO, tmp_path / "a.pb")
     with pytest.raises(FileNotFoundError, match="nowhere"):
         save(HLO, tmp_path / "nowhere/a.pb")
+
+
+def test_control_characters_in_a_string_do_not_cast_doubt_on_the_type(tmp_path):
+    profile = Profile(string_table=["}\0", "\x08\x01"])
+    save(profile, tmp_path / "m.pb")
+    assert load(tmp_path / "m.pb", Profile) == profile

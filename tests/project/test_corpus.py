@@ -75,8 +75,10 @@ def test_every_helper_runs_over_every_module(entry):
         assert isinstance(module.backend_config(instruction), bytes)
         assert all(hlo.replica_groups(instruction))
         assert hlo.format_shape(instruction.shape)
-        if instruction.literal and "producer" in entry:
+        if instruction.literal:
             assert to_numpy(instruction.literal) is not None
+        if instruction.sharding and instruction.opcode == "parameter" and "producer" not in entry:
+            assert hlo.device_slices(instruction.sharding, instruction.shape.dimensions, 8)
     table = hlo.instruction_table(entry["path"], ["name"])
     assert table == {"name": [instruction.name for instruction in module.instructions()]}
 

@@ -162,6 +162,12 @@ def test_messages_are_truthy_unhashable_and_equal_only_to_their_type():
         hash(Shape())
 
 
+def test_floats_compare_by_their_bits_on_every_backend():
+    literal = xla.LiteralProto(f32s=[float("nan"), 0.0])
+    assert literal == xla.LiteralProto.decode(literal.encode_to_vec())
+    assert literal != xla.LiteralProto(f32s=[float("nan"), -0.0])
+
+
 def test_repr_shows_set_fields_and_stays_short():
     shape = Shape.decode(
         Shape(element_type=xla.PrimitiveType.F32, dimensions=[2]).encode_to_vec() + stray(99)

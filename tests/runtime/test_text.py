@@ -165,6 +165,7 @@ def test_skipping_loads_the_rest_and_reports_at_the_callers_line():
         ("id { }", "not a message"),
         ("shape: 1", "expected a message"),
         ('name: "abc\n', "line 1: a string is not closed"),
+        ('name: "a" \' opcode: "b"', "expected|not closed|stray"),
         ('name: "\\377"', "not UTF-8"),
         ('name: "C:\\dumps"', "not a valid escape"),
         ("shape {\n dimensions: 1\n", "cut short"),
@@ -174,7 +175,7 @@ def test_skipping_loads_the_rest_and_reports_at_the_callers_line():
     ],
 )
 def test_errors_name_the_line_and_the_cause(text, cause):
-    with pytest.raises(DecodeError, match=f"xla.HloInstructionProto: .*{cause}"):
+    with pytest.raises(DecodeError, match=f"xla.HloInstructionProto: .*({cause})"):
         Instruction.from_text(text)
 
 

@@ -7,17 +7,9 @@ from google.protobuf.message_factory import GetMessageClass
 from hypothesis import strategies as st
 
 from xla_protos._runtime.packages import wrapper_class
-from xla_protos._runtime.pool import FILES, POOL, is_map
+from xla_protos._runtime.pool import POOL, all_types, is_map
 
-
-def _walk(descriptors):
-    for descriptor in descriptors:
-        if not descriptor.GetOptions().map_entry:
-            yield descriptor
-            yield from _walk(descriptor.nested_types)
-
-
-ALL_TYPES = [d for file in FILES for d in _walk(file.message_types_by_name.values())]
+ALL_TYPES = all_types()
 _RANGES = {
     F.CPPTYPE_INT32: (-(2**31), 2**31 - 1),
     F.CPPTYPE_INT64: (-(2**63), 2**63 - 1),

@@ -1,9 +1,11 @@
 """Decodes and encodes with the protobuf runtime, and explains its failures."""
 
+import operator
 from itertools import islice
 from typing import Protocol, TypeAlias
 
 from google.protobuf import message
+from google.protobuf.internal import api_implementation
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._runtime import wire
@@ -108,6 +110,14 @@ def serialize(proto: Proto) -> bytes:
         f"cannot encode {proto.DESCRIPTOR.full_name}: it is larger than protobuf's limit of 2 GiB;"
         " store its large literals apart"
     )
+
+
+def _same_encoding(a: Proto, b: Proto) -> bool:
+    return type(a) is type(b) and serialize(a) == serialize(b)
+
+
+# Compares floats by their bits. The pure-Python backend's == finds a NaN unequal to its own copy.
+equal = _same_encoding if api_implementation.Type() == "python" else operator.eq
 
 
 def write(data: bytes, sink: Sink) -> None:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from os.path import commonprefix
 from typing import Any, NamedTuple, TypeVar
 
-from google.protobuf.internal import api_implementation
+from google.protobuf import message as protobuf
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._runtime import binary, wire
@@ -95,13 +95,7 @@ def _same(a: Any, b: Any) -> bool:
     """For messages, False only means that they need a closer look."""
     if isinstance(a, float) and isinstance(b, float):
         return struct.pack("d", a) == struct.pack("d", b) or (a != a and b != b)
-    if _EQUALITY_IS_EXACT or not hasattr(a, "DESCRIPTOR"):
-        return bool(a == b)
-    return b is not None and binary.serialize(a) == binary.serialize(b)
-
-
-# The pure-Python backend's == takes 0.0 for -0.0.
-_EQUALITY_IS_EXACT = api_implementation.Type() != "python"
+    return bool(binary.equal(a, b) if isinstance(a, protobuf.Message) else a == b)
 
 
 def _values(field: Field, a: Any, b: Any, path: str, depth: int) -> Iterator[Difference]:

@@ -21,6 +21,7 @@ from xla_protos._runtime.values import (
 
 _Get: TypeAlias = Callable[[Any], Any]
 _Set: TypeAlias = Callable[[Any, Any], None]
+_Rule: TypeAlias = Callable[..., tuple[_Get, _Set]]
 # A oneof's class name, and the class name of each of its cases by field.
 _OneofNames: TypeAlias = tuple[str, Mapping[str, str]]
 
@@ -57,7 +58,7 @@ def bind(
         cls._oneof_of |= dict.fromkeys([name, *cases], name)
 
 
-def _named(rule: Any, name: str) -> Any:
+def _named(rule: _Rule, name: str) -> _Rule:
     """Copies a rule, with the field's own name wherever its getter says `FIELD`.
 
     CPython tunes each code object to the one class that it last saw, so a getter that all fields

@@ -1,10 +1,8 @@
 """Reads protobuf's JSON mapping. Unlike `json_format`, it knows old names and reports lines."""
 
-import base64
 import json
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf import json_format
@@ -12,7 +10,8 @@ from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._runtime import wire
-from xla_protos._runtime.errors import DecodeError, excerpt
+from xla_protos._runtime.errors import DecodeError
+from xla_protos._runtime.json_values import Object, converter_of, shown
 from xla_protos._runtime.pool import ANY, Descriptor, is_well_known, packed_type
 from xla_protos._runtime.transcoding import (
     Reading,
@@ -24,21 +23,13 @@ from xla_protos._runtime.transcoding import (
     slots_of,
 )
 
-_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-_COMMENT = re.compile(rf'((?:[^"/]++|{_STRING})*+)(//[^\r\n]*+|/\*(?s:.*?)\*/|(?s:.*))')
+_STRING = r'"[^"\\]*+(?>\\.[^"\\]*+)*+"'
+_COMMENT = re.compile(rf'((?>[^"/]++|{_STRING})*+)(//[^\r\n]*+|/\*(?s:.*?)\*/|(?s:.*))')
 _KEY = re.compile(rf"{_STRING}\s*+(:)?")
-_INTEGER = re.compile(r"-?[0-9]+")
-_SPECIAL_FLOATS = ("NaN", "Infinity", "-Infinity")
-
-
-class _Object(list[tuple[str, Any]]):
-    """A JSON object as its members. A dict would hide a repeated key."""
-
-    __slots__ = ()
 
 
 class _Fault(Exception):
-    """The arguments are the cause, and the member of an `_Object` that it concerns."""
+    """The arguments are the cause, and the member of an `Object` that it concerns."""
 
 
 class JsonReader:
@@ -54,7 +45,7 @@ class JsonReader:
     def top_level_names(self) -> set[str]:
         """Checks the syntax, and returns the names of the outermost fields."""
         document = self._document("JSON")
-        return {name for name, _ in document} if type(document) is _Object else set()
+        return {name for name, _ in document} if type(document) is Object else set()
 
     def read(self, descriptor: Descriptor) -> Reading:
         document, self._unknown = self._document(descriptor.full_name), []
@@ -70,7 +61,7 @@ class JsonReader:
 
     def _document(self, what: str) -> Any:
         try:
-            return json.loads(self._text, object_pairs_hook=_Object)
+            return json.loads(self._text, object_pairs_hook=Object)
         except json.JSONDecodeError as error:
             cause = f"line {error.lineno}: the JSON is cut short or malformed: {error.msg}"
         except RecursionError:
@@ -93,8 +84,8 @@ class JsonReader:
             raise ValueError(wire.TOO_DEEP)
         if is_well_known(descriptor):
             return self._well_known(descriptor, members, depth)
-        if type(members) is not _Object:
-            raise ValueError(f"expected an object, got {_shown(members)}")
+        if type(members) is not Object:
+            raise ValueError(f"expected an object, got {shown(members)}")
         slots, pieces, seen = slots_of(descriptor, json=True), [], 0
         for member in members:
             name, value = member
@@ -113,7 +104,7 @@ class JsonReader:
                     elif type(value) is list:
                         pieces += [self._value(slot, item, member, depth) for item in value]
                     else:
-                        raise ValueError(f"expected an array, got {_shown(value)}")
+                        raise ValueError(f"expected an array, got {shown(value)}")
                 except ValueError as error:
                     raise _Fault(f"{slot.field.full_name}: {error}", member) from None
         return b"".join(pieces)
@@ -122,14 +113,14 @@ class JsonReader:
         if slot.held is not None:
             return slot.encode(self._message(slot.held, value, depth + 1))
         try:
-            return slot.encode(_converter(slot)(value))
+            return slot.encode(converter_of(slot)(value))
         except UnknownNameError as error:
             self._unknown.append((error.args[0], error.args[1], member))
             return b""
 
     def _entries(self, slot: Slot, entries: Any, depth: int) -> Iterator[bytes]:
-        if type(entries) is not _Object:
-            raise ValueError(f"expected an object, got {_shown(entries)}")
+        if type(entries) is not Object:
+            raise ValueError(f"expected an object, got {shown(entries)}")
         if len(dict(entries)) < len(entries):
             raise ValueError("a key is given twice")
         slots: Any = slots_of(slot.held, json=True)
@@ -147,10 +138,10 @@ class JsonReader:
                     raise TypeError
                 proto = json_format.ParseDict(value, GetMessageClass(descriptor)())
             except (json_format.ParseError, TypeError, ValueError, AttributeError, OverflowError):
-                raise ValueError(f"expected a {descriptor.name}, got {_shown(value)}") from None
+                raise ValueError(f"expected a {descriptor.name}, got {shown(value)}") from None
             return proto.SerializeToString()
-        if type(value) is not _Object:
-            raise ValueError(f"expected an object, got {_shown(value)}")
+        if type(value) is not Object:
+            raise ValueError(f"expected an object, got {shown(value)}")
         if not value:
             return b""
         urls = [member for member in value if member[0] == "@type"]
@@ -159,7 +150,7 @@ class JsonReader:
         if (held := packed_type(url)) is None:
             self._unknown.append((ANY, url, urls[0]))
             return b""
-        content = _Object(member for member in value if member is not urls[0])
+        content = Object(member for member in value if member is not urls[0])
         if is_well_known(held):
             if [name for name, _ in content] != ["value"]:
                 raise ValueError('expected only "value" beside "@type"')
@@ -182,81 +173,3 @@ def _members(document: Any) -> Iterator[tuple[str, Any]]:
             pending.append(item[1])
         elif isinstance(item, list):
             pending += reversed(item)
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, list):
-        return "an object" if type(value) is _Object else "an array"
-    return excerpt(value) if isinstance(value, str) else json.dumps(value)[:60]
-
-
-@cache
-def _converter(slot: Slot) -> Callable[[Any], Any]:
-    """Returns the function from a JSON value to what `slot.encode` takes."""
-    if slot.field.enum_type is None:
-        return _CONVERTERS.get(slot.field.type, _integer)
-    numbers, enum = slot.enum_numbers, slot.field.enum_type.full_name
-
-    def convert_enum(value: Any) -> int:
-        if type(value) is str:
-            if value in numbers:
-                return numbers[value]
-            if not _INTEGER.fullmatch(value):
-                raise UnknownNameError(enum, value)
-        return _integer(value)
-
-    return convert_enum
-
-
-def _integer(value: Any) -> int:
-    if type(value) is int:
-        return value
-    if type(value) is str and _INTEGER.fullmatch(value):
-        return int(value)
-    try:
-        number = _float(value)
-        if number.is_integer() and abs(number) < 2**53:  # Beyond, digits are already lost.
-            return int(number)
-    except ValueError:
-        pass
-    raise ValueError(f"expected an integer, got {_shown(value)}")
-
-
-def _float(value: Any) -> float:
-    try:
-        if type(value) in (float, int, str):
-            number = float(value)
-            if number - number == 0 or value in _SPECIAL_FLOATS:
-                return number
-    except (ValueError, OverflowError):
-        pass
-    raise ValueError(f'expected a number in range, "NaN" or "Infinity", got {_shown(value)}')
-
-
-def _bool(value: Any) -> bool:
-    if type(value) is not bool:
-        raise ValueError(f"expected true or false, got {_shown(value)}")
-    return value
-
-
-def _string(value: Any) -> bytes:
-    if type(value) is not str:
-        raise ValueError(f"expected a string, got {_shown(value)}")
-    return value.encode()
-
-
-def _bytes(value: Any) -> bytes:
-    text = _string(value).rstrip(b"=")
-    try:
-        return base64.b64decode(text + b"=" * (-len(text) % 4), altchars=b"-_", validate=True)
-    except ValueError:
-        raise ValueError(f"expected base64, got {_shown(value)}") from None
-
-
-_CONVERTERS: dict[int, Callable[[Any], Any]] = {
-    F.TYPE_FLOAT: _float,
-    F.TYPE_DOUBLE: _float,
-    F.TYPE_BOOL: _bool,
-    F.TYPE_STRING: _string,
-    F.TYPE_BYTES: _bytes,
-}

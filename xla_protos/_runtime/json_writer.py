@@ -5,10 +5,9 @@ import json
 import math
 import struct
 from collections.abc import Callable
-from functools import cache
 from itertools import repeat
 from json.encoder import encode_basestring_ascii as _quote
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor as F
@@ -18,19 +17,10 @@ from xla_protos._runtime.errors import EncodeError, excerpt
 from xla_protos._runtime.pool import ANY, Descriptor, Field, Proto, is_map, is_well_known
 
 _FLOAT32 = struct.Struct("<f")
-
-
-class _Plan(NamedTuple):
-    """How to write a field.
-
-    `write` takes one value, and for a message also the line break and indentation of its line.
-    """
-
-    label: str
-    write: Callable[..., str]
-    is_message: bool
-    is_list: bool
-    is_map: bool
+# A field's label; how to write one value; and whether it holds messages, is a list, and is a map.
+# The writer of a message also takes the line break and indentation of the line that it starts on.
+_Plan: TypeAlias = tuple[str, Callable[..., str], bool, bool, bool]
+_PLANS: dict[Field, _Plan] = {}
 
 
 def to_json(proto: Proto) -> str:
@@ -45,21 +35,23 @@ def to_json(proto: Proto) -> str:
 
 
 def _message(proto: Proto, newline: str, first: tuple[str, ...] = ()) -> str:
-    inner, members = f"{newline}  ", list(first)
-    for field, value in proto.ListFields():
-        label, write, is_message, is_list, is_map = _plan(field)
-        if is_list or is_map:
-            deeper = f"{inner}  "
-            keys = sorted(value) if is_map else ()
-            values = [value[key] for key in keys] if is_map else value[:]
-            items = map(write, values, repeat(deeper)) if is_message else map(write, values)
-            if is_map:
-                items = map("{}: {}".format, map(_key, keys), items)
-            opening, closing = "{}" if is_map else "[]"
-            members.append(f"{label}{opening}{deeper}{f',{deeper}'.join(items)}{inner}{closing}")
+    inner, members = newline + "  ", [*first]
+    for field, value in type(proto).ListFields(proto):  # On an instance it is slow to look up.
+        label, write, is_message, is_list, is_map = _PLANS.get(field) or _plan(field)
+        if is_map:
+            deeper = inner + "  "
+            entries = ((_key(key), value[key]) for key in sorted(value))
+            items = [f"{k}: {write(v, deeper) if is_message else write(v)}" for k, v in entries]
+            members.append(f"{label}{{{deeper}{(',' + deeper).join(items)}{inner}}}")
+        elif is_list:
+            deeper = inner + "  "
+            texts = map(write, value[:], repeat(deeper)) if is_message else map(write, value[:])
+            members.append(f"{label}[{deeper}{(',' + deeper).join(texts)}{inner}]")
+        elif is_message:
+            members.append(label + write(value, inner))
         else:
-            members.append(label + (write(value, inner) if is_message else write(value)))
-    return f"{{{inner}{f',{inner}'.join(members)}{newline}}}" if members else "{}"
+            members.append(label + write(value))
+    return f"{{{inner}{(',' + inner).join(members)}{newline}}}" if members else "{}"
 
 
 def _any(proto: Proto, newline: str) -> str:
@@ -82,13 +74,13 @@ def _message_writer(descriptor: Descriptor) -> Callable[[Proto, str], str]:
     return lambda proto, _: json.dumps(json_format.MessageToDict(proto))
 
 
-@cache
 def _plan(field: Field) -> _Plan:
     keyed = is_map(field)
     held = field.message_type.fields_by_name["value"] if keyed else field
     write = _message_writer(held.message_type) if held.message_type else _scalar_writer(held)
     is_list = field.is_repeated and not keyed
-    return _Plan(f'"{field.name}": ', write, held.message_type is not None, is_list, keyed)
+    _PLANS[field] = f'"{field.name}": ', write, held.message_type is not None, is_list, keyed
+    return _PLANS[field]
 
 
 def _scalar_writer(field: Field) -> Callable[[Any], str]:

@@ -180,7 +180,9 @@ class Message:
         return cls.wrap(JsonReader(text).read(cls._pb2.DESCRIPTOR).finish(skip_unknown))
 
     def __eq__(self, other: object) -> bool:
-        return self.proto == other.proto if isinstance(other, Message) else NotImplemented
+        return (
+            binary.equal(self.proto, other.proto) if isinstance(other, Message) else NotImplemented
+        )
 
     def __repr__(self) -> str:
         return summarize(self)

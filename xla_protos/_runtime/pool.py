@@ -69,6 +69,15 @@ def packed_type(type_url: str) -> Descriptor | None:
         return None
 
 
+@cache
+def all_types() -> list[Descriptor]:
+    """Returns every message type, nested ones too."""
+    types = [descriptor for file in FILES for descriptor in file.message_types_by_name.values()]
+    for descriptor in types:
+        types += [nested for nested in descriptor.nested_types if not nested.GetOptions().map_entry]
+    return types
+
+
 def is_map(field: Field) -> bool:
     entry = field.message_type
     return entry is not None and "key" in entry.fields_by_name and entry.GetOptions().map_entry

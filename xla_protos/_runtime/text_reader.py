@@ -8,12 +8,12 @@ type around it, so each type remembers those it has seen, and XLA's files repeat
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from xla_protos._runtime import wire
 from xla_protos._runtime.errors import DecodeError, excerpt
 from xla_protos._runtime.pool import ANY, Descriptor, packed_type
-from xla_protos._runtime.text_values import COMMENT, SCALAR, SPACE, STRING, parser_of
+from xla_protos._runtime.text_values import SCALAR, STRING, parser_of
 from xla_protos._runtime.transcoding import (
     Reading,
     Skipped,
@@ -24,21 +24,21 @@ from xla_protos._runtime.transcoding import (
     slots_of,
 )
 
-_NAME = rf"\w++|\[(?:[^\[\]#]++|{COMMENT})++\]"
-_LIST = rf"\[{SPACE}(?:(?:{SCALAR}){SPACE}(?:,{SPACE}(?:{SCALAR}){SPACE})*+)?\]"
-_PLAIN = r"""[^{}<>"'#]*+"""
-_FLAT = rf"{_PLAIN}(?:(?:{STRING}){_PLAIN})*+"
-_SHALLOW = rf"{_PLAIN}(?:(?:{STRING}|\{{{_FLAT}\}}){_PLAIN})*+"
+_COMMENT = re.compile(rf"""((?>[^"'#]++|{STRING}|["'].*+)*+)(?:#[^\r\n]*+)?""")
+_NAME = r"\w++|\[[^\[\]]++\]"
+_LIST = rf"\[\s*+(?:(?:{SCALAR})\s*+(?>,\s*+(?:{SCALAR})\s*+)*+)?\]"
+_PLAIN = r"""[^{}<>"']*+"""
+_FLAT = rf"{_PLAIN}(?>(?:{STRING}){_PLAIN})*+"
+_SHALLOW = rf"{_PLAIN}(?>(?:{STRING}|\{{{_FLAT}\}}){_PLAIN})*+"
 # The groups: 1 the statement; 2 its name; 3 a scalar's value; 4 the opening brace of a message that
 # is taken whole; 5 any other opening bracket. It matches everywhere, if only the empty string.
 _STATEMENT = re.compile(
-    rf"{SPACE}((?:({_NAME}){SPACE}|(?=[{{<]))"
-    rf"(?:(?::{SPACE}|(?=\[{SPACE}\]))({SCALAR}|{_LIST})"
-    rf"|(?::{SPACE})?(?:(\{{){_SHALLOW}\}}|([{{<\[])))"
-    rf"|[}}>\]]|)(?(5)|{SPACE}[,;]?)"
+    rf"\s*+((?:({_NAME})\s*+|(?=[{{<]))"
+    rf"(?:(?::\s*+|(?=\[\s*+\]))({SCALAR}|{_LIST})"
+    rf"|(?::\s*+)?(?:(\{{){_SHALLOW}\}}|([{{<\[])))"
+    rf"|[}}>\]]|)(?(5)|\s*+[,;]?)"
 )
-_ITEM = re.compile(rf"[\[,]{SPACE}({SCALAR}){SPACE}")
-_SPACE = re.compile(SPACE)
+_ITEM = re.compile(rf"[\[,]\s*+({SCALAR})\s*+")
 _ANY_BITS = 0b11  # Those of its two fields.
 _MOST_REMEMBERED = 1 << 14
 
@@ -46,12 +46,9 @@ _MOST_REMEMBERED = 1 << 14
 _Step: TypeAlias = tuple[bytes, int, int]
 _Match: TypeAlias = re.Match[str]
 _NOTHING: _Step = (b"", 0, 0)
-
-
-class _Field(NamedTuple):
-    slot: Slot
-    parse: Callable[[str], Any]
-    has_presence: bool  # Without it, a default value may be given again, as it changes nothing.
+# A field's slot, its parser, and whether it has presence. Without that, a default value may be
+# given again, as it changes nothing.
+_Field: TypeAlias = tuple[Slot, Callable[[str], Any], bool]
 
 
 class _Fields(dict[str, _Field | None]):
@@ -65,7 +62,7 @@ class _Fields(dict[str, _Field | None]):
         if slot is None:
             return None
         parse = _no_scalar if slot.held else parser_of(slot)
-        found = self[name] = _Field(slot, parse, slot.field.has_presence)
+        found = self[name] = slot, parse, slot.field.has_presence
         return found
 
 
@@ -87,7 +84,8 @@ class TextReader:
     """Reads one text, as any number of message types."""
 
     def __init__(self, text: str) -> None:
-        self._text = checked_text(text)
+        text = checked_text(text)
+        self._text = _COMMENT.sub(r"\1", text) if "#" in text else text
         self._scopes = _Scopes()
         self._unknown: list[tuple[str, str, int]] = []
         self._root: Descriptor | None = None
@@ -147,21 +145,22 @@ class TextReader:
                     known[statement] = step
             data, rivals, bits = step
             if seen & rivals:
-                slot = (fields[match[2]] or fields["value"]).slot  # type: ignore[union-attr]
+                slot = (fields[match[2]] or fields["value"])[0]  # type: ignore[index]
                 raise self._error(match.start(1), slot.clash(seen))
             out += data
             seen |= bits
         raise self._unexpected(match.start(1), closer)
 
     def _scalars(self, field: _Field, match: _Match) -> bytes:
-        self._check_list(field.slot, match)
+        slot, parse, _ = field
+        self._check_list(slot, match)
         out, (position, end) = bytearray(), match.span(3)
         while item := _ITEM.match(self._text, position, end):
             position = item.end()
             try:
-                out += field.slot.encode(field.parse(item[1]))
+                out += slot.encode(parse(item[1]))
             except (ValueError, UnknownNameError) as error:
-                self._bad_value(field.slot, error, item.start(1))
+                self._bad_value(slot, error, item.start(1))
         return bytes(out)
 
     def _nested(
@@ -176,7 +175,7 @@ class TextReader:
         name, is_list = match[2], match[5] == "["
         if field is None:
             if name[0] == "[" and not is_list and descriptor and descriptor.full_name == ANY:
-                url = _SPACE.sub("", name[1:-1])
+                url = "".join(name[1:-1].split())
                 if "/" in url and (held := packed_type(url)):
                     body, _ = self._body(held, match, statements, depth)
                     return packed_any(url, held, body), _ANY_BITS, _ANY_BITS
@@ -186,7 +185,7 @@ class TextReader:
             else:
                 self._body(None, match, statements, depth)
             return _NOTHING
-        slot = field.slot
+        slot = field[0]
         if slot.held is None:
             expected = "a list of values" if is_list else "a value after a colon, not a message"
             raise self._error(match.start(1), f"{name} takes {expected}")
@@ -209,7 +208,8 @@ class TextReader:
         self, held: Descriptor | None, statements: Iterator[_Match], depth: int
     ) -> list[bytearray]:
         """Reads `{...}, {...}]`."""
-        bodies, separator = [], ","
+        bodies: list[bytearray] = []
+        separator = ","
         for match in statements:
             if match[1] == "]" and separator not in (",", ";"):
                 return bodies
@@ -217,7 +217,7 @@ class TextReader:
                 break
             body, closing = self._body(held, match, statements, depth)
             bodies.append(body)
-            separator = _SPACE.sub("", closing[0])[1:]
+            separator = closing[0].strip()[1:].lstrip()
         expected = "a message" if separator == "," else ", or ]"
         raise self._error(match.start(1), f"expected {expected} in the list")
 

@@ -10,17 +10,15 @@ from google.protobuf.descriptor import FieldDescriptor as F
 from xla_protos._runtime.errors import excerpt
 from xla_protos._runtime.transcoding import Slot, UnknownNameError
 
-COMMENT = r"#[^\r\n]*+"
-SPACE = rf"\s*+(?:{COMMENT}\s*+)*+"
-STRING = r""""[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|'[^'\\\n]*+(?:\\.[^'\\\n]*+)*+'"""
-SCALAR = rf"(?:{STRING})(?:{SPACE}(?:{STRING}))*+|(?:-{SPACE})?[\w.+-]++"
+# A repeated group is written (?>...)*+ throughout: before Python 3.11.5, (?:...)*+ can skip text.
+STRING = r""""[^"\\\n]*+(?>\\.[^"\\\n]*+)*+"|'[^'\\\n]*+(?>\\.[^'\\\n]*+)*+'"""
+SCALAR = rf"(?:{STRING})(?>\s*+(?:{STRING}))*+|(?:-\s*+)?[\w.+-]++"
 
-_NEXT_STRING = re.compile(rf"{SPACE}({STRING})")
-_SPACE = re.compile(SPACE)
+_STRING = re.compile(STRING)
 _C_OCTAL = re.compile(r"(-?)0([0-7]+)")
 # The escapes that Python's codec reads differently, or not at all. `\\` is here to keep in step.
 _ODD_ESCAPE = re.compile(
-    r"""\\(?:\\|x[0-9a-fA-F]{0,2}|u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*+|U[0-9a-fA-F]{8}"""
+    r"""\\(?:\\|x[0-9a-fA-F]{0,2}|u[0-9a-fA-F]{4}(?>\\u[0-9a-fA-F]{4})*+|U[0-9a-fA-F]{8}"""
     r"""|[4-7][0-7]{2}|[^0-7abfnrtv'"])"""
 )
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
@@ -49,7 +47,7 @@ def _integer(text: str) -> int:
     except ValueError:
         pass
     try:
-        return int(_C_OCTAL.sub(r"\g<1>0o\2", _SPACE.sub("", text), 1), 0)
+        return int(_C_OCTAL.sub(r"\g<1>0o\2", "".join(text.split()), 1), 0)
     except ValueError:
         raise ValueError(f"expected an integer, got {excerpt(text)}") from None
 
@@ -62,7 +60,7 @@ def _float(text: str) -> float:
         except ValueError:
             pass
         try:
-            bare = _SPACE.sub("", text).lower()
+            bare = "".join(text.split()).lower()
             return float(bare if bare.endswith("inf") else bare.removesuffix("f"))
         except ValueError:
             pass
@@ -87,7 +85,7 @@ def _string(text: str, must_be_utf8: bool = True) -> bytes:
         raise ValueError(f"expected a quoted string, got {excerpt(text)}")
     if "\\" not in text and text.count(quote) == 2 and text[-1] == quote:
         return text[1:-1].encode()
-    data = b"".join([_unescape(piece[1:-1]) for piece in _NEXT_STRING.findall(text)])
+    data = b"".join([_unescape(piece[1:-1]) for piece in _STRING.findall(text)])
     if must_be_utf8 and data.decode(errors="ignore").encode() != data:
         raise ValueError(f"{excerpt(text)} is not UTF-8 once its escapes are read")
     return data

@@ -170,5 +170,5 @@ def _encoder(field: Field, tag: bytes) -> Callable[[Any], bytes]:
 def packed_any(url: str, held: Descriptor, data: wire.Bytes) -> bytes:
     """Returns an Any's fields. Its content is re-encoded, to the bytes that packing would give."""
     value = binary.serialize(binary.parse(GetMessageClass(held), data))
-    packed = GetMessageClass(POOL.FindMessageTypeByName(ANY))(type_url=url, value=value)
-    return packed.SerializeToString()
+    cls: Proto = GetMessageClass(POOL.FindMessageTypeByName(ANY))
+    return binary.serialize(cls(type_url=url, value=value))

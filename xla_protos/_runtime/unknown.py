@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._runtime import binary, wire
-from xla_protos._runtime.errors import UnknownFieldError
+from xla_protos._runtime.errors import EncodeError, UnknownFieldError
 from xla_protos._runtime.message import Message, proto_of
 from xla_protos._runtime.pool import ANY, POOL, Descriptor, Proto, is_map, types_within
 
@@ -100,7 +100,10 @@ def _children(proto: Proto, name: str, kind: str) -> list[tuple[str, Proto]]:
 
 def _is_clean(proto: Proto) -> bool:
     """Says True only if there is surely no unknown field at any depth."""
-    data = binary.serialize(proto)
+    try:
+        data = binary.serialize(proto)
+    except EncodeError:  # Over 2 GiB, as a framed snapshot may be. Its parts are smaller.
+        return False
     levels = _PADDING if len(data) > 100 else 0  # Each level takes two bytes or more.
     header = b"\x12" + wire.varint(len(data))
     for _ in range(levels):

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from xla_protos._runtime.text_reader import TextReader
 
 _BOM = rb"(?:\xef\xbb\xbf)?"
-_JSON = re.compile(_BOM + rb"(?:\s++|//[^\n]*+|/\*(?s:.*?)\*/)*+\{")
-_TEXT = re.compile(_BOM + rb'(?:\s++|#[^\n\x00-\x08]*+)*+(?:\w++\s*+[:{<]|\{\s*+"\w++"\s*+:)')
+_JSON = re.compile(_BOM + rb"(?>\s++|//[^\n]*+|/\*(?s:.*?)\*/)*+\{")
+_TEXT = re.compile(_BOM + rb'(?>\s++|#[^\n\x00-\x08]*+)*+(?:\w++\s*+[:{<]|\{\s*+"\w++"\s*+:)')
 _HEADER = re.compile(rb"#\s*proto-message:\s*([\w.]+)")
 _BLANK = re.compile(_BOM + rb"\s*+")
 _PEEK = 4096
@@ -117,7 +117,7 @@ class TextContent:
             reading = self.read(descriptor)
         except DecodeError:
             return None
-        evidence = Evidence(descriptor, reading.data)
+        evidence = Evidence(descriptor, reading.data, from_text=True)
         # Here only a name can be strange: the reader has checked all the rest.
         evidence.strange = len({skipped[:2] for skipped in reading.skipped})
         return evidence

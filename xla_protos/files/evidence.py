@@ -42,23 +42,28 @@ class Evidence:
 
     `known` holds the fields that fit. `strange` counts what another XLA release could explain,
     such as an unknown number. `wrong` counts what hardly any could, such as another wire type.
+    `odd` counts strings with control characters, which are more often messages read as strings.
     """
 
-    def __init__(self, descriptor: Descriptor, data: wire.Bytes) -> None:
-        self.descriptor = descriptor
+    def __init__(
+        self, descriptor: Descriptor, data: wire.Bytes, *, from_text: bool = False
+    ) -> None:
+        self.descriptor, self._from_text = descriptor, from_text
         self.known: set[str] = set()
-        self.strange = self.wrong = 0
+        self.strange = self.wrong = self.odd = 0
         self._data, self._budget = data, _MOST_FIELDS
         self._visited: set[Descriptor] = set()
         self._sample(descriptor, 0, len(data), 0, cut=True)
+        # How many fields would fit if odd strings were meant, and one number were a new field.
+        self.reach = len(self.known) + self.odd + min(self.strange, 1)
 
     @property
     def faults(self) -> int:
-        return self.strange + self.wrong
+        return self.strange + self.wrong + self.odd
 
     @property
     def is_plausible(self) -> bool:
-        return len(self.known) >= self.strange + 8 * self.wrong
+        return len(self.known) >= self.strange + self.odd + 8 * self.wrong
 
     @property
     def score(self) -> int:
@@ -85,8 +90,12 @@ class Evidence:
                 mark, wire_types, held, is_string = expected[number]
                 if wire_type not in wire_types:
                     self.wrong += 1
-                elif is_string and CONTROL_BYTES.search(data, first, min(last, first + 64)):
-                    self.strange += 1
+                elif (
+                    is_string
+                    and not self._from_text
+                    and CONTROL_BYTES.search(data, first, min(last, first + 64))
+                ):
+                    self.odd += 1
                 else:
                     self.known.add(mark)
                     if held and level < _MOST_LEVELS and held not in self._visited:

@@ -3,12 +3,12 @@
 import re
 
 from xla_protos._runtime.errors import DecodeError
-from xla_protos._runtime.pool import POOL
+from xla_protos._runtime.pool import POOL, Descriptor
 from xla_protos.files.evidence import Evidence
 
 _GET_MODULE = "compiled.runtime_executable().hlo_modules()[0].as_serialized_hlo_module_proto()"
 _EXECUTABLE = f"a serialized executable; for its module, save {_GET_MODULE}"
-_LEAD = rb"(?:\xef\xbb\xbf)?(?:\s++|(?://|#)[^\n]*+)*+"
+_LEAD = rb"(?:\xef\xbb\xbf)?(?>\s++|(?://|#)[^\n]*+)*+"
 _OPENINGS = {
     _LEAD + rb"(?:HloModule\s|ENTRY\s)": (
         "HLO text, which is not protobuf; dump with --xla_dump_hlo_as_proto, or convert it with"
@@ -31,7 +31,7 @@ _OPENINGS = {
         "a pickle, such as JAX's serialized executable, and is never unpickled here; for a"
         f" compiled module, save {_GET_MODULE}"
     ),
-    rb"\x28\xb5\x2f\xfd|\x78[\x01\x5e\x9c\xda]": (
+    rb"\x28\xb5\x2f\xfd|\x78\x9c": (
         "zstd or zlib data, such as a serialized executable in JAX's compilation cache; only gzip"
         " and xz are read, and --xla_dump_hlo_as_proto writes the modules"
     ),
@@ -41,7 +41,7 @@ _OPENINGS = {
 }
 
 
-def refuse_foreign(data: bytes) -> None:
+def refuse_foreign(data: bytes, given: Descriptor | None) -> None:
     for opening, what in _OPENINGS.items():
         if re.match(opening, data):
             raise DecodeError(f"it is {what}")
@@ -50,5 +50,5 @@ def refuse_foreign(data: bytes) -> None:
         "ExecutableAndOptionsProto.serialized_executable",
         "ExecutableBuildOptionsProto.num_replicas",
     }
-    if old.is_plausible and marks <= old.known:
+    if given is not old.descriptor and old.is_plausible and marks <= old.known:
         raise DecodeError(f"it is {_EXECUTABLE}")

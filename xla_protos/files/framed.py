@@ -11,6 +11,7 @@ from xla_protos._runtime.errors import ContentError, DecodeError
 from xla_protos._runtime.pool import POOL, Proto
 from xla_protos.files.elements import TOKEN, TUPLE, array_of, store
 from xla_protos.files.evidence import Evidence
+from xla_protos.files.kinds import MODULE_MARKS
 
 SNAPSHOT = POOL.FindMessageTypeByName("xla.HloUnoptimizedSnapshot")
 
@@ -25,7 +26,7 @@ def split(data: bytes) -> tuple[memoryview, memoryview] | None:
         return None
     header = memoryview(data)[start : start + size]
     evidence = Evidence(SNAPSHOT, header)
-    if evidence.wrong or "HloInstructionProto.opcode" not in evidence.known:
+    if evidence.wrong or not evidence.known.issuperset(MODULE_MARKS):
         return None
     if len(header) < size:
         raise DecodeError("it is a framed snapshot that is cut short before its arguments")

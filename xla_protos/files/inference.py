@@ -1,11 +1,10 @@
 """Settles a file's message type from what the caller says, its name and its content."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from typing import Protocol
 
 from xla_protos._runtime.errors import DecodeError
-from xla_protos._runtime.pool import FILES, Descriptor, is_well_known
+from xla_protos._runtime.pool import Descriptor, all_types
 from xla_protos.files.evidence import Evidence
 from xla_protos.files.kinds import file_types
 
@@ -39,19 +38,26 @@ def settle(
     if claim and not claim.faults:
         return claimed
     refuse_foreign()
-    if rivals := _rivals(content, claimed, claim):
+    rivals = _rivals(content, claimed, claim)
+    if rivals and (given or not rivals[0].faults):
         return _sole(rivals, given)
-    if claim and claim.is_plausible:
+    if claim and claim.is_plausible and not rivals:
         return claimed
     # Any other type may be in a file too, but without marks only an exact fit counts.
-    exact = [e for e in _weigh_all(content, _all_types()) if e.known and not e.faults]
+    fitting = [e for e in _weigh_all(content, all_types()) if not e.wrong]
+    exact = [e for e in fitting if e.known and not e.faults]
+    if rivals:
+        return _sole(rivals + [e for e in exact if e.score > rivals[0].score], given)
     if claim and not claim.wrong and (given or claim.known):
-        # Some type fits any one or two stray numbers, and a much newer XLA explains them as well.
-        exact = [e for e in exact if _is_common(e) or len(e.known) > 2]
+        # Some type fits any one or two stray values, and a much newer XLA explains them as well.
+        more = len(claim.known) + claim.odd + 2
+        exact = [e for e in exact if len(e.known) > more or (_is_common(e) and claim.strange)]
         if not exact:
             return claimed
     if not exact or (given and not claim):
         content.explain(claimed)
+    if len(exact) == 1 and not given:
+        exact += [e for e in fitting if e.faults and e.reach >= len(exact[0].known)]
     return _sole(exact, given)
 
 
@@ -82,12 +88,6 @@ def _rivals(content: Content, claimed: Descriptor | None, claim: Evidence | None
 
 def _weigh_all(content: Content, descriptors: Iterable[Descriptor]) -> Iterator[Evidence]:
     return filter(None, map(content.weigh, content.possible(descriptors)))
-
-
-@cache
-def _all_types() -> list[Descriptor]:
-    types = (descriptor for file in FILES for descriptor in file.message_types_by_name.values())
-    return [descriptor for descriptor in types if not is_well_known(descriptor)]
 
 
 def _is_common(evidence: Evidence) -> bool:

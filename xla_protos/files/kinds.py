@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 from xla_protos._runtime.pool import POOL, Descriptor
 
-_OPCODE = "HloInstructionProto.opcode"
+MODULE_MARKS = (
+    "HloComputationProto.name",
+    "HloInstructionProto.name",
+    "HloInstructionProto.opcode",
+)
 
 
 class Kind(NamedTuple):
@@ -22,11 +26,11 @@ _KINDS = [
     Kind(
         "xla.HloUnoptimizedSnapshot",
         r"unoptimized_snapshot\.\w+",
-        (_OPCODE, "HloUnoptimizedSnapshot.partitions"),
+        (*MODULE_MARKS, "HloUnoptimizedSnapshot.partitions"),
     ),
-    Kind("xla.HloSnapshot", r"snapshot(\.[\w-]+)?\.\w+", (_OPCODE,)),
-    Kind("xla.HloProto", r"(\.hlo|hlo_proto)\.\w+", (_OPCODE,)),
-    Kind("xla.HloModuleProto", r"(hlo_module|_hlo)\.\w+|\.hlo", (_OPCODE,)),
+    Kind("xla.HloSnapshot", r"snapshot(\.[\w-]+)?\.\w+", MODULE_MARKS),
+    Kind("xla.HloProto", r"(\.hlo|hlo_proto)\.\w+", MODULE_MARKS),
+    Kind("xla.HloModuleProto", r"(hlo_module|_hlo)\.\w+|\.hlo", MODULE_MARKS),
     Kind(
         "xla.MemoryUsageReportProto",
         r"memory-usage-report\.\w+",
@@ -48,11 +52,7 @@ _KINDS = [
         r"topology\.\w+",
         ("PjRtTopologyDescriptionProto.platform_name", "Any.type_url"),
     ),
-    Kind(
-        "xla.gpu.ThunkMetadataListProto",
-        r"thunk_metadata\.\w+",
-        ("ThunkMetadataProto.thunk_kind", "ThunkInfoProto.thunk_id"),
-    ),
+    Kind("xla.gpu.ThunkMetadataListProto", r"thunk_metadata\.\w+"),
     Kind(
         "xla.HloModuleMetadataProto",
         r"\bmetadata\.\w+",
@@ -61,7 +61,11 @@ _KINDS = [
     Kind(
         "stream_executor.GpuTargetConfigProto",
         r"target_config\.\w+",
-        ("GpuDeviceInfoProto.threads_per_warp", "GpuTargetConfigProto.platform_name"),
+        (
+            "GpuDeviceInfoProto.threads_per_warp",
+            "GpuDeviceInfoProto.memory_bandwidth",
+            "GpuTargetConfigProto.platform_name",
+        ),
     ),
     Kind(
         "xla.HloModuleConfigProto",
@@ -74,7 +78,9 @@ _KINDS = [
         ("AutotuneResults.version", "Entry.device", "Entry.hlo"),
     ),
     Kind(
-        "xla.ScheduleProto", r"\.schedule\.\w+", (_OPCODE, "ComputationScheduleProto.instructions")
+        "xla.ScheduleProto",
+        r"\.schedule\.\w+",
+        (*MODULE_MARKS, "ComputationScheduleProto.instructions"),
     ),
     Kind(
         "tensorflow.profiler.XSpace",

@@ -99,5 +99,5 @@ def open_bytes(
         return OpenFile("", Reading(framed.SNAPSHOT, parts[0], []), "framed", None, parts[1])
     else:
         content = BinaryContent(data)
-    descriptor = settle(content, given, named, lambda: refuse_foreign(data))
+    descriptor = settle(content, given, named, lambda: refuse_foreign(data, given))
     return OpenFile("", content.read(descriptor), encoding)

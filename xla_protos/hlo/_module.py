@@ -1,24 +1,23 @@
 """An index over one module, which follows the ids that link its parts."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 from xla_protos import profiles, xla
 from xla_protos._runtime.errors import ContentError, NotFoundError, excerpt
 from xla_protos._runtime.message import Message, proto_of
-from xla_protos._runtime.pool import Proto
 from xla_protos.files.loading import StrPath, naming, open_file
 from xla_protos.files.reading import DEFAULT_MAX_BYTES
 from xla_protos.hlo._holders import modules_in, only
-
-Instruction: TypeAlias = xla.HloInstructionProto
-Computation: TypeAlias = xla.HloComputationProto
-T = TypeVar("T")
-
-_LOCAL_BITS = 32
-_LOCAL_MASK = (1 << _LOCAL_BITS) - 1
+from xla_protos.hlo._scope import (
+    Computation,
+    Instruction,
+    Scope,
+    dangling,
+    grouped,
+    looked_up,
+    referred,
+)
 
 
 class Frame(NamedTuple):
@@ -72,7 +71,7 @@ class Module:
         if not module.entry_computation_id and len(found) != 1:
             found = self._computations.get(module.entry_computation_name, [])
         where = f"module {excerpt(module.name)}: entry_computation_id"
-        return _referred(found, where, module.entry_computation_id).computation
+        return referred(found, where, module.entry_computation_id).computation
 
     def computations(self) -> list[Computation]:
         return [scope.computation for scope in self._scopes]
@@ -91,12 +90,12 @@ class Module:
         """Looks an instruction up. A local id, or a name that recurs, needs `computation`."""
         if computation is None:
             index = self._names if isinstance(name_or_id, str) else self._ids
-            return _looked_up(index.get(name_or_id, []), "instruction", name_or_id)
+            return looked_up(index.get(name_or_id, []), "instruction", name_or_id)
         scope = self._scope(computation)
         found = (
             scope.names.get(name_or_id) if isinstance(name_or_id, str) else scope.find(name_or_id)
         )
-        return _looked_up(found or [], "instruction", name_or_id)
+        return looked_up(found or [], "instruction", name_or_id)
 
     def root(self, computation: Computation | str | int) -> Instruction:
         """Returns the instruction whose value is the computation's result."""
@@ -115,7 +114,7 @@ class Module:
     def called_computations(self, instruction: Instruction) -> list[Computation]:
         """Returns the computations that it runs. For `while`: the body, then the condition."""
         return [
-            _referred(
+            referred(
                 self._computations.get(number, []),
                 f"{excerpt(instruction.name)}: called_computation_ids",
                 number,
@@ -155,7 +154,7 @@ class Module:
         if not payload.HasField("id"):
             return payload.value if payload.HasField("value") else proto.backend_config
         if not 0 <= payload.id < len(payloads):
-            raise _dangling(f"{excerpt(proto.name)}: backend_config_payload.id", payload.id)
+            raise dangling(f"{excerpt(proto.name)}: backend_config_payload.id", payload.id)
         config: bytes = payloads[payload.id]
         return config
 
@@ -168,7 +167,7 @@ class Module:
         def row(table: str, row_id: int) -> Any:
             rows = getattr(index, table)
             if not 1 <= row_id <= len(rows):
-                raise _dangling(f"{where}, through stack_frame_index.{table},", row_id)
+                raise dangling(f"{where}, through stack_frame_index.{table},", row_id)
             return rows[row_id - 1]
 
         frames: dict[int, Frame] = {}
@@ -183,28 +182,28 @@ class Module:
         return (*frames.values(), *self._stacks.get(number, ()))
 
     @cached_property
-    def _scopes(self) -> "list[_Scope]":
-        return list(map(_Scope, self.message.computations))
+    def _scopes(self) -> list[Scope]:
+        return list(map(Scope, self.message.computations))
 
     @cached_property
-    def _computations(self) -> "dict[str | int, list[_Scope]]":
-        by_name = _grouped(self._scopes, lambda scope: scope.computation.name)
-        return by_name | _grouped(self._scopes, lambda scope: scope.computation.id)
+    def _computations(self) -> dict[str | int, list[Scope]]:
+        by_name = grouped(self._scopes, lambda scope: scope.computation.name)
+        return by_name | grouped(self._scopes, lambda scope: scope.computation.id)
 
     @cached_property
     def _names(self) -> dict[str | int, list[Instruction]]:
-        return _grouped(self.instructions(), Instruction.name.fget)  # type: ignore[attr-defined]
+        return grouped(self.instructions(), lambda instruction: instruction.name)
 
     @cached_property
     def _ids(self) -> dict[str | int, list[Instruction]]:
-        return _grouped(self.instructions(), Instruction.id.fget)  # type: ignore[attr-defined]
+        return grouped(self.instructions(), lambda instruction: instruction.id)
 
     @cached_property
-    def _owners(self) -> "dict[int, _Scope]":
+    def _owners(self) -> dict[int, Scope]:
         # protobuf hands out the same object for a message for as long as one is held.
         return {id(item.proto): scope for scope in self._scopes for item in scope.instructions}
 
-    def _owner(self, instruction: Instruction) -> "_Scope":
+    def _owner(self, instruction: Instruction) -> Scope:
         try:
             return self._owners[id(instruction.proto)]
         except KeyError:
@@ -213,91 +212,9 @@ class Module:
                 " copy, or from another module, or was added since and needs a new Module"
             ) from None
 
-    def _scope(self, computation: Computation | str | int) -> "_Scope":
+    def _scope(self, computation: Computation | str | int) -> Scope:
         if isinstance(computation, str | int):
-            return _looked_up(self._computations.get(computation, []), "computation", computation)
+            return looked_up(self._computations.get(computation, []), "computation", computation)
         found = self._computations.get(computation.id, [])
         same = [scope for scope in found if scope.computation.name == computation.name]
-        return _looked_up(same, "computation", computation.name)
-
-
-class _Scope:
-    """One computation. Ids mean something only within it."""
-
-    def __init__(self, computation: Computation) -> None:
-        self.computation = computation
-
-    @cached_property
-    def instructions(self) -> list[Instruction]:
-        return list(self.computation.instructions)
-
-    @cached_property
-    def names(self) -> dict[str | int, list[Instruction]]:
-        return _grouped(self.instructions, lambda instruction: instruction.name)
-
-    @cached_property
-    def _by_id(self) -> dict[int, Instruction]:
-        by_id = {instruction.id: instruction for instruction in self.instructions}
-        if len(by_id) < len(self.instructions):
-            twin = next(item for item in self.instructions if by_id[item.id] is not item)
-            names = f"{excerpt(twin.name)} and {excerpt(by_id[twin.id].name)}"
-            raise ContentError(f"instructions {names} both have the id {twin.id}")
-        return by_id
-
-    @cached_property
-    def _by_local_id(self) -> dict[str | int, list[Instruction]]:
-        return _grouped(self.instructions, lambda instruction: instruction.id & _LOCAL_MASK)
-
-    @cached_property
-    def users(self) -> dict[int, list[Instruction]]:
-        users: dict[int, list[Instruction]] = defaultdict(list)
-        for user in self.instructions:
-            for operand in self.resolve(user.proto.operand_ids[:], user, "operand_ids"):
-                known = users[id(operand.proto)]
-                if not known or known[-1] is not user:
-                    known.append(user)
-        return users
-
-    def find(self, number: int) -> list[Instruction]:
-        """An id is small, or `computation_id << 32 | local`, or that local part alone."""
-        if number in self._by_id:
-            return [self._by_id[number]]
-        if number >> _LOCAL_BITS not in (0, self.computation.id):
-            return []
-        return self._by_local_id.get(number & _LOCAL_MASK, [])
-
-    def resolve(self, ids: list[int], holder: Proto, field: str) -> list[Instruction]:
-        by_id = self._by_id
-        return [
-            by_id.get(number)
-            or _referred(self.find(number), f"{excerpt(holder.name)}: {field}", number)
-            for number in ids
-        ]
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], str | int]) -> dict[str | int, list[T]]:
-    groups: dict[str | int, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
-def _looked_up(found: list[T], what: str, key: str | int) -> T:
-    if not found:
-        raise NotFoundError(f"there is no {what} {excerpt(key)}")
-    if len(found) > 1:
-        advice = "pass its computation too" if what == "instruction" else "use its id"
-        raise ContentError(f"{len(found)} {what}s answer to {excerpt(key)}; {advice}")
-    return found[0]
-
-
-def _referred(found: list[T], where: str, number: int) -> T:
-    if len(found) > 1:
-        raise ContentError(f"{where} holds the id {number}, which {len(found)} things have")
-    if not found:
-        raise _dangling(where, number)
-    return found[0]
-
-
-def _dangling(where: str, number: int) -> ContentError:
-    return ContentError(f"{where} holds the dangling id {number}: nothing has it")
+        return looked_up(same, "computation", computation.name)

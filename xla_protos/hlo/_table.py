@@ -7,7 +7,7 @@ passes over the rest without building it.
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import chain, islice, repeat
+from itertools import repeat
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -52,21 +52,17 @@ def instruction_table(
     else:
         file = open_file(path_or_bytes, None, max_bytes)
     wanted = frozenset(field for path in paths.values() for field in path)
-    computations = _pruned_module(file, wanted, skip_unknown).computations[:]
     table: dict[str, list[Any]] = {name: [] for name in paths}
     readers = [(table[name], _reader(name, path[-1])) for name, path in paths.items() if path]
-    # A few rows at a time, as each one's Python object costs more than its data.
-    rows = chain.from_iterable(
-        instructions[start : start + _ROWS_AT_ONCE]
-        for instructions in map(attrgetter("instructions"), computations)
-        for start in range(0, len(instructions), _ROWS_AT_ONCE)
-    )
-    while readers and (part := list(islice(rows, _ROWS_AT_ONCE))):
-        for column, read in readers:
-            column += read(part)
-    if "computation" in table:
-        for computation in computations:
-            table["computation"] += repeat(computation.name, len(computation.instructions))
+    for computation in _pruned_module(file, wanted, skip_unknown).computations:
+        instructions = computation.instructions
+        # A few rows at a time, as each one's Python object costs more than its data.
+        for start in range(0, len(instructions), _ROWS_AT_ONCE):
+            rows = instructions[start : start + _ROWS_AT_ONCE]
+            for column, read in readers:
+                column += read(rows)
+        if "computation" in table:
+            table["computation"] += repeat(computation.name, len(instructions))
     return table
 
 
