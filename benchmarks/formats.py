@@ -75,7 +75,7 @@ def binary(path: Path, scratch: Path) -> Iterator[Row]:
         "merge", read, lambda data: cls().merge(data), lambda data: raw().MergeFromString(data)
     )
     yield row("save", load, lambda m: xla_protos.save(m, scratch / "out.pb"), write)
-    zipped = partial(write, compress=gzip.compress)
+    zipped = partial(write, compress=partial(gzip.compress, compresslevel=6))
     yield row("save .gz", load, lambda m: xla_protos.save(m, scratch / "out.pb.gz"), zipped)
     yield row("unknown_fields", load, xla_protos.unknown_fields, discard)
     theirs = on(

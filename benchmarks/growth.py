@@ -93,8 +93,8 @@ def others(metadata: Path, profile: Path) -> Iterator[Row]:
         entries = xla.FrontendAttributes().map
         for number in range(count):
             entries[str(number)] = "value"
-        while entries:
-            entries.popitem()
+        for key in entries:
+            del entries[key]
 
     def replace_each(count: int) -> None:
         items = xla.ShapeProto(tuple_shapes=[xla.ShapeProto()] * count).tuple_shapes

@@ -18,7 +18,7 @@ Side: TypeAlias = Callable[[], Callable[[], object]]
 
 _TURN_SECONDS = 0.03
 _TURNS = 9
-_PATIENCE_SECONDS = 12
+_PATIENCE_SECONDS = 7
 
 
 class Cost(NamedTuple):

@@ -1,3 +1,4 @@
+import copy
 import re
 
 import pytest
@@ -53,6 +54,16 @@ def test_edits_go_through_and_views_from_the_message_are_accepted():
     add = snapshot.hlo.hlo_module.computations[1].instructions[0]
     assert add.opcode == "multiply"
     assert names(module.operands(add)) == ["call", "call"]
+
+
+def test_a_copy_has_an_index_of_its_own_and_wrong_arguments_are_named():
+    module = hlo.Module(samples.module())
+    assert names(module.users(module.instruction("x"))) == ["call"]
+    duplicate = copy.deepcopy(module)
+    assert names(duplicate.users(duplicate.instruction("x"))) == ["call"]
+    for method in (module.operands, module.source, module.backend_config):
+        with pytest.raises(TypeError, match="expected xla_protos.xla.HloInstructionProto, got str"):
+            method("x")
 
 
 def test_failed_lookups():

@@ -157,7 +157,7 @@ def _encoder(field: Field, tag: bytes) -> Callable[[Any], bytes]:
 
     def encode_integer(number: int) -> bytes:
         if not low <= number < high:
-            raise ValueError(f"{excerpt(number)} is out of range")
+            raise ValueError(f"{number if abs(number) < 10**30 else 'the value'} is out of range")
         if size:
             return tag + number.to_bytes(size, "little", signed=low < 0)
         if zigzag:

@@ -34,7 +34,7 @@ def settle(
     claimed = given or named
     claim = claimed and content.weigh(claimed)
     if claim and named not in (None, claimed):
-        _check_against_name(claim, content.weigh(named))
+        _check_against_name(content, claim, named)
     if claim and not claim.faults:
         return claimed
     refuse_foreign()
@@ -61,11 +61,12 @@ def settle(
     return _sole(exact, given)
 
 
-def _check_against_name(claim: Evidence, named: Evidence | None) -> None:
+def _check_against_name(content: Content, claim: Evidence, named: Descriptor) -> None:
     """An HloProto is also a valid snapshot with no arguments. Only its name shows the mistake."""
-    lacks_marks = file_types().get(claim.descriptor) and not _is_marked(claim)
-    if lacks_marks and named and _is_marked(named) and named.faults <= claim.faults:
-        raise _refusal(claim.descriptor, [named])
+    if file_types().get(claim.descriptor) and not _is_marked(claim):
+        other = content.weigh(named)
+        if other and _is_marked(other) and other.faults <= claim.faults:
+            raise _refusal(claim.descriptor, [other])
 
 
 def _sole(candidates: list[Evidence], given: Descriptor | None) -> Descriptor:

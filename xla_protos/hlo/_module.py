@@ -104,8 +104,8 @@ class Module:
 
     def operands(self, instruction: Instruction) -> list[Instruction]:
         """Returns the inputs in order. One that is used twice appears twice."""
-        ids = instruction.proto.operand_ids[:]
-        return self._owner(instruction).resolve(ids, instruction, "operand_ids")
+        scope = self._owner(instruction)
+        return scope.resolve(instruction.proto.operand_ids[:], instruction, "operand_ids")
 
     def users(self, instruction: Instruction) -> list[Instruction]:
         """Returns the instructions that have this one as an operand, each once."""
@@ -119,7 +119,7 @@ class Module:
                 f"{excerpt(instruction.name)}: called_computation_ids",
                 number,
             ).computation
-            for number in instruction.proto.called_computation_ids[:]
+            for number in proto_of(instruction, Instruction).called_computation_ids[:]
         ]
 
     def schedule(self, computation: Computation | str | int) -> list[Instruction]:
@@ -137,7 +137,7 @@ class Module:
 
     def source(self, instruction: Instruction) -> list[Frame]:
         """Returns the call stack that made it, innermost first. Empty if none was recorded."""
-        metadata = instruction.proto.metadata
+        metadata = proto_of(instruction, Instruction).metadata
         number = metadata.stack_frame_id
         if number and (self._proto.stack_frame_index.stack_frames or not metadata.source_file):
             if number not in self._stacks:
@@ -149,14 +149,17 @@ class Module:
 
     def backend_config(self, instruction: Instruction) -> bytes:
         """Returns the backend's settings, mostly JSON, wherever they are stored."""
-        proto = instruction.proto
+        proto = proto_of(instruction, Instruction)
         payload, payloads = proto.backend_config_payload, self._proto.payloads
         if not payload.HasField("id"):
-            return payload.value if payload.HasField("value") else proto.backend_config
+            return bytes(payload.value if payload.HasField("value") else proto.backend_config)
         if not 0 <= payload.id < len(payloads):
             raise dangling(f"{excerpt(proto.name)}: backend_config_payload.id", payload.id)
         config: bytes = payloads[payload.id]
         return config
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.message,)  # The index goes by identity, so a copy makes its own.
 
     def __repr__(self) -> str:
         return f"<hlo.Module {excerpt(self._proto.name)}>"
@@ -205,7 +208,7 @@ class Module:
 
     def _owner(self, instruction: Instruction) -> Scope:
         try:
-            return self._owners[id(instruction.proto)]
+            return self._owners[id(proto_of(instruction, Instruction))]
         except KeyError:
             raise NotFoundError(
                 f"instruction {excerpt(instruction.name)} is not one of this Module's: it is a"
@@ -213,7 +216,7 @@ class Module:
             ) from None
 
     def _scope(self, computation: Computation | str | int) -> Scope:
-        if isinstance(computation, str | int):
+        if not isinstance(computation, Computation):
             return looked_up(self._computations.get(computation, []), "computation", computation)
         found = self._computations.get(computation.id, [])
         same = [scope for scope in found if scope.computation.name == computation.name]
