@@ -25,9 +25,9 @@ from xla_protos._runtime.transcoding import (
 )
 
 _COMMENT = re.compile(rf"""((?>[^"'#]++|{STRING}|["'].*+)*+)(?:#[^\r\n]*+)?""")
-_NAME = r"\w++|\[[^\[\]]++\]"
+_NAME = r"[0-9A-Z_a-z]++|\[[^\[\]]++\]"
 _LIST = rf"\[\s*+(?:(?:{SCALAR})\s*+(?>,\s*+(?:{SCALAR})\s*+)*+)?\]"
-_PLAIN = r"""[^{}<>"']*+"""
+_PLAIN = r"""[\0-!#-&(-;=?-z|]*+"""  # ASCII but for quotes and brackets: listing is quicker.
 _FLAT = rf"{_PLAIN}(?>(?:{STRING}){_PLAIN})*+"
 _SHALLOW = rf"{_PLAIN}(?>(?:{STRING}|\{{{_FLAT}\}}){_PLAIN})*+"
 # The groups: 1 the statement; 2 its name; 3 a scalar's value; 4 the opening brace of a message that
@@ -36,7 +36,7 @@ _STATEMENT = re.compile(
     rf"\s*+((?:({_NAME})\s*+|(?=[{{<]))"
     rf"(?:(?::\s*+|(?=\[\s*+\]))({SCALAR}|{_LIST})"
     rf"|(?::\s*+)?(?:(\{{){_SHALLOW}\}}|([{{<\[])))"
-    rf"|[}}>\]]|)(?(5)|\s*+[,;]?)"
+    rf"|[}}>\]]|)(?(5)|[ \n]*+\s*+[,;]?)"
 )
 _ITEM = re.compile(rf"[\[,]\s*+({SCALAR})\s*+")
 _ANY_BITS = 0b11  # Those of its two fields.
@@ -118,7 +118,7 @@ class TextReader:
             if step is None:
                 if statement == closer and (closer or match.end(1) == len(self._text)):
                     return out, match
-                _, name, value, _, unfinished = match.groups()
+                name, value, unfinished = match.group(2, 3, 5)
                 if name is None:
                     break
                 field, unknown_before = fields[name], len(unknown)
@@ -172,8 +172,9 @@ class TextReader:
         depth: int,
     ) -> _Step:
         """Reads a field that holds a message, or a list of them."""
-        name, is_list = match[2], match[5] == "["
+        is_list = match[5] == "["
         if field is None:
+            name = match[2]
             if name[0] == "[" and not is_list and descriptor and descriptor.full_name == ANY:
                 url = "".join(name[1:-1].split())
                 if "/" in url and (held := packed_type(url)):
@@ -188,7 +189,7 @@ class TextReader:
         slot = field[0]
         if slot.held is None:
             expected = "a list of values" if is_list else "a value after a colon, not a message"
-            raise self._error(match.start(1), f"{name} takes {expected}")
+            raise self._error(match.start(1), f"{match[2]} takes {expected}")
         if is_list:
             self._check_list(slot, match)
             return b"".join(map(slot.encode, self._bodies(slot.held, statements, depth))), 0, 0

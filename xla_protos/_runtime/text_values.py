@@ -12,7 +12,7 @@ from xla_protos._runtime.transcoding import Slot, UnknownNameError
 
 # A repeated group is written (?>...)*+ throughout: before Python 3.11.5, (?:...)*+ can skip text.
 STRING = r""""[^"\\\n]*+(?>\\.[^"\\\n]*+)*+"|'[^'\\\n]*+(?>\\.[^'\\\n]*+)*+'"""
-SCALAR = rf"(?:{STRING})(?>\s*+(?:{STRING}))*+|(?:-\s*+)?[\w.+-]++"
+SCALAR = rf"(?:{STRING})(?>\s*+(?:{STRING}))*+|(?:-\s*+)?[0-9A-Z_a-z.+-]++"
 
 _STRING = re.compile(STRING)
 _C_OCTAL = re.compile(r"(-?)0([0-7]+)")

@@ -8,7 +8,7 @@ import struct
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor as F
@@ -140,7 +140,8 @@ def _encoder(field: Field, tag: bytes) -> Callable[[Any], bytes]:
     """Returns the function from a number, or from bytes, to the field's binary form."""
     wire_type = wire.wire_type_of(field)
     if wire_type == wire.DELIMITED:
-        return lambda data: tag + varint(len(data)) + data
+        heading = lru_cache(maxsize=1024)(lambda size: tag + varint(size))
+        return lambda data: heading(len(data)) + data
     if field.cpp_type not in _RANGES:
         pack = struct.Struct("<f" if wire_type == wire.FIXED32 else "<d").pack
 
