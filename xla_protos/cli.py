@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import xla_protos
+from xla_protos._runtime import binary
 from xla_protos._runtime.errors import DecodeError, Error, printable
 from xla_protos._runtime.message import Message
 from xla_protos._runtime.packages import wrapper_class
@@ -155,7 +156,7 @@ def _show(arguments: argparse.Namespace) -> int:
             text = message.to_text(skip_unknown=arguments.skip_unknown)
     if not text.isascii():
         text = re.sub(r"[^\x00-\x7f]", _safe_in_a_string, text)
-    sys.stdout.buffer.write(text.encode())
+    binary.write(text.encode(), sys.stdout.buffer)
     return 0
 
 

@@ -47,6 +47,16 @@ def test_decoding_takes_any_buffer_or_stream(convert):
     assert type(MODULE).decode_length_delimited(convert(framed)) == MODULE
 
 
+def test_a_bytearray_can_grow_while_its_error_is_handled():
+    data = MODULE.encode_length_delimited_to_vec()
+    buffer = bytearray(data[:5])
+    with pytest.raises(DecodeError, match="cut short") as held:
+        type(MODULE).decode_length_delimited(buffer)
+    buffer += data[5:]
+    assert held.traceback
+    assert type(MODULE).decode_length_delimited(buffer) == MODULE
+
+
 def test_encoding_finishes_a_partial_write():
     stream = Trickle()
     MODULE.encode(stream)

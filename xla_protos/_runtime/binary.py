@@ -135,8 +135,9 @@ class Input:
     """Takes a message's bytes from the front of a buffer or a stream, and no more."""
 
     def __init__(self, source: Source, descriptor: Descriptor) -> None:
-        self._descriptor = descriptor
-        if isinstance(source, _BYTES) or not hasattr(source, "read"):
+        self._descriptor, self._position = descriptor, 0
+        # A view of a bytearray, alive in an error's traceback, would stop its owner extending it.
+        if not isinstance(source, bytearray) and not hasattr(source, "read"):
             try:
                 source = memoryview(source).cast("B")  # type: ignore[arg-type]
             except TypeError:
@@ -184,8 +185,8 @@ class Input:
     def _read(self, size: int) -> Bytes:
         source = self._source
         if isinstance(source, _BYTES):
-            self._source = source[size:]
-            return source[:size]
+            self._position += size
+            return source[self._position - size : self._position]
         # In chunks, so that a corrupt length allocates no more than the stream really has.
         chunks = []
         while size and (chunk := source.read(min(size, _CHUNK))):

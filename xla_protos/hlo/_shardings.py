@@ -51,7 +51,8 @@ def device_slices(
         )
     pieces = list(product(*map(_cuts, sizes, tiles)))
     copies = len(holders) // len(pieces)
-    return dict(sorted((device, pieces[index // copies]) for index, device in enumerate(holders)))
+    by_device = sorted(range(len(holders)), key=holders.__getitem__)
+    return {holders[index]: pieces[index // copies] for index in by_device}
 
 
 def _cuts(size: int, tiles: int) -> list[slice]:
