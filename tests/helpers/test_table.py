@@ -54,6 +54,8 @@ def test_many_rows_stay_aligned():
     table = hlo.instruction_table(bytearray(module.encode_to_vec()), ["id", "computation"])
     assert table["id"] == walked(module, "id")
     assert len(table["computation"]) == 2004
+    assert hlo.instruction_table(module.encode_to_vec(), ["id"]) == {"id": table["id"]}
+    assert hlo.instruction_table(xla.HloModuleProto(name="m").encode_to_vec(), ["id"]) == {"id": []}
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ class Input:
         # A view of a bytearray, alive in an error's traceback, would stop its owner extending it.
         if not isinstance(source, bytearray) and not hasattr(source, "read"):
             try:
-                source = memoryview(source).cast("B")  # type: ignore[arg-type]
+                source = memoryview(source).cast("B")
             except TypeError:
                 raise self._wrong_type(source) from None
         self._source = source

@@ -11,10 +11,10 @@ from xla_protos.files.reading import DEFAULT_MAX_BYTES
 from xla_protos.hlo._holders import modules_in, only
 from xla_protos.hlo._scope import (
     Computation,
+    Index,
     Instruction,
     Scope,
     dangling,
-    grouped,
     looked_up,
     referred,
 )
@@ -67,9 +67,9 @@ class Module:
     def entry(self) -> Computation:
         """The computation that runs first."""
         module = self._proto
-        found = self._computations.get(module.entry_computation_id, [])
+        found = self._scope_ids.find(module.entry_computation_id)
         if not module.entry_computation_id and len(found) != 1:
-            found = self._computations.get(module.entry_computation_name, [])
+            found = self._scope_names.find(module.entry_computation_name)
         where = f"module {excerpt(module.name)}: entry_computation_id"
         return referred(found, where, module.entry_computation_id).computation
 
@@ -90,12 +90,12 @@ class Module:
         """Looks an instruction up. A local id, or a name that recurs, needs `computation`."""
         if computation is None:
             index = self._names if isinstance(name_or_id, str) else self._ids
-            return looked_up(index.get(name_or_id, []), "instruction", name_or_id)
+            return looked_up(index.find(name_or_id), "instruction", name_or_id)
         scope = self._scope(computation)
         found = (
-            scope.names.get(name_or_id) if isinstance(name_or_id, str) else scope.find(name_or_id)
+            scope.names.find(name_or_id) if isinstance(name_or_id, str) else scope.find(name_or_id)
         )
-        return looked_up(found or [], "instruction", name_or_id)
+        return looked_up(found, "instruction", name_or_id)
 
     def root(self, computation: Computation | str | int) -> Instruction:
         """Returns the instruction whose value is the computation's result."""
@@ -115,7 +115,7 @@ class Module:
         """Returns the computations that it runs. For `while`: the body, then the condition."""
         return [
             referred(
-                self._computations.get(number, []),
+                self._scope_ids.find(number),
                 f"{excerpt(instruction.name)}: called_computation_ids",
                 number,
             ).computation
@@ -189,17 +189,20 @@ class Module:
         return list(map(Scope, self.message.computations))
 
     @cached_property
-    def _computations(self) -> dict[str | int, list[Scope]]:
-        by_name = grouped(self._scopes, lambda scope: scope.computation.name)
-        return by_name | grouped(self._scopes, lambda scope: scope.computation.id)
+    def _scope_names(self) -> Index[Scope]:
+        return Index(self._scopes, lambda scope: scope.computation.name)
 
     @cached_property
-    def _names(self) -> dict[str | int, list[Instruction]]:
-        return grouped(self.instructions(), lambda instruction: instruction.name)
+    def _scope_ids(self) -> Index[Scope]:
+        return Index(self._scopes, lambda scope: scope.computation.id)
 
     @cached_property
-    def _ids(self) -> dict[str | int, list[Instruction]]:
-        return grouped(self.instructions(), lambda instruction: instruction.id)
+    def _names(self) -> Index[Instruction]:
+        return Index(self.instructions(), lambda instruction: instruction.name)
+
+    @cached_property
+    def _ids(self) -> Index[Instruction]:
+        return Index(self.instructions(), lambda instruction: instruction.id)
 
     @cached_property
     def _owners(self) -> dict[int, Scope]:
@@ -217,7 +220,8 @@ class Module:
 
     def _scope(self, computation: Computation | str | int) -> Scope:
         if not isinstance(computation, Computation):
-            return looked_up(self._computations.get(computation, []), "computation", computation)
-        found = self._computations.get(computation.id, [])
+            index = self._scope_names if isinstance(computation, str) else self._scope_ids
+            return looked_up(index.find(computation), "computation", computation)
+        found = self._scope_ids.find(computation.id)
         same = [scope for scope in found if scope.computation.name == computation.name]
         return looked_up(same, "computation", computation.name)

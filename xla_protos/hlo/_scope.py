@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TypeAlias, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 from xla_protos import xla
 from xla_protos._runtime.errors import ContentError, NotFoundError, excerpt
@@ -17,6 +17,20 @@ _LOCAL_BITS = 32
 _LOCAL_MASK = (1 << _LOCAL_BITS) - 1
 
 
+class Index(Generic[T]):
+    """Items by a key that is nearly always unique, so only a repeated one gets a list."""
+
+    def __init__(self, items: Iterable[T], key: Callable[[T], str | int]) -> None:
+        self._first: dict[str | int, T] = {}
+        self._others: dict[str | int, list[T]] = defaultdict(list)
+        for item in items:
+            if self._first.setdefault(key(item), item) is not item:
+                self._others[key(item)].append(item)
+
+    def find(self, key: str | int) -> list[T]:
+        return [self._first[key], *self._others.get(key, ())] if key in self._first else []
+
+
 class Scope:
     """One computation. Ids mean something only within it."""
 
@@ -28,8 +42,8 @@ class Scope:
         return list(self.computation.instructions)
 
     @cached_property
-    def names(self) -> dict[str | int, list[Instruction]]:
-        return grouped(self.instructions, lambda instruction: instruction.name)
+    def names(self) -> Index[Instruction]:
+        return Index(self.instructions, lambda instruction: instruction.name)
 
     @cached_property
     def _by_id(self) -> dict[int, Instruction]:
@@ -41,8 +55,8 @@ class Scope:
         return by_id
 
     @cached_property
-    def _by_local_id(self) -> dict[str | int, list[Instruction]]:
-        return grouped(self.instructions, lambda instruction: instruction.id & _LOCAL_MASK)
+    def _by_local_id(self) -> Index[Instruction]:
+        return Index(self.instructions, lambda instruction: instruction.id & _LOCAL_MASK)
 
     @cached_property
     def users(self) -> dict[int, list[Instruction]]:
@@ -60,7 +74,7 @@ class Scope:
             return [self._by_id[number]]
         if number >> _LOCAL_BITS not in (0, self.computation.id):
             return []
-        return self._by_local_id.get(number & _LOCAL_MASK, [])
+        return self._by_local_id.find(number & _LOCAL_MASK)
 
     def resolve(self, ids: list[int], holder: Proto, field: str) -> list[Instruction]:
         by_id = self._by_id
@@ -69,13 +83,6 @@ class Scope:
             or referred(self.find(number), f"{excerpt(holder.name)}: {field}", number)
             for number in ids
         ]
-
-
-def grouped(items: Iterable[T], key: Callable[[T], str | int]) -> dict[str | int, list[T]]:
-    groups: dict[str | int, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 def looked_up(found: list[T], what: str, key: str | int) -> T:

@@ -29,7 +29,8 @@ _MODULE: Descriptor = POOL.FindMessageTypeByName(MODULE)
 _ROWS_AT_ONCE = 64
 _as_list = itemgetter(slice(None))
 _COMPUTATIONS = _MODULE.fields_by_name["computations"]
-_COMPUTATION = _COMPUTATIONS.message_type.fields_by_name
+_COMPUTATION_NAME = _COMPUTATIONS.message_type.fields_by_name["name"]
+_INSTRUCTIONS = _COMPUTATIONS.message_type.fields_by_name["instructions"]
 
 
 def instruction_table(
@@ -46,15 +47,22 @@ def instruction_table(
     """
     if isinstance(columns, str):
         raise TypeError(f"columns takes a list of names, such as [{excerpt(columns)}]")
-    paths = {name: [] if name == "computation" else _fields_on(name) for name in columns}
+    paths = {
+        name: [_COMPUTATION_NAME] if name == "computation" else _fields_on(name) for name in columns
+    }
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
         file = open_bytes(bytes(path_or_bytes), None, _MODULE, None)._replace(label="the data")
     else:
         file = open_file(path_or_bytes, None, max_bytes)
     wanted = frozenset(field for path in paths.values() for field in path)
     table: dict[str, list[Any]] = {name: [] for name in paths}
-    readers = [(table[name], _reader(name, path[-1])) for name, path in paths.items() if path]
-    for computation in _pruned_module(file, wanted, skip_unknown).computations:
+    readers = [
+        (table[name], _reader(name, path[-1]))
+        for name, path in paths.items()
+        if name != "computation"
+    ]
+    computations = _pruned_module(file, wanted, skip_unknown).computations
+    for computation in [computations] if hasattr(computations, "instructions") else computations:
         instructions = computation.instructions
         # A few rows at a time, as each one's Python object costs more than its data.
         for start in range(0, len(instructions), _ROWS_AT_ONCE):
@@ -67,7 +75,7 @@ def instruction_table(
 
 
 def _fields_on(column: str) -> list[Field]:
-    holder = _COMPUTATION["instructions"].message_type
+    holder = _INSTRUCTIONS.message_type
     fields: list[Field] = []
     for name in column.split("."):
         if holder is None or name not in holder.fields_by_name:
@@ -107,7 +115,7 @@ def _pruned_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool)
 @lru_cache(maxsize=32)
 def _pruned_class(root: Descriptor, wanted: frozenset[Field]) -> Proto:
     kept = defaultdict(set)
-    for field in [*wanted, _COMPUTATIONS, _COMPUTATION["name"], _COMPUTATION["instructions"]]:
+    for field in [*wanted, _COMPUTATIONS, _INSTRUCTIONS]:
         kept[field.containing_type].add(field)
     file = FileDescriptorProto(name="pruned", package="xla", syntax="proto3")
     pending = [root]
@@ -118,7 +126,11 @@ def _pruned_class(root: Descriptor, wanted: frozenset[Field]) -> Proto:
         declared = file.message_type.add(name=_flat_name(descriptor)).field
         for field in sorted(fields, key=attrgetter("number")):
             copy: Proto = declared.add(name=field.name, number=field.number)
-            copy.label = copy.LABEL_REPEATED if field.is_repeated else copy.LABEL_OPTIONAL
+            # Declared singular, the computations merge into one that has all their instructions.
+            merged = field is _COMPUTATIONS and _COMPUTATION_NAME not in wanted
+            copy.label = (
+                copy.LABEL_REPEATED if field.is_repeated and not merged else copy.LABEL_OPTIONAL
+            )
             copy.type = copy.TYPE_INT32 if field.enum_type else field.type
             if held := field.message_type:
                 copy.type_name = f".xla.{_flat_name(held)}"
