@@ -65,7 +65,7 @@ def test_what_the_archives_hold(source, built, tmp_path):
     assert {"xla_protos/py.typed", "xla_protos/xla/__init__.pyi"} <= set(names)
     assert any(name.endswith("/NOTICE") for name in names)
     with tarfile.open(built["sdist"]) as sdist:
-        assert not [name for name in sdist.getnames() if "_pb2" in name and "test_" not in name]
+        assert not [name for name in sdist.getnames() if "_pb2" in name]
     python("-m", "build", "--no-isolation", "--wheel", "--outdir", tmp_path, source)
     assert (tmp_path / built["wheel"].name).read_bytes() == built["wheel"].read_bytes()
     assert run("git", "status", "--porcelain", cwd=source).stdout == ""
