@@ -11,6 +11,7 @@ from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
 from codegen.history import History
 from codegen.names import pb2_module
 from codegen.protoc import SchemaError
+from codegen.schema import default_json_name
 
 _ROOT = '''\
 """Standard protobuf classes for XLA's schema, by file. They live in the private pool `POOL`."""
@@ -52,7 +53,7 @@ def _serialize(file: FileDescriptorProto) -> bytes:
     for message in pending:
         pending += message.nested_type
         for field in message.field:
-            if field.json_name.lower() == field.name.replace("_", "").lower():
+            if field.json_name == default_json_name(field.name):
                 field.ClearField("json_name")  # The runtime derives it.
     return bare.SerializeToString(deterministic=True)
 

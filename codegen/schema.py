@@ -106,7 +106,7 @@ def _presence(features: pb.FeatureSet, inherited: bool) -> bool:
     return inherited
 
 
-def _json_name(name: str) -> str:
+def default_json_name(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(word[:1].upper() + word[1:] for word in rest)
 
@@ -224,7 +224,7 @@ def _field_options(source: pb.FieldDescriptorProto) -> dict[str, str]:
         if source.type in (source.TYPE_STRING, source.TYPE_BYTES, source.TYPE_ENUM):
             raise SchemaError(f"{source.name}: only numbers and bools may have a default")
         options["default"] = source.default_value
-    if source.json_name not in ("", _json_name(source.name)):
+    if source.json_name not in ("", default_json_name(source.name)):
         options["json_name"] = f'"{source.json_name}"'
     if source.options.HasField("ctype"):
         options["ctype"] = pb.FieldOptions.CType.Name(source.options.ctype)

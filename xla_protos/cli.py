@@ -14,7 +14,7 @@ from xla_protos._runtime import binary
 from xla_protos._runtime.errors import DecodeError, Error, printable
 from xla_protos._runtime.message import Message
 from xla_protos._runtime.packages import wrapper_class
-from xla_protos._runtime.pool import FILES, packed_type
+from xla_protos._runtime.pool import FILES, type_named
 from xla_protos.files.loading import naming, open_file
 from xla_protos.files.reading import DEFAULT_MAX_BYTES
 from xla_protos.files.suffixes import suffixes_of
@@ -88,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _message_type(name: str) -> type[Message]:
-    exact = packed_type(name) or packed_type(f"xla.{name}")
+    exact = type_named(name)
     by_name = (file.message_types_by_name for file in FILES)
     found = [exact] if exact else [types[name] for types in by_name if name in types]
     if len(found) != 1:

@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._runtime import wire
 from xla_protos._runtime.errors import DecodeError, EncodeError
-from xla_protos._runtime.pool import Descriptor, Proto, packed_type
+from xla_protos._runtime.pool import Descriptor, Proto, packed_type, same_encoding
 from xla_protos._runtime.wire import Bytes
 
 # The pure-Python backend lets the second through.
@@ -112,12 +112,8 @@ def serialize(proto: Proto) -> bytes:
     )
 
 
-def _same_encoding(a: Proto, b: Proto) -> bool:
-    return type(a) is type(b) and serialize(a) == serialize(b)
-
-
 # Compares floats by their bits. The pure-Python backend's == finds a NaN unequal to its own copy.
-equal = _same_encoding if api_implementation.Type() == "python" else operator.eq
+equal = same_encoding if api_implementation.Type() == "python" else operator.eq
 
 
 def write(data: bytes, sink: Sink) -> None:

@@ -40,6 +40,7 @@ class JsonReader:
         if "//" in text or "/*" in text:
             text = _COMMENT.sub(_without_comment, text)
         self._text = text
+        self._parsed: Any = None  # Kept, as inference reads the document as several types.
         self._unknown: list[tuple[str, str, object]] = []
 
     def top_level_names(self) -> set[str]:
@@ -61,7 +62,9 @@ class JsonReader:
 
     def _document(self, what: str) -> Any:
         try:
-            return json.loads(self._text, object_pairs_hook=Object)
+            if self._parsed is None:
+                self._parsed = json.loads(self._text, object_pairs_hook=Object)
+            return self._parsed
         except json.JSONDecodeError as error:
             cause = f"line {error.lineno}: the JSON is cut short or malformed: {error.msg}"
         except RecursionError:
@@ -84,8 +87,7 @@ class JsonReader:
             raise ValueError(wire.TOO_DEEP)
         if is_well_known(descriptor):
             return self._well_known(descriptor, members, depth)
-        if type(members) is not Object:
-            raise ValueError(f"expected an object, got {shown(members)}")
+        _check_object(members)
         slots, pieces, seen = slots_of(descriptor, json=True), [], 0
         for member in members:
             name, value = member
@@ -119,8 +121,7 @@ class JsonReader:
             return b""
 
     def _entries(self, slot: Slot, entries: Any, depth: int) -> Iterator[bytes]:
-        if type(entries) is not Object:
-            raise ValueError(f"expected an object, got {shown(entries)}")
+        _check_object(entries)
         if len(dict(entries)) < len(entries):
             raise ValueError("a key is given twice")
         slots: Any = slots_of(slot.held, json=True)
@@ -140,8 +141,7 @@ class JsonReader:
             except (json_format.ParseError, TypeError, ValueError, AttributeError, OverflowError):
                 raise ValueError(f"expected a {descriptor.name}, got {shown(value)}") from None
             return proto.SerializeToString()
-        if type(value) is not Object:
-            raise ValueError(f"expected an object, got {shown(value)}")
+        _check_object(value)
         if not value:
             return b""
         urls = [member for member in value if member[0] == "@type"]
@@ -156,6 +156,11 @@ class JsonReader:
                 raise ValueError('expected only "value" beside "@type"')
             content = content[0][1]
         return packed_any(url, held, self._message(held, content, depth + 1))
+
+
+def _check_object(value: Any) -> None:
+    if type(value) is not Object:
+        raise ValueError(f"expected an object, got {shown(value)}")
 
 
 def _without_comment(match: re.Match[str]) -> str:

@@ -73,8 +73,7 @@ class Message:
     def clone(self) -> Self:
         """Returns an independent copy."""
         wrapper = _new(type(self))
-        wrapper.proto = copy = self._pb2()
-        copy.CopyFrom(self.proto)
+        wrapper.proto = copy_of(self.proto)
         return wrapper
 
     def clone_from(self, source: Self) -> None:

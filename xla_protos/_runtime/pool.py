@@ -45,7 +45,8 @@ def _class(descriptor: Descriptor, module: str, qualname: str) -> type:
     cls.__module__, cls.__qualname__ = module, qualname
     cls.__reduce__ = _reduce
     if descriptor.full_name == ANY:
-        cls.__eq__ = _any_equal
+        # The pure-Python backend's own unpacks through the default pool, and raises KeyError.
+        cls.__eq__ = same_encoding
     for nested in descriptor.nested_types:
         setattr(cls, nested.name, _class(nested, module, f"{qualname}.{nested.name}"))
     return cls  # type: ignore[no-any-return]
@@ -56,9 +57,11 @@ def _reduce(self: Proto) -> tuple[object, ...]:
     return type(self), (), self.__getstate__()
 
 
-def _any_equal(self: Proto, other: Proto) -> bool:
-    """The pure-Python backend's own unpacks through the default pool, and raises KeyError."""
-    return type(self) is type(other) and self.SerializeToString() == other.SerializeToString()
+def same_encoding(a: Proto, b: Proto) -> bool:
+    """An == that doesn't rely on the backend's own."""
+    return type(a) is type(b) and bool(
+        a.SerializeToString(deterministic=True) == b.SerializeToString(deterministic=True)
+    )
 
 
 def packed_type(type_url: str) -> Descriptor | None:
@@ -67,6 +70,11 @@ def packed_type(type_url: str) -> Descriptor | None:
         return POOL.FindMessageTypeByName(type_url.rpartition("/")[2])
     except (KeyError, ValueError):
         return None
+
+
+def type_named(name: str) -> Descriptor | None:
+    """Returns the message type with this full name, or with this name in the package `xla`."""
+    return packed_type(name) or packed_type(f"xla.{name}")
 
 
 @cache
@@ -101,6 +109,11 @@ def types_within(descriptor: Descriptor) -> frozenset[str]:
                 found.add(held.full_name)
                 pending.append(held)
     return frozenset(found)
+
+
+def leads_to(held: Descriptor | None, full_name: str) -> bool:
+    """Says whether a field's message type is the named one, or can hold it."""
+    return held is not None and (held.full_name == full_name or full_name in types_within(held))
 
 
 def copy_of(proto: Proto) -> Proto:

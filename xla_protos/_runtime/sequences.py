@@ -58,7 +58,7 @@ class Repeated(MutableSequence[T]):
     def insert(self, index: int, value: T) -> None:
         position = slice(operator.index(index), None).indices(len(self._items))[0]
         try:
-            self._items.insert(position, self._incoming(self._values.check(value)))
+            self._items.insert(position, self._values.source(self._values.check(value)))
         except REFUSALS as error:
             raise refusal(self._values.where, error) from None
 
@@ -110,9 +110,6 @@ class Repeated(MutableSequence[T]):
             return range(len(self._items))[index]
         except IndexError:
             raise IndexError(f"{self._values.where}: index {index} is out of range") from None
-
-    def _incoming(self, raw: Any) -> Any:
-        return raw
 
     def _extend(self, raws: list[Any]) -> None:
         self._items.extend(raws)
@@ -166,9 +163,6 @@ class RepeatedMessages(RepeatedEnums[T]):
         except REFUSALS as error:
             raise refusal(self._values.where, error) from None
         self._items.add().CopyFrom(raw)
-
-    def _incoming(self, raw: Any) -> Any:
-        return self._values.source(raw)
 
     def _extend(self, raws: list[Any]) -> None:
         add = self._items.add

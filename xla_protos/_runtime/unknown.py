@@ -12,7 +12,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from xla_protos._runtime import binary, wire
 from xla_protos._runtime.errors import EncodeError, UnknownFieldError
 from xla_protos._runtime.message import Message, proto_of
-from xla_protos._runtime.pool import ANY, POOL, Descriptor, Proto, is_map, types_within
+from xla_protos._runtime.pool import ANY, POOL, Descriptor, Proto, is_map, leads_to
 
 # DiscardUnknownFields silently stops 62 levels down. Decoding under this many more levels fails
 # for anything deeper, which shows when it can't be trusted.
@@ -84,7 +84,7 @@ def _message_fields(descriptor: Descriptor, *, only_toward_any: bool) -> list[tu
     for field in descriptor.fields:
         kind = "map" if is_map(field) else "list" if field.is_repeated else "one"
         held = (field.message_type.fields_by_name["value"] if kind == "map" else field).message_type
-        if held and (not only_toward_any or ANY in {held.full_name, *types_within(held)}):
+        if held and (not only_toward_any or leads_to(held, ANY)):
             found.append((field.name, kind))
     return found
 

@@ -54,6 +54,10 @@ class Scalars:
     def check_all(self, values: Iterable[Any]) -> list[Any]:
         return list(values)
 
+    def source(self, raw: Any) -> Any:
+        """Returns what to copy a checked value in from."""
+        return raw
+
 
 class _Checked(Scalars):
     def check_all(self, values: Iterable[Any]) -> list[Any]:

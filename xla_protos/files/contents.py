@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._runtime import binary, wire
 from xla_protos._runtime.errors import DecodeError
-from xla_protos._runtime.pool import Descriptor, packed_type
+from xla_protos._runtime.pool import Descriptor, type_named
 from xla_protos._runtime.transcoding import Reading, slots_of
 from xla_protos.files.evidence import CONTROL_BYTES, Evidence
 
@@ -30,24 +30,26 @@ def encoding_of(data: bytes, suggested: str | None) -> str:
     """Tells binary, text and JSON apart. The suffix only decides for a file that could be both."""
     if CONTROL_BYTES.search(data, 0, _PEEK) and not _TEXT.match(data, 0, _PEEK):
         return "binary"
-    if data and suggested in (None, "binary") and _is_wire(data):
+    if data and suggested in (None, "binary") and not _wire_fault(data):
         return "binary"
     if _BLANK.fullmatch(data):
         raise DecodeError("it is empty; the program that wrote it may have stopped early")
     return "json" if _JSON.match(data) else "text"
 
 
-def _is_wire(data: bytes) -> bool:
+def _wire_fault(data: wire.Bytes) -> wire.WireError | None:
+    """Returns what is wrong with the first top-level fields, if anything is."""
     try:
-        return any(list(islice(wire.records(data, 0, len(data)), _PEEK)))
-    except wire.WireError:
-        return False
+        list(islice(wire.records(data, 0, len(data)), _PEEK))
+    except wire.WireError as error:
+        return error
+    return None
 
 
 def declared_type(data: bytes) -> Descriptor | None:
     """Returns the type that a text file's standard `# proto-message:` comment names."""
     header = _HEADER.search(data, 0, _PEEK)
-    return header and (packed_type(header[1].decode()) or packed_type(f"xla.{header[1].decode()}"))
+    return header and type_named(header[1].decode())
 
 
 class BinaryContent:
@@ -66,10 +68,8 @@ class BinaryContent:
     def explain(self, descriptor: Descriptor | None) -> None:
         if descriptor:
             binary.parse(GetMessageClass(descriptor), self._data)
-        try:
-            list(islice(wire.records(self._data, 0, len(self._data)), _PEEK))
-        except wire.WireError as error:
-            raise DecodeError(f"it is not a whole protobuf message: {error}") from None
+        if fault := _wire_fault(self._data):
+            raise DecodeError(f"it is not a whole protobuf message: {fault}")
 
 
 class TextContent:

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from xla_protos._runtime.errors import ContentError
-from xla_protos._runtime.pool import Descriptor, Field, Proto, is_map, types_within
+from xla_protos._runtime.pool import Descriptor, Field, Proto, is_map, leads_to
 
 MODULE = "xla.HloModuleProto"
 
 
 @lru_cache(maxsize=256)
 def fields_toward_module(descriptor: Descriptor) -> list[Field]:
-    held = ((field, field.message_type) for field in descriptor.fields if not is_map(field))
-    return [field for field, to in held if to and MODULE in {to.full_name, *types_within(to)}]
+    return [f for f in descriptor.fields if not is_map(f) and leads_to(f.message_type, MODULE)]
 
 
 def modules_in(proto: Proto) -> Iterator[Proto]:
