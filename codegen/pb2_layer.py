@@ -16,7 +16,7 @@ from codegen.schema import default_json_name
 _ROOT = '''\
 """Standard protobuf classes for XLA's schema, by file. They live in the private pool `POOL`."""
 
-from xla_protos._runtime.pool import POOL, add_schema
+from xla_protos._schema.pool import POOL, add_schema
 
 __all__ = ["POOL"]
 
@@ -65,7 +65,7 @@ def _module(file: FileDescriptorProto) -> Iterator[str]:
             yield f"from {pb2_module(dependency)} import *"
         else:
             yield f"import {pb2_module(dependency)} as _"
-    yield "from xla_protos._runtime.pool import export as _export\n"
+    yield "from xla_protos._schema.pool import export as _export\n"
     yield f"_export({file.name!r}, globals())"
 
 

@@ -12,11 +12,11 @@ import builtins as _builtins
 import collections.abc as _abc
 import typing as _typing
 
-from xla_protos._runtime.enums import Enum as _Enum
-from xla_protos._runtime.maps import Map as _Map
-from xla_protos._runtime.message import Message as _Message
-from xla_protos._runtime.oneofs import Oneof as _Oneof
-from xla_protos._runtime.sequences import Repeated as _Repeated
+from xla_protos._wrappers.enums import Enum as _Enum
+from xla_protos._wrappers.maps import Map as _Map
+from xla_protos._wrappers.message import Message as _Message
+from xla_protos._wrappers.oneofs import Oneof as _Oneof
+from xla_protos._wrappers.sequences import Repeated as _Repeated
 """
 
 

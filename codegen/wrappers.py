@@ -1,4 +1,4 @@
-"""Generates the wrapper modules. They only declare: `_runtime.fields` holds the rules."""
+"""Generates the wrapper modules. They only declare: `_wrappers.fields` holds the rules."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def _package(package: str, files: list[File], subpackages: list[str]) -> str:
     entries = sorted((types | {name: name for name in subpackages}).items())
     lines = [
         f'"""Typed wrappers of the proto package {package.partition(".")[2]}."""\n',
-        "from xla_protos._runtime.packages import lazy as _lazy\n",
+        "from xla_protos._wrappers.packages import lazy as _lazy\n",
         "_HOMES = {",
         *(f"    {name!r}: {module!r}," for name, module in entries),
         "}",
@@ -49,9 +49,9 @@ def _module(file: File, home_of: dict[str, File]) -> Iterator[str]:
     for module in sorted({f"{names.wrapper_package(f)}.{names.wrapper_module(f)}" for f in used}):
         yield f"import {module}"
     yield f"import {names.pb2_module(file.path)} as _pb2"
-    yield "from xla_protos._runtime.enums import Enum as _Enum"
-    yield "from xla_protos._runtime.fields import bind as _bind, register as _register"
-    yield "from xla_protos._runtime.message import Message as _Message\n"
+    yield "from xla_protos._wrappers.enums import Enum as _Enum"
+    yield "from xla_protos._wrappers.fields import bind as _bind, register as _register"
+    yield "from xla_protos._wrappers.message import Message as _Message\n"
     for nested in file.types:
         yield _class(nested, file)
     yield "_register({"

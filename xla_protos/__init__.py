@@ -6,8 +6,7 @@ protobuf classes behind them are in `xla_protos.pb2`.
 
 from typing import TYPE_CHECKING
 
-from xla_protos._runtime.enums import Enum
-from xla_protos._runtime.errors import (
+from xla_protos._schema.errors import (
     ContentError,
     DecodeError,
     EncodeError,
@@ -16,10 +15,11 @@ from xla_protos._runtime.errors import (
     UnknownFieldError,
     UnknownFieldWarning,
 )
-from xla_protos._runtime.maps import Map
-from xla_protos._runtime.message import Message
-from xla_protos._runtime.packages import lazy as _lazy
-from xla_protos._runtime.sequences import Repeated
+from xla_protos._wrappers.enums import Enum
+from xla_protos._wrappers.maps import Map
+from xla_protos._wrappers.message import Message
+from xla_protos._wrappers.packages import lazy as _lazy
+from xla_protos._wrappers.sequences import Repeated
 
 try:
     from xla_protos.pb2 import POOL as _POOL  # noqa: F401
@@ -52,19 +52,20 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from xla_protos._runtime.differences import Difference, diff
-    from xla_protos._runtime.unknown import UnknownField, unknown_fields
-    from xla_protos.files.loading import load
-    from xla_protos.files.saving import save
+    from xla_protos._codecs.unknown import UnknownField
+    from xla_protos._files.loading import load
+    from xla_protos._files.saving import save
+    from xla_protos._wrappers.differences import Difference, diff
+    from xla_protos._wrappers.unknown_fields import unknown_fields
 else:
     __getattr__, __dir__ = _lazy(
         globals(),
         {
-            "Difference": "_runtime.differences",
-            "diff": "_runtime.differences",
-            "UnknownField": "_runtime.unknown",
-            "unknown_fields": "_runtime.unknown",
-            "load": "files.loading",
-            "save": "files.saving",
+            "Difference": "_wrappers.differences",
+            "diff": "_wrappers.differences",
+            "UnknownField": "_codecs.unknown",
+            "unknown_fields": "_wrappers.unknown_fields",
+            "load": "_files.loading",
+            "save": "_files.saving",
         },
     )

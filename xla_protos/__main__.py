@@ -2,6 +2,6 @@
 
 import sys
 
-from xla_protos.cli import main
+from xla_protos._cli import main
 
 sys.exit(main())

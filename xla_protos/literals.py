@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from xla_protos import xla
-from xla_protos._runtime import binary, wire
-from xla_protos._runtime.errors import ContentError
-from xla_protos._runtime.message import proto_of
-from xla_protos._runtime.pool import Proto
-from xla_protos.files.elements import ELEMENTS, TUPLE, Element, array_of, store
+from xla_protos._codecs import binary, wire
+from xla_protos._files.elements import ELEMENTS, TUPLE, Element, array_of, store
+from xla_protos._schema.errors import ContentError
+from xla_protos._schema.pool import Proto
+from xla_protos._wrappers.message import proto_of
 
 try:
     import ml_dtypes

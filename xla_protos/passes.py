@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from xla_protos import xla
-from xla_protos._runtime.errors import ContentError, excerpt
-from xla_protos._runtime.message import proto_of
-from xla_protos._runtime.wire import MAX_DEPTH
+from xla_protos._codecs.wire import MAX_DEPTH
+from xla_protos._schema.errors import ContentError, excerpt
+from xla_protos._wrappers.message import proto_of
 
 __all__ = ["PassRun", "flatten", "tree"]
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 from xla_protos import xla
-from xla_protos._runtime.errors import ContentError, excerpt
-from xla_protos._runtime.message import proto_of
-from xla_protos._runtime.pool import Proto
+from xla_protos._schema.errors import ContentError, excerpt
+from xla_protos._schema.pool import Proto
+from xla_protos._wrappers.message import proto_of
 from xla_protos.tensorflow import profiler
 
 __all__ = ["Event", "Stat", "events", "hlo_protos"]

@@ -47,13 +47,13 @@ def test_git_ignores_every_generated_folder():
 
 
 def test_nothing_stale_is_left_and_written_code_is_kept(tmp_path):
-    (tmp_path / "xla_protos/files").mkdir(parents=True)
-    (tmp_path / "xla_protos/files/__init__.py").write_text("# Written.\n")
+    (tmp_path / "xla_protos/_files").mkdir(parents=True)
+    (tmp_path / "xla_protos/_files/__init__.py").write_text("# Written.\n")
     write_schema(tmp_path, "message A {}", package="old")
     build(tmp_path)
     write_schema(tmp_path, "message A {}", package="new")
     build(tmp_path)
-    assert {path.name for path in (tmp_path / "xla_protos").iterdir()} == {"files", "new", "pb2"}
+    assert {path.name for path in (tmp_path / "xla_protos").iterdir()} == {"_files", "new", "pb2"}
     write_schema(tmp_path, "message A {}", package="files")
     with pytest.raises(SchemaError, match="would overwrite"):
         build(tmp_path)

@@ -17,7 +17,7 @@ from codegen.sync.recover import recover
 from codegen.sync.render import render
 from codegen.sync.report import page
 from xla_protos import xla
-from xla_protos._runtime.pool import POOL
+from xla_protos._schema.pool import POOL
 
 PROTOS = CHECKOUT / "protos"
 HISTORY = History.load(PROTOS)

@@ -195,8 +195,8 @@ def test_an_oversized_file_is_refused_under_a_memory_cap(file):
 
 
 def test_a_compressed_file_that_is_measured_first_is_read_whole(file, monkeypatch):
-    monkeypatch.setattr("xla_protos.files.reading._CHUNK", 16)
-    monkeypatch.setattr("xla_protos.files.reading._KEPT_UNMEASURED", 40)
+    monkeypatch.setattr("xla_protos._files.reading._CHUNK", 16)
+    monkeypatch.setattr("xla_protos._files.reading._KEPT_UNMEASURED", 40)
     assert load(file("m.hlo.pb.gz", gzip.compress(HLO.encode_to_vec()))) == HLO
 
 

@@ -6,8 +6,8 @@ from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.message_factory import GetMessageClass
 from hypothesis import strategies as st
 
-from xla_protos._runtime.packages import wrapper_class
-from xla_protos._runtime.pool import POOL, all_types, is_map
+from xla_protos._schema.pool import POOL, all_types, is_map
+from xla_protos._wrappers.packages import wrapper_class
 
 ALL_TYPES = all_types()
 _RANGES = {

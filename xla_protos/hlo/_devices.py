@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from xla_protos._runtime.errors import ContentError, excerpt
-from xla_protos._runtime.pool import Proto
+from xla_protos._schema.errors import ContentError, excerpt
+from xla_protos._schema.pool import Proto
 
 MAX_DEVICES = 1 << 22
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from xla_protos._runtime.errors import ContentError
-from xla_protos._runtime.pool import Descriptor, Field, Proto, is_map, leads_to
+from xla_protos._schema.errors import ContentError
+from xla_protos._schema.pool import Descriptor, Field, Proto, is_map, leads_to
 
 MODULE = "xla.HloModuleProto"
 

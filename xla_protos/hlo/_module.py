@@ -4,10 +4,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from xla_protos import profiles, xla
-from xla_protos._runtime.errors import ContentError, NotFoundError, excerpt
-from xla_protos._runtime.message import Message, proto_of
-from xla_protos.files.loading import StrPath, naming, open_file
-from xla_protos.files.reading import DEFAULT_MAX_BYTES
+from xla_protos._files.loading import StrPath, naming, open_file
+from xla_protos._files.reading import DEFAULT_MAX_BYTES
+from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
+from xla_protos._wrappers.message import Message, proto_of
 from xla_protos.hlo._holders import modules_in, only
 from xla_protos.hlo._scope import (
     Computation,

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Generic, TypeAlias, TypeVar
 
 from xla_protos import xla
-from xla_protos._runtime.errors import ContentError, NotFoundError, excerpt
-from xla_protos._runtime.pool import Proto
+from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
+from xla_protos._schema.pool import Proto
 
 Instruction: TypeAlias = xla.HloInstructionProto
 Computation: TypeAlias = xla.HloComputationProto

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from xla_protos import xla
-from xla_protos._runtime.errors import ContentError
-from xla_protos._runtime.message import proto_of
-from xla_protos._runtime.pool import Proto
+from xla_protos._schema.errors import ContentError
+from xla_protos._schema.pool import Proto
+from xla_protos._wrappers.message import proto_of
 
 _Type = xla.PrimitiveType
 _NAMES = {member.value: member.name.lower() for member in _Type} | {_Type.OPAQUE_TYPE: "opaque"}

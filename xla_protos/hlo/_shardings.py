@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 
 from xla_protos import xla
-from xla_protos._runtime.errors import ContentError
-from xla_protos._runtime.message import proto_of
-from xla_protos._runtime.pool import Proto
+from xla_protos._schema.errors import ContentError
+from xla_protos._schema.pool import Proto
+from xla_protos._wrappers.message import proto_of
 from xla_protos.hlo._devices import Mesh, device_count, iota
 
 _Type = xla.OpSharding.Type

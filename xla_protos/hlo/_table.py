@@ -15,13 +15,13 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._runtime import binary
-from xla_protos._runtime.enums import Members
-from xla_protos._runtime.errors import excerpt
-from xla_protos._runtime.packages import wrapper_class
-from xla_protos._runtime.pool import POOL, Descriptor, Field, Proto
-from xla_protos.files.loading import OpenFile, StrPath, naming, open_bytes, open_file
-from xla_protos.files.reading import DEFAULT_MAX_BYTES
+from xla_protos._codecs import binary
+from xla_protos._files.loading import OpenFile, StrPath, naming, open_bytes, open_file
+from xla_protos._files.reading import DEFAULT_MAX_BYTES
+from xla_protos._schema.errors import excerpt
+from xla_protos._schema.pool import POOL, Descriptor, Field, Proto
+from xla_protos._wrappers.enums import Members
+from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.hlo._holders import MODULE, fields_toward_module, modules_in, only
 from xla_protos.hlo._module import Module
 

@@ -1,0 +1,69 @@
+"""format_shape against XLA's own printing."""
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from support import oracle
+
+from xla_protos import ContentError, hlo, xla
+from xla_protos._files.elements import ELEMENTS
+
+
+def parsed(text):
+    try:
+        return oracle.xla_client.Shape(text)
+    except Exception:  # Older releases lack some of the syntax.
+        return None
+
+
+def check(shape):
+    assert hlo.format_shape(xla.ShapeProto.decode(shape.to_serialized_proto())) == repr(shape)
+
+
+NAMES = [element.name for element in ELEMENTS.values() if parsed(f"{element.name}[]")]
+EXTRAS = ["T(8,128)(2,1)", "L(4)", "E(32)", "S(1)", "SC(0:1)", "M(8)"]
+
+
+@st.composite
+def arrays(draw):
+    sizes = draw(st.lists(st.sampled_from(["0", "2", "128", "<=5", "?"]), max_size=4))
+    order = ",".join(map(str, draw(st.permutations(range(len(sizes))))))
+    extras = "".join(extra for extra in EXTRAS if draw(st.integers(0, 3)) == 0)
+    layout = f"{{{order}{extras and ':'}{extras}}}" * draw(st.booleans())
+    return f"{draw(st.sampled_from(NAMES))}[{','.join(sizes)}]{layout}"
+
+
+def tuples(inner):
+    return st.lists(inner, max_size=12).map(lambda items: f"({', '.join(items)})")
+
+
+@given(st.recursive(arrays().filter(parsed) | st.just("token[]"), tuples, max_leaves=14))
+def test_random_shapes(text):
+    assume(shape := parsed(text))
+    check(shape)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "f32[]{:T(256)}",
+        "opaque[]",
+        "b(f32[2]{0})",
+        "s4[3]{0:E(4)}",
+        "f32[8,8]{1,0:T(*,2)}",
+        "f32[8,8]{1,0:SC(0:1)(1:2,4)}",
+        "f32[2,3]{1,0:D(C+~,S)#(u32)*(u64)P((f32[6]{0}, u32[2]{0}))}",
+        f"({', '.join(['f32[]'] * 11)})",
+    ],
+)
+def test_rare_shapes(text):
+    check(parsed(text) or pytest.skip("this XLA can't parse it"))
+
+
+def test_without_layout_and_with_a_newer_type():
+    shape = xla.ShapeProto.decode(parsed("(f32[2,3]{0,1})").to_serialized_proto())
+    assert hlo.format_shape(shape, layout=False) == "(f32[2,3])"
+    with pytest.raises(ContentError, match="element_type 999"):
+        hlo.format_shape(xla.ShapeProto(element_type=xla.PrimitiveType(999)))
+    with pytest.raises(TypeError, match="expected xla_protos.xla.ShapeProto, got NoneType"):
+        hlo.format_shape(None)

@@ -1,0 +1,31 @@
+"""What 0.1.0 pickled still loads."""
+
+import pickle
+from pathlib import Path
+
+from support import samples
+
+import xla_protos
+from xla_protos import hlo, passes, xla
+from xla_protos.stream_executor.dnn import AlgorithmConfigProto
+
+
+def test_a_pickle_of_each_public_kind():
+    saved = pickle.loads((Path(__file__).parent / "data/0.1.0.pickle").read_bytes())
+    module = saved["module"]
+    assert module.message == saved["message"] == samples.module()
+    assert [user.name for user in module.users(module.instruction("x"))] == ["call"]
+    assert saved["pb2"].instruction_ids == [1, 2, 3]
+    assert saved["enum"] is xla.PrimitiveType.F32
+    assert saved["case"] == AlgorithmConfigProto.OptionalScratchSize.ScratchSize(3)
+    for name, cls in [
+        ("frame", hlo.Frame),
+        ("difference", xla_protos.Difference),
+        ("unknown", xla_protos.UnknownField),
+        ("run", passes.PassRun),
+        ("error", xla_protos.DecodeError),
+    ]:
+        assert type(saved[name]) is cls
+    assert str(saved["difference"]) == "seed: 0 -> 7"
+    assert str(saved["error"]) == "cut short"
+    assert saved["event"][:7] == ("p", "l", "n", 1, 2, 1, {"a": 1})

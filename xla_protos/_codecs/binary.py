@@ -1,0 +1,203 @@
+"""Decodes and encodes with the protobuf runtime, and explains its failures."""
+
+import operator
+from itertools import islice
+from typing import Protocol, TypeAlias
+
+from google.protobuf import message
+from google.protobuf.internal import api_implementation
+from google.protobuf.message_factory import GetMessageClass
+
+from xla_protos._codecs import wire
+from xla_protos._codecs.wire import Bytes
+from xla_protos._schema.errors import DecodeError, EncodeError
+from xla_protos._schema.pool import Descriptor, Proto, packed_type, same_encoding
+
+# The pure-Python backend lets the second through.
+PARSE_ERRORS = (message.DecodeError, UnicodeDecodeError)
+_MOST_FIELDS_SEARCHED = 500_000
+_CHUNK = 1 << 24
+_BYTES = (bytes, bytearray, memoryview)
+
+
+class Reader(Protocol):
+    def read(self, size: int, /) -> bytes | None: ...
+
+
+class Writer(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+Source: TypeAlias = Bytes | Reader
+Sink: TypeAlias = bytearray | Writer
+
+
+def cannot_decode(descriptor: Descriptor, cause: object) -> DecodeError:
+    return DecodeError(f"cannot decode {descriptor.full_name}: {cause}")
+
+
+def parse(cls: Proto, data: Bytes) -> Proto:
+    """Decodes `data` as a pb2 class."""
+    try:
+        return cls.FromString(data)
+    except PARSE_ERRORS:
+        cause = _explain(cls.DESCRIPTOR, memoryview(data))
+        advice = "check that the data is whole, binary and of this type"
+        raise cannot_decode(cls.DESCRIPTOR, f"{cause}; {advice}") from None
+
+
+def _explain(descriptor: Descriptor, data: memoryview) -> str:
+    """Follows the fields that the runtime refuses down to the cause."""
+    path: list[str] = []
+    try:
+        while fault := _first_fault(descriptor, data):
+            step, descriptor, data = fault
+            path.append(step)
+            if descriptor is None:
+                raise wire.WireError("the value is corrupt, or is text that is not UTF-8")
+            if len(path) > wire.MAX_DEPTH:
+                return wire.TOO_DEEP
+    except wire.WireError as error:
+        return f"in {'.'.join(path)}, {error}" if path else str(error)
+    return "the data is corrupt"
+
+
+def _first_fault(
+    descriptor: Descriptor, data: memoryview
+) -> tuple[str, Descriptor, memoryview] | None:
+    cls = GetMessageClass(descriptor)
+    seen: dict[int, int] = {}
+    previous = 0
+    for number, _, start, end in islice(wire.records(data, 0, len(data)), _MOST_FIELDS_SEARCHED):
+        field = descriptor.fields_by_number.get(number)
+        index = seen[number] = seen.get(number, -1) + 1
+        if field and end <= len(data) and not _parses(cls, data[previous:end]):
+            held = field.message_type
+            if held and _parses(GetMessageClass(held), data[start:end]):
+                raise wire.WireError(wire.TOO_DEEP)  # It fails only for the levels above it.
+            step = f"{field.name}[{index}]" if held and field.is_repeated else field.name
+            return step, held, data[start:end]
+        previous = end
+    return None
+
+
+def _parses(cls: Proto, data: Bytes) -> bool:
+    try:
+        cls.FromString(data)
+    except PARSE_ERRORS:
+        return False
+    return True
+
+
+def unpack(packed: Proto) -> Proto | None:
+    """Returns the message in an Any, or None if its type is foreign or its bytes are corrupt."""
+    descriptor = packed_type(packed.type_url)
+    try:
+        return descriptor and GetMessageClass(descriptor).FromString(packed.value)
+    except PARSE_ERRORS:
+        return None
+
+
+def serialize(proto: Proto) -> bytes:
+    """Encodes a pb2 message, with the same bytes every time."""
+    try:
+        data: bytes = proto.SerializeToString(deterministic=True)
+        if len(data) <= wire.MAX_BYTES:
+            return data
+    except message.EncodeError:
+        pass
+    raise EncodeError(
+        f"cannot encode {proto.DESCRIPTOR.full_name}: it is larger than protobuf's limit of 2 GiB;"
+        " store its large literals apart"
+    )
+
+
+# Compares floats by their bits. The pure-Python backend's == finds a NaN unequal to its own copy.
+equal = same_encoding if api_implementation.Type() == "python" else operator.eq
+
+
+def write(data: bytes, sink: Sink) -> None:
+    if isinstance(sink, bytearray):
+        sink += data
+        return
+    if not hasattr(sink, "write"):
+        raise TypeError(f"expected a bytearray or a binary stream, got {type(sink).__name__}")
+    # An unbuffered stream may take only a part.
+    while isinstance(written := sink.write(data), int) and written < len(data):
+        data = data[written:]
+
+
+class Input:
+    """Takes a message's bytes from the front of a buffer or a stream, and no more."""
+
+    def __init__(self, source: Source, descriptor: Descriptor) -> None:
+        self._descriptor, self._position = descriptor, 0
+        # A view of a bytearray, alive in an error's traceback, would stop its owner extending it.
+        if not isinstance(source, bytearray) and not hasattr(source, "read"):
+            try:
+                source = memoryview(source).cast("B")
+            except TypeError:
+                raise self._wrong_type(source) from None
+        self._source = source
+
+    def rest(self) -> Bytes:
+        data = self._read(wire.MAX_BYTES + 1)
+        self._check_size(len(data))
+        return data
+
+    def delimited(self) -> Bytes:
+        size = self._number(self._varint())
+        self._check_size(size)
+        return self._exactly(size)
+
+    def value(self, wire_type: int) -> bytes:
+        """Takes the value of one field, as it stands after the field's tag."""
+        if wire_type == wire.VARINT:
+            return self._varint()
+        if wire_type == wire.DELIMITED:
+            data = self.delimited()
+            return wire.varint(len(data)) + data
+        return bytes(self._exactly(wire.FIXED_SIZES[wire_type]))
+
+    def _varint(self) -> bytes:
+        data = bytes(self._exactly(1))
+        while data[-1] & 0x80 and len(data) < 10:
+            data += self._exactly(1)
+        return data
+
+    def _number(self, data: bytes) -> int:
+        try:
+            return wire.read_varint(data, 0)[0]
+        except wire.WireError as error:
+            raise cannot_decode(self._descriptor, error) from None
+
+    def _exactly(self, size: int) -> Bytes:
+        data = self._read(size)
+        if len(data) < size:
+            cause = f"the data is cut short: {size:,} more bytes are needed, {len(data):,} remain"
+            raise cannot_decode(self._descriptor, cause)
+        return data
+
+    def _read(self, size: int) -> Bytes:
+        source = self._source
+        if isinstance(source, _BYTES):
+            self._position += size
+            return source[self._position - size : self._position]
+        # In chunks, so that a corrupt length allocates no more than the stream really has.
+        chunks = []
+        while size and (chunk := source.read(min(size, _CHUNK))):
+            if not isinstance(chunk, _BYTES):
+                raise self._wrong_type(source)
+            chunks.append(chunk)
+            size -= len(chunk)
+        return b"".join(chunks)
+
+    def _check_size(self, size: int) -> None:
+        if size > wire.MAX_BYTES:
+            raise cannot_decode(self._descriptor, "it is larger than protobuf's limit of 2 GiB")
+
+    def _wrong_type(self, source: object) -> TypeError:
+        return TypeError(
+            f"{self._descriptor.full_name} decodes from contiguous bytes or a binary stream, not"
+            f" {type(source).__name__}; for text use from_text, and for a path xla_protos.load"
+        )

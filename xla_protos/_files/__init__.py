@@ -1,0 +1,4 @@
+"""`load` and `save`, in stages: compression, container, encoding, type.
+
+The other packages may take from `loading`, `saving`, `reading`, `suffixes` and `elements`.
+"""

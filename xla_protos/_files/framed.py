@@ -1,0 +1,97 @@
+"""Reads the framed form of an unoptimized snapshot, whose arguments follow it as raw data.
+
+The file is a length-delimited HloUnoptimizedSnapshot, then one block for each of its argument
+descriptors: a little-endian 64-bit length, a ShapeProto of that length, and each array's data.
+"""
+
+import struct
+
+from xla_protos._codecs import binary, wire
+from xla_protos._files.elements import TOKEN, TUPLE, array_of, store
+from xla_protos._files.evidence import Evidence
+from xla_protos._files.kinds import MODULE_MARKS
+from xla_protos._schema.errors import ContentError, DecodeError
+from xla_protos._schema.pool import POOL, Proto
+
+SNAPSHOT = POOL.FindMessageTypeByName("xla.HloUnoptimizedSnapshot")
+
+
+def split(data: bytes) -> tuple[memoryview, memoryview] | None:
+    """Returns the snapshot's bytes and its arguments' bytes, if `data` is framed."""
+    try:
+        size, start = wire.read_varint(data, 0)
+    except wire.WireError:
+        return None
+    if size < 16 or data[start : start + 1] != b"\n":
+        return None
+    header = memoryview(data)[start : start + size]
+    evidence = Evidence(SNAPSHOT, header)
+    if evidence.wrong or not evidence.known.issuperset(MODULE_MARKS):
+        return None
+    if len(header) < size:
+        raise DecodeError("it is a framed snapshot that is cut short before its arguments")
+    if "HloUnoptimizedSnapshot.partitions" not in evidence.known:
+        return None
+    return header, memoryview(data)[start + size :]
+
+
+def attach_arguments(snapshot: Proto, data: memoryview) -> None:
+    """Replaces each argument descriptor with the literal that it describes."""
+    rest = _Cursor(data)
+    for number, partition in enumerate(snapshot.partitions):
+        for index, descriptor in enumerate(partition.arguments_descriptors):
+            try:
+                if descriptor.version:
+                    raise ContentError(f"its format version {descriptor.version} is not known")
+                _read_argument(partition.arguments.add(), rest.take(descriptor.argument_size_bytes))
+            except (ContentError, DecodeError) as error:
+                raise DecodeError(f"partitions[{number}].arguments[{index}]: {error}") from None
+        partition.ClearField("arguments_descriptors")
+    if rest.data:
+        raise DecodeError(f"{len(rest.data):,} bytes follow the snapshot's last argument")
+
+
+class _Cursor:
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+
+    def take(self, size: int) -> memoryview:
+        if size > len(self.data):
+            raise ContentError(f"it is cut short: {size:,} bytes needed, {len(self.data):,} remain")
+        taken, self.data = self.data[:size], self.data[size:]
+        return taken
+
+
+def _read_argument(literal: Proto, data: memoryview) -> None:
+    block = _Cursor(data)
+    shape_size = int.from_bytes(block.take(8), "little")
+    _read_value(literal, binary.parse(type(literal.shape), block.take(shape_size)), block)
+    if block.data:
+        raise ContentError(f"it has {len(block.data):,} bytes more than its shape needs")
+
+
+def _read_value(literal: Proto, shape: Proto, block: _Cursor) -> None:
+    literal.shape.CopyFrom(shape)
+    if shape.element_type == TUPLE:
+        for inner in shape.tuple_shapes:
+            _read_value(literal.tuple_literals.add(), inner, block)
+    elif shape.element_type != TOKEN:
+        element, count = array_of(shape)
+        if any(shape.is_dynamic_dimension):
+            rank = len(shape.dimensions)
+            literal.dynamic_sizes.extend(struct.unpack(f"<{rank}i", block.take(4 * rank)))
+        if element.bits in (1, 2, 4):
+            packed = block.take(-(-count * element.bits // 8))
+            store(literal, element, _unpack(bytes(packed), element.bits)[:count])
+        else:
+            store(literal, element, block.take(count * element.size))
+
+
+def _unpack(packed: bytes, bits: int) -> memoryview:
+    """Gives each element a byte. The low bits of a packed byte come first."""
+    per_byte, mask = 8 // bits, (1 << bits) - 1
+    spread = bytearray(len(packed) * per_byte)
+    for place in range(per_byte):
+        table = bytes(byte >> place * bits & mask for byte in range(256))
+        spread[place::per_byte] = packed.translate(table)
+    return memoryview(spread)

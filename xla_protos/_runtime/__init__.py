@@ -1,1 +1,0 @@
-"""The written code behind the generated classes. It imports none of them."""

@@ -1,0 +1,224 @@
+"""The base class of every wrapper."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+from google.protobuf import message as protobuf
+
+from xla_protos._codecs import binary, wire
+from xla_protos._codecs.binary import Input, Sink, Source
+from xla_protos._schema.pool import Proto, copy_of, types_within
+from xla_protos._wrappers.summary import summarize
+from xla_protos._wrappers.values import type_name, wrong_message
+
+_new = object.__new__
+
+
+class Message:
+    """A typed view of one standard protobuf message, which is `proto`."""
+
+    __module__ = "xla_protos"
+    __slots__ = ("proto",)
+    proto: protobuf.Message
+    _pb2: ClassVar[Any]
+    _setters: ClassVar[dict[str, Callable[[Any, Any], None]]]
+    _oneof_of: ClassVar[dict[str, str]]
+
+    def __init__(self, **fields: Any) -> None:
+        self.proto = self._pb2()
+        if self._oneof_of and len(fields) > 1:
+            self._check_oneofs(fields)
+        setters = self._setters
+        for name, value in fields.items():
+            if name not in setters:
+                raise TypeError(self._no_such_field(name))
+            if value is not None:
+                setters[name](self, value)
+
+    @classmethod
+    def default(cls) -> Self:
+        """Returns a message with no field set."""
+        return cls()
+
+    @classmethod
+    def wrap(cls, message: Any) -> Self:
+        """Returns a view of a message from `xla_protos.pb2`, without copying it."""
+        if type(message) is not cls._pb2:
+            raise TypeError(
+                f"{cls.__qualname__}.wrap takes a {type_name(cls._pb2())}, not a"
+                f" {type_name(message)}. Convert a message of another descriptor pool, such as"
+                f" TensorFlow's, with {cls.__qualname__}.decode(message.SerializeToString())"
+            )
+        wrapper = _new(cls)
+        wrapper.proto = message
+        return wrapper
+
+    def has_field(self, name: str) -> bool:
+        """Says whether a field or oneof is set: whether encoding would write it."""
+        field = self._field(name)
+        if field is None or field.has_presence:
+            return self.proto.HasField(name)
+        value = getattr(self.proto, name)
+        return bool(value) or (isinstance(value, float) and str(value) == "-0.0")
+
+    def clear_field(self, name: str) -> None:
+        """Unsets one field or oneof."""
+        self._field(name)
+        self.proto.ClearField(name)
+
+    def clear(self) -> None:
+        """Unsets every field, unknown ones too."""
+        self.proto.Clear()
+
+    def clone(self) -> Self:
+        """Returns an independent copy."""
+        wrapper = _new(type(self))
+        wrapper.proto = copy_of(self.proto)
+        return wrapper
+
+    def clone_from(self, source: Self) -> None:
+        """Replaces this message's content with a copy of another's."""
+        descriptor = self._pb2.DESCRIPTOR
+        if getattr(source, "_pb2", None) is not self._pb2:
+            raise TypeError(f"cannot copy a {type_name(source)} into a {descriptor.full_name}")
+        may_overlap = descriptor.full_name in types_within(descriptor)
+        self.proto.CopyFrom(copy_of(source.proto) if may_overlap else source.proto)
+
+    def encoded_len(self) -> int:
+        """Returns the size of the encoding. This costs as much as encoding does."""
+        return len(binary.serialize(self.proto))
+
+    def encode_to_vec(self) -> bytes:
+        """Returns the binary encoding, which is the same every time."""
+        return binary.serialize(self.proto)
+
+    def encode(self, buf: Sink) -> None:
+        """Appends the binary encoding to a bytearray or a binary stream."""
+        binary.write(binary.serialize(self.proto), buf)
+
+    encode_raw = encode
+
+    def encode_length_delimited_to_vec(self) -> bytes:
+        """Returns the binary encoding after its length, as a varint."""
+        data = binary.serialize(self.proto)
+        return wire.varint(len(data)) + data
+
+    def encode_length_delimited(self, buf: Sink) -> None:
+        """Appends the length, as a varint, and then the binary encoding."""
+        binary.write(self.encode_length_delimited_to_vec(), buf)
+
+    @classmethod
+    def decode(cls, buf: Source) -> Self:
+        """Decodes all of a buffer, or the rest of a binary stream."""
+        if type(buf) is not bytes or len(buf) > wire.MAX_BYTES:
+            buf = Input(buf, cls._pb2.DESCRIPTOR).rest()
+        wrapper = _new(cls)
+        wrapper.proto = binary.parse(cls._pb2, buf)
+        return wrapper
+
+    @classmethod
+    def decode_length_delimited(cls, buf: Source) -> Self:
+        """Decodes the first length-delimited message. A stream is left just past it."""
+        return cls.decode(Input(buf, cls._pb2.DESCRIPTOR).delimited())
+
+    def merge(self, buf: Source) -> None:
+        """Decodes into this message: scalars are replaced, lists grow and messages merge."""
+        data: Any = Input(buf, self._pb2.DESCRIPTOR).rest()
+        binary.parse(self._pb2, data)  # The runtime would leave a failed merge half done.
+        self.proto.MergeFromString(data)
+
+    def merge_length_delimited(self, buf: Source) -> None:
+        """Merges the first length-delimited message. A stream is left just past it."""
+        self.merge(Input(buf, self._pb2.DESCRIPTOR).delimited())
+
+    def merge_field(self, tag: int, wire_type: int, buf: Source) -> None:
+        """Merges one value of the field numbered `tag`. `buf` starts after the field's key.
+
+        `wire_type` is 0 (varint), 1 (64 bits), 2 (length-delimited) or 5 (32 bits).
+        """
+        descriptor = self._pb2.DESCRIPTOR
+        if not 0 < tag < 1 << 29:
+            raise binary.cannot_decode(descriptor, f"{tag} is not a field number")
+        field = descriptor.fields_by_number.get(tag)
+        supported = wire_type in (wire.VARINT, wire.DELIMITED, *wire.FIXED_SIZES)
+        if not supported or (field and not wire.accepts(field, wire_type)):
+            raise binary.cannot_decode(descriptor, f"field {tag} can't have wire type {wire_type}")
+        self.merge(wire.tag(tag, wire_type) + Input(buf, descriptor).value(wire_type))
+
+    # The text and JSON modules are imported on use: most programs need neither.
+
+    def to_text(self, *, skip_unknown: bool = False) -> str:
+        """Returns protobuf's text format. Unknown fields are an error unless skipped."""
+        from xla_protos._codecs.unknown import refuse_to_drop
+
+        if not skip_unknown:
+            refuse_to_drop(self.proto, "text", inside_any=False)
+        return str(self.proto)
+
+    def to_json(self, *, skip_unknown: bool = False) -> str:
+        """Returns protobuf's JSON. Unknown fields are an error unless skipped."""
+        from xla_protos._codecs.json_writer import to_json
+        from xla_protos._codecs.unknown import refuse_to_drop
+
+        if not skip_unknown:
+            refuse_to_drop(self.proto, "JSON", inside_any=True)
+        return to_json(self.proto)
+
+    @classmethod
+    def from_text(cls, text: str, *, skip_unknown: bool = False) -> Self:
+        """Reads protobuf's text format. Unknown names are an error, or skipped with a warning."""
+        from xla_protos._codecs.text_reader import TextReader
+
+        return cls.wrap(TextReader(text).read(cls._pb2.DESCRIPTOR).finish(skip_unknown))
+
+    @classmethod
+    def from_json(cls, text: str, *, skip_unknown: bool = False) -> Self:
+        """Reads protobuf's JSON. Unknown names are an error, or skipped with a warning."""
+        from xla_protos._codecs.json_reader import JsonReader
+
+        return cls.wrap(JsonReader(text).read(cls._pb2.DESCRIPTOR).finish(skip_unknown))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            binary.equal(self.proto, other.proto) if isinstance(other, Message) else NotImplemented
+        )
+
+    def __repr__(self) -> str:
+        return summarize(self)
+
+    def __copy__(self) -> Self:
+        return self.clone()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.clone()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self).decode, (self.encode_to_vec(),)
+
+    def _field(self, name: str) -> Any:
+        """Returns a field's descriptor, or None for a oneof."""
+        if name not in self._setters:
+            raise ValueError(self._no_such_field(name))
+        return self._pb2.DESCRIPTOR.fields_by_name.get(name)
+
+    def _no_such_field(self, name: str) -> str:
+        from difflib import get_close_matches
+
+        hint = "".join(f"; did you mean {m!r}?" for m in get_close_matches(name, self._setters, 1))
+        return f"{self._pb2.DESCRIPTOR.full_name} has no field {name!r}{hint}"
+
+    def _check_oneofs(self, fields: dict[str, Any]) -> None:
+        given: dict[str, str] = {}
+        for name, oneof in self._oneof_of.items():
+            if fields.get(name) is not None and given.setdefault(oneof, name) != name:
+                raise ValueError(
+                    f"{self._pb2.DESCRIPTOR.full_name}: give only one of {given[oneof]} and"
+                    f" {name}, which share the oneof {oneof}"
+                )
+
+
+def proto_of(message: Message, expected: type[Message] = Message) -> Proto:
+    """Returns the pb2 message behind a wrapper, and refuses anything else."""
+    if not isinstance(message, expected):
+        raise wrong_message(message, expected)
+    return message.proto

@@ -1,1 +1,0 @@
-"""The code behind `xla_protos.load` and `xla_protos.save`."""
