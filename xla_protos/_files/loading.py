@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias, TypeVar, overload
 
 from xla_protos._codecs.transcoding import Reading
-from xla_protos._files import framed
+from xla_protos._files.containers import framed
+from xla_protos._files.containers.foreign import refuse_foreign
 from xla_protos._files.contents import BinaryContent, TextContent, declared_type, encoding_of
-from xla_protos._files.foreign import refuse_foreign
 from xla_protos._files.inference import settle
 from xla_protos._files.kinds import named_type
 from xla_protos._files.reading import DEFAULT_MAX_BYTES, read

@@ -1,7 +1,8 @@
 """Reads HLO modules in the same way, whichever XLA release wrote them."""
 
-from xla_protos.hlo._collectives import replica_groups
-from xla_protos.hlo._module import Frame, Module, load
+from xla_protos.hlo._loading import load
+from xla_protos.hlo._module import Frame, Module
+from xla_protos.hlo._replica_groups import replica_groups
 from xla_protos.hlo._shapes import format_shape
 from xla_protos.hlo._shardings import device_slices
 from xla_protos.hlo._table import instruction_table

@@ -1,22 +1,15 @@
-"""An index over one module, which follows the ids that link its parts."""
+"""The public face of one module: its graph, and the questions that build on it."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
-from xla_protos import profiles, xla
-from xla_protos._files.loading import StrPath, naming, open_file
-from xla_protos._files.reading import DEFAULT_MAX_BYTES
-from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
+from xla_protos import profiles
+from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._wrappers.message import Message, proto_of
+from xla_protos.hlo._graph import Graph
 from xla_protos.hlo._holders import modules_in, only
 from xla_protos.hlo._scope import (
-    Computation,
-    Index,
     Instruction,
-    Scope,
     dangling,
-    looked_up,
-    referred,
 )
 
 
@@ -28,21 +21,7 @@ class Frame(NamedTuple):
     line: int
 
 
-def load(
-    path: StrPath,
-    type: type[Message] | None = None,
-    *,
-    skip_unknown: bool = False,
-    max_bytes: int = DEFAULT_MAX_BYTES,
-) -> "Module":
-    """Opens any file that holds one module. The options are those of `xla_protos.load`."""
-    file = open_file(path, type, max_bytes)
-    message = file.decode(type, skip_unknown)
-    with naming(file.label):
-        return Module(message)
-
-
-class Module:
+class Module(Graph):
     """The one HLO module in a message, such as an HloModuleProto, HloProto or snapshot.
 
     Everything it returns is a live view. After adding, removing or renaming an instruction or a
@@ -55,85 +34,8 @@ class Module:
             modules = [hlo.proto.hlo_module for hlo in profiles.hlo_protos(message)]  # type: ignore[arg-type]
         else:
             modules = list(modules_in(proto))
-        self._proto = only(modules, proto.DESCRIPTOR)
+        super().__init__(only(modules, proto.DESCRIPTOR))
         self._stacks: dict[int, tuple[Frame, ...]] = {}
-
-    @property
-    def message(self) -> xla.HloModuleProto:
-        """The module itself. Edits go through to the message that this was made from."""
-        return xla.HloModuleProto.wrap(self._proto)
-
-    @property
-    def entry(self) -> Computation:
-        """The computation that runs first."""
-        module = self._proto
-        found = self._scope_ids.find(module.entry_computation_id)
-        if not module.entry_computation_id and len(found) != 1:
-            found = self._scope_names.find(module.entry_computation_name)
-        where = f"module {excerpt(module.name)}: entry_computation_id"
-        return referred(found, where, module.entry_computation_id).computation
-
-    def computations(self) -> list[Computation]:
-        return [scope.computation for scope in self._scopes]
-
-    def computation(self, name_or_id: str | int) -> Computation:
-        """Looks a computation up. Raises `NotFoundError`, a KeyError, if there is none."""
-        return self._scope(name_or_id).computation
-
-    def instructions(self) -> list[Instruction]:
-        """Returns those of every computation, in stored order, which is not schedule order."""
-        return [instruction for scope in self._scopes for instruction in scope.instructions]
-
-    def instruction(
-        self, name_or_id: str | int, computation: Computation | str | int | None = None
-    ) -> Instruction:
-        """Looks an instruction up. A local id, or a name that recurs, needs `computation`."""
-        if computation is None:
-            index = self._names if isinstance(name_or_id, str) else self._ids
-            return looked_up(index.find(name_or_id), "instruction", name_or_id)
-        scope = self._scope(computation)
-        found = (
-            scope.names.find(name_or_id) if isinstance(name_or_id, str) else scope.find(name_or_id)
-        )
-        return looked_up(found, "instruction", name_or_id)
-
-    def root(self, computation: Computation | str | int) -> Instruction:
-        """Returns the instruction whose value is the computation's result."""
-        scope = self._scope(computation)
-        return scope.resolve([scope.computation.root_id], scope.computation, "root_id")[0]
-
-    def operands(self, instruction: Instruction) -> list[Instruction]:
-        """Returns the inputs in order. One that is used twice appears twice."""
-        scope = self._owner(instruction)
-        return scope.resolve(instruction.proto.operand_ids[:], instruction, "operand_ids")
-
-    def users(self, instruction: Instruction) -> list[Instruction]:
-        """Returns the instructions that have this one as an operand, each once."""
-        return self._owner(instruction).users.get(id(instruction.proto), [])[:]
-
-    def called_computations(self, instruction: Instruction) -> list[Computation]:
-        """Returns the computations that it runs. For `while`: the body, then the condition."""
-        return [
-            referred(
-                self._scope_ids.find(number),
-                f"{excerpt(instruction.name)}: called_computation_ids",
-                number,
-            ).computation
-            for number in proto_of(instruction, Instruction).called_computation_ids[:]
-        ]
-
-    def schedule(self, computation: Computation | str | int) -> list[Instruction]:
-        """Returns a computation's instructions in the order in which they run."""
-        scope = self._scope(computation)
-        sequences, number = self._proto.schedule.sequences, scope.computation.id
-        if number not in sequences:
-            why = "a fusion's body has none" if sequences else "the module is not compiled yet"
-            raise ContentError(
-                f"computation {excerpt(scope.computation.name)} has no schedule: {why}"
-            )
-        return scope.resolve(
-            sequences[number].instruction_ids[:], scope.computation, "the schedule"
-        )
 
     def source(self, instruction: Instruction) -> list[Frame]:
         """Returns the call stack that made it, innermost first. Empty if none was recorded."""
@@ -183,45 +85,3 @@ class Module:
             frames[number] = Frame(row("file_names", at.file_name_id), function, at.line)
             number = frame.parent_frame_id
         return (*frames.values(), *self._stacks.get(number, ()))
-
-    @cached_property
-    def _scopes(self) -> list[Scope]:
-        return list(map(Scope, self.message.computations))
-
-    @cached_property
-    def _scope_names(self) -> Index[Scope]:
-        return Index(self._scopes, lambda scope: scope.computation.name)
-
-    @cached_property
-    def _scope_ids(self) -> Index[Scope]:
-        return Index(self._scopes, lambda scope: scope.computation.id)
-
-    @cached_property
-    def _names(self) -> Index[Instruction]:
-        return Index(self.instructions(), lambda instruction: instruction.name)
-
-    @cached_property
-    def _ids(self) -> Index[Instruction]:
-        return Index(self.instructions(), lambda instruction: instruction.id)
-
-    @cached_property
-    def _owners(self) -> dict[int, Scope]:
-        # protobuf hands out the same object for a message for as long as one is held.
-        return {id(item.proto): scope for scope in self._scopes for item in scope.instructions}
-
-    def _owner(self, instruction: Instruction) -> Scope:
-        try:
-            return self._owners[id(proto_of(instruction, Instruction))]
-        except KeyError:
-            raise NotFoundError(
-                f"instruction {excerpt(instruction.name)} is not one of this Module's: it is a"
-                " copy, or from another module, or was added since and needs a new Module"
-            ) from None
-
-    def _scope(self, computation: Computation | str | int) -> Scope:
-        if not isinstance(computation, Computation):
-            index = self._scope_names if isinstance(computation, str) else self._scope_ids
-            return looked_up(index.find(computation), "computation", computation)
-        found = self._scope_ids.find(computation.id)
-        same = [scope for scope in found if scope.computation.name == computation.name]
-        return looked_up(same, "computation", computation.name)

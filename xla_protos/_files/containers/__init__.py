@@ -1,0 +1,1 @@
+"""The formats that XLA and JAX put around a message."""
