@@ -6,18 +6,14 @@ from typing import Any
 from xla_protos import xla
 from xla_protos._codecs import binary, wire
 from xla_protos._files.elements import ELEMENTS, TUPLE, Element, array_of, store
-from xla_protos._schema.errors import ContentError
+from xla_protos._schema.errors import ContentError, needing
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
 
-try:
+with needing("numpy", "xla_protos.literals"):
     import ml_dtypes
     import numpy as np
     from numpy.typing import ArrayLike, NDArray
-except ImportError as error:
-    raise ImportError(
-        f"xla_protos.literals needs {error.name}; install the extra xla-protos[numpy]"
-    ) from error
 
 __all__ = ["from_numpy", "to_numpy"]
 

@@ -47,14 +47,14 @@ def test_git_ignores_every_generated_folder():
 
 
 def test_nothing_stale_is_left_and_written_code_is_kept(tmp_path):
-    (tmp_path / "xla_protos/_files").mkdir(parents=True)
-    (tmp_path / "xla_protos/_files/__init__.py").write_text("# Written.\n")
+    (tmp_path / "xla_protos/hlo").mkdir(parents=True)
+    (tmp_path / "xla_protos/hlo/__init__.py").write_text("# Written.\n")
     write_schema(tmp_path, "message A {}", package="old")
     build(tmp_path)
     write_schema(tmp_path, "message A {}", package="new")
     build(tmp_path)
-    assert {path.name for path in (tmp_path / "xla_protos").iterdir()} == {"_files", "new", "pb2"}
-    write_schema(tmp_path, "message A {}", package="files")
+    assert {path.name for path in (tmp_path / "xla_protos").iterdir()} == {"hlo", "new", "pb2"}
+    write_schema(tmp_path, "message A {}", package="hlo")
     with pytest.raises(SchemaError, match="would overwrite"):
         build(tmp_path)
 

@@ -44,7 +44,7 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, folder):
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
         assert (page.parent / target).exists()
-    if page.name == "recipes.md" and oracle.VERSION < (0, 10, 2):
+    if "import jax" in text and oracle.VERSION < (0, 10, 2):
         pytest.skip("the recipes are for a newer JAX")
     python("-c", "\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), cwd=folder)
     for line in re.findall(r"^xla-protos (.*)", text, re.M):

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from xla_protos._codecs import binary
-from xla_protos._files.loading import naming, open_file
+from xla_protos._files.loading import open_file
 from xla_protos._files.reading import DEFAULT_MAX_BYTES
 from xla_protos._files.saving import save
 from xla_protos._files.suffixes import suffixes_of
-from xla_protos._schema.errors import DecodeError, Error, UnknownFieldWarning, printable
+from xla_protos._schema.errors import DecodeError, Error, UnknownFieldWarning, naming, printable
 from xla_protos._schema.pool import FILES, type_named
 from xla_protos._wrappers.differences import diff
 from xla_protos._wrappers.message import Message
@@ -22,9 +22,10 @@ from xla_protos._wrappers.packages import wrapper_class
 
 _TROUBLE = 2  # As for diff(1), where 1 means that the files differ.
 _AS_OPTIONS = {
-    "skip_unknown=True": "--skip-unknown",
-    "max_bytes=": "--max-bytes",
-    "pass the type": "pass --type",
+    "type": "--type",
+    "skip_unknown": "--skip-unknown",
+    "max_bytes": "--max-bytes",
+    "verify": "--no-verify",
 }
 
 
@@ -150,7 +151,7 @@ def _describe_file(path: Path, arguments: argparse.Namespace, *, briefly: bool) 
 def _show(arguments: argparse.Namespace) -> int:
     """Print a file in protobuf's text format."""
     message = _load(arguments.file, arguments.type, arguments)
-    with naming(printable(arguments.file)):
+    with naming(arguments.file):
         if arguments.json:
             text = f"{message.to_json(skip_unknown=arguments.skip_unknown)}\n"  # All ASCII.
         else:
@@ -194,6 +195,6 @@ def _complain(problem: object) -> None:
     text = str(problem) or "out of memory"
     if isinstance(problem, OSError) and problem.filename:
         text = f"{problem.filename}: {problem.strerror}"
-    for keyword, option in _AS_OPTIONS.items():
-        text = text.replace(keyword, option)
+    elif isinstance(problem, Error):
+        text = problem.describe(_AS_OPTIONS)
     print(f"xla-protos: {printable(text)}", file=sys.stderr)

@@ -54,9 +54,8 @@ class Reading(NamedTuple):
         name = self.descriptor.full_name
         if self.skipped and not skip_unknown:
             raise UnknownFieldError(
-                f"cannot read {name}, as the schema lacks these names:"
-                f" {self.list_skipped()}. Correct them, upgrade xla_protos, or pass"
-                " skip_unknown=True to load the rest"
+                f"cannot read {name}, as the schema lacks these names: {self.list_skipped()}",
+                "correct them, upgrade xla_protos, or pass {skip_unknown} to load the rest",
             )
         proto = binary.parse(GetMessageClass(self.descriptor), self.data)
         if self.skipped:

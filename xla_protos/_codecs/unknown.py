@@ -39,7 +39,8 @@ def refuse_to_drop(proto: Proto, encoding: str, *, inside_any: bool) -> None:
         listed = ", ".join(map(str, found[:_SHOWN])) + " and more" * (len(found) > _SHOWN)
         raise UnknownFieldError(
             f"this {proto.DESCRIPTOR.full_name} has fields that the schema lacks, and {encoding}"
-            f" can't hold them: {listed}. Write binary, or pass skip_unknown=True to drop them"
+            f" can't hold them: {listed}",
+            "write binary, or pass {skip_unknown} to drop them",
         )
 
 

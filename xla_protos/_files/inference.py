@@ -114,9 +114,9 @@ def _refusal(given: Descriptor | None, likely: list[Evidence]) -> DecodeError:
     if given:
         looks = f"it looks like {'one of ' * (len(likely) > 1)}{names}"
         return DecodeError(
-            f"it is not a {given.full_name}: {looks if likely else 'its fields do not fit'};"
-            " pass the right type, or none to have it inferred"
+            f"it is not a {given.full_name}: {looks if likely else 'its fields do not fit'}",
+            "correct {type}, or leave it out to have it inferred",
         )
     if likely:
-        return DecodeError(f"cannot tell its type, as it fits {names}; pass the type")
-    return DecodeError("it fits no XLA message type; if it is one all the same, pass the type")
+        return DecodeError(f"cannot tell its type, as it fits {names}", "pass {type}")
+    return DecodeError("it fits no XLA message type", "if it is one all the same, pass {type}")

@@ -1,8 +1,6 @@
 """Opens a file of any type, encoding and compression."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias, TypeVar, overload
 
 from xla_protos._codecs.transcoding import Reading
@@ -13,7 +11,7 @@ from xla_protos._files.inference import settle
 from xla_protos._files.kinds import named_type
 from xla_protos._files.reading import DEFAULT_MAX_BYTES, read
 from xla_protos._files.suffixes import suffixes_of
-from xla_protos._schema.errors import DecodeError, Error, printable
+from xla_protos._schema.errors import DecodeError, naming, printable
 from xla_protos._schema.pool import Descriptor
 from xla_protos._wrappers.message import Message
 from xla_protos._wrappers.packages import wrapper_class
@@ -55,19 +53,10 @@ class OpenFile(NamedTuple):
 
     def decode(self, cls: type[Message] | None = None, skip_unknown: bool = False) -> Message:
         with naming(self.label):
-            proto = self.reading.finish(skip_unknown, f"{self.label}: ")
+            proto = self.reading.finish(skip_unknown, f"{printable(self.label)}: ")
             if self.arguments is not None:
                 framed.attach_arguments(proto, self.arguments)
         return (cls or wrapper_class(proto.DESCRIPTOR)).wrap(proto)
-
-
-@contextmanager
-def naming(label: str) -> Iterator[None]:
-    """Puts the file's name before any of the package's errors."""
-    try:
-        yield
-    except Error as error:
-        raise type(error)(f"{label}: {error}") from None
 
 
 def open_file(path: StrPath, cls: type[Message] | None, max_bytes: int) -> OpenFile:
@@ -76,7 +65,7 @@ def open_file(path: StrPath, cls: type[Message] | None, max_bytes: int) -> OpenF
     if cls is not None and not (isinstance(cls, type) and hasattr(cls, "_pb2")):
         raise TypeError(f"the type must be a wrapper class such as xla.HloProto, not {cls!r}")
     name = os.fsdecode(path)
-    label = printable(name)
+    label = name
     with naming(label):
         data, compression = read(name, max_bytes)
         name = os.path.basename(name)  # noqa: PTH119

@@ -67,4 +67,6 @@ def _read_all(stream: io.BufferedIOBase, max_bytes: int, *, can_rewind: bool) ->
 def _check_size(size: int, max_bytes: int) -> None:
     if size > max_bytes:
         limit = "2 GiB" if max_bytes == DEFAULT_MAX_BYTES else f"{max_bytes:,} bytes"
-        raise DecodeError(f"its content is larger than the limit of {limit}; max_bytes= raises it")
+        raise DecodeError(
+            f"its content is larger than the limit of {limit}", "{max_bytes} raises it"
+        )

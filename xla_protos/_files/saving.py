@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from xla_protos._codecs import wire
-from xla_protos._files.loading import StrPath, naming
+from xla_protos._files.loading import StrPath
 from xla_protos._files.suffixes import COMPRESSIONS, ENCODINGS, suffixes_of
-from xla_protos._schema.errors import EncodeError, printable
+from xla_protos._schema.errors import EncodeError, naming
 from xla_protos._schema.pool import Descriptor
 from xla_protos._wrappers.message import Message, proto_of
 
@@ -24,7 +24,7 @@ def save(message: Message, path: StrPath, *, skip_unknown: bool = False) -> None
     """
     descriptor, target = proto_of(message).DESCRIPTOR, Path(path)
     encoding, compression = suffixes_of(target.name)
-    with naming(printable(os.fspath(path))):
+    with naming(path):
         if encoding == "binary":
             data = message.encode_to_vec() or _nothing(descriptor)
         elif encoding == "text":

@@ -1,12 +1,41 @@
 """The errors and the one warning that the package raises."""
 
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
 from google.protobuf import message
+
+_KEYWORDS = {
+    "type": "the type",
+    "skip_unknown": "skip_unknown=True",
+    "max_bytes": "max_bytes=",
+    "verify": "verify=False",
+}
 
 
 class Error(Exception):
-    """The base of every error about a message's or a file's content."""
+    """The base of every error about a message's or a file's content.
+
+    `cause` says what is wrong, and `path` in which file, if in any. `remedy` says what to do, or
+    is empty. It names an option as `{type}`, `{skip_unknown}`, `{max_bytes}` or `{verify}`, and
+    holds nothing from the input.
+    """
 
     __module__ = "xla_protos"
+
+    def __init__(self, cause: str = "", remedy: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.remedy = cause, remedy
+        self.path: str | None = None
+
+    def describe(self, options: Mapping[str, str]) -> str:
+        """Returns the error as one line, with each option spelled as `options` has it."""
+        where = "" if self.path is None else f"{printable(self.path)}: "
+        return f"{where}{self.cause}{self.remedy and '; '}{self.remedy.format_map(options)}"
+
+    def __str__(self) -> str:
+        return self.describe(_KEYWORDS)
 
 
 class DecodeError(Error, message.DecodeError):
@@ -37,13 +66,39 @@ class NotFoundError(Error, KeyError):
     """A module has nothing with that name or id."""
 
     __module__ = "xla_protos"
-    __str__ = Exception.__str__  # KeyError's would put the sentence in quotes.
+
+
+class MissingExtraError(Error, ImportError):
+    """The job needs a library that one of the package's extras installs."""
+
+    __module__ = "xla_protos"
 
 
 class UnknownFieldWarning(UserWarning):
     """Lists what `skip_unknown=True` left out while reading."""
 
     __module__ = "xla_protos"
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Gives its `path` to any of the package's errors that has none yet."""
+    try:
+        yield
+    except Error as error:
+        if error.path is None and path is not None:
+            error.path = os.fsdecode(path)
+        raise
+
+
+@contextmanager
+def needing(extra: str, job: str) -> Iterator[None]:
+    """Goes around the import of a library that `extra` installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        remedy = f'run pip install "xla-protos[{extra}]"'
+        raise MissingExtraError(f"{job} needs {error.name}", remedy) from error
 
 
 def excerpt(value: object) -> str:

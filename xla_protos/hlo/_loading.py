@@ -1,7 +1,8 @@
 """Opens the module in a file."""
 
-from xla_protos._files.loading import StrPath, naming, open_file
+from xla_protos._files.loading import StrPath, open_file
 from xla_protos._files.reading import DEFAULT_MAX_BYTES
+from xla_protos._schema.errors import naming
 from xla_protos._wrappers.message import Message
 from xla_protos.hlo._module import Module
 

@@ -16,9 +16,9 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary
-from xla_protos._files.loading import OpenFile, StrPath, naming, open_bytes, open_file
+from xla_protos._files.loading import OpenFile, StrPath, open_bytes, open_file
 from xla_protos._files.reading import DEFAULT_MAX_BYTES
-from xla_protos._schema.errors import excerpt
+from xla_protos._schema.errors import excerpt, naming
 from xla_protos._schema.pool import POOL, Descriptor, Field, Proto
 from xla_protos._wrappers.enums import Members
 from xla_protos._wrappers.packages import wrapper_class
