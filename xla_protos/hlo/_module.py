@@ -1,6 +1,6 @@
 """The public face of one module: its graph, and the questions that build on it."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xla_protos import profiles
 from xla_protos._schema.errors import ContentError, excerpt
@@ -11,6 +11,9 @@ from xla_protos.hlo._scope import (
     Instruction,
     dangling,
 )
+
+if TYPE_CHECKING:
+    from xla_protos.hlo._editing import Edit
 
 
 class Frame(NamedTuple):
@@ -36,6 +39,12 @@ class Module(Graph):
             modules = list(modules_in(proto))
         super().__init__(only(modules, proto.DESCRIPTOR))
         self._stacks: dict[int, tuple[Frame, ...]] = {}
+
+    def edit(self) -> "Edit":
+        """Returns an `Edit`, to use in a `with` block."""
+        from xla_protos.hlo._editing import Edit  # Most programs only read.
+
+        return Edit(self)
 
     def source(self, instruction: Instruction) -> list[Frame]:
         """Returns the call stack that made it, innermost first. Empty if none was recorded."""
