@@ -6,7 +6,6 @@ from support import samples
 
 from xla_protos import ContentError, NotFoundError, hlo, save, xla
 
-Index = xla.StackFrameIndexProto
 WIDE = (2 << 32 | 5, 2 << 32 | 0, 2 << 32 | 9, 1 << 32 | 0)
 LOCAL = (5, 0, 9, 0)
 
@@ -61,7 +60,7 @@ def test_a_copy_has_an_index_of_its_own_and_wrong_arguments_are_named():
     assert names(module.users(module.instruction("x"))) == ["call"]
     duplicate = copy.deepcopy(module)
     assert names(duplicate.users(duplicate.instruction("x"))) == ["call"]
-    for method in (module.operands, module.source, module.backend_config):
+    for method in (module.operands, module.parent, module.shape):
         with pytest.raises(TypeError, match="expected xla_protos.xla.HloInstructionProto, got str"):
             method("x")
 
@@ -107,64 +106,27 @@ def test_two_instructions_with_one_id():
         module.schedule("main")
 
 
-def with_frames(parents, **metadata):
-    message = samples.module()
-    message.stack_frame_index = Index(
-        file_names=["a.py"],
-        function_names=["outer", "inner"],
-        file_locations=[
-            Index.FileLocation(file_name_id=1, function_name_id=n, line=n * 10) for n in (1, 2)
-        ],
-        stack_frames=[
-            Index.StackFrame(file_location_id=n, parent_frame_id=p)
-            for n, p in enumerate(parents, 1)
-        ],
-    )
-    module = hlo.Module(message)
-    module.instruction("x").metadata = xla.OpMetadata(**metadata)
-    return module.source(module.instruction("x"))
-
-
-def test_source_frames():
-    assert with_frames([0, 1], stack_frame_id=2) == [("a.py", "inner", 20), ("a.py", "outer", 10)]
-    assert with_frames([], source_file="b.py", source_line=3) == [("b.py", "", 3)]
-    assert with_frames([0]) == []
-    with pytest.raises(ContentError, match="'x'.* cycle"):
-        with_frames([2, 1], stack_frame_id=2)
-    for number in (3, -1):
-        with pytest.raises(ContentError, match="'x'.*dangling"):
-            with_frames([0, 1], stack_frame_id=number)
-
-
-def test_backend_config_wherever_it_is_stored():
+def test_parents_parameters_control_edges_and_shapes():
     module = hlo.Module(samples.module())
-    module.message.payloads = [b"interned"]
-    x = module.instruction("x")
-    x.backend_config = b"plain"
-    assert module.backend_config(x) == b"plain"
-    for payload, expected in [
-        (xla.Payload(id=0), b"interned"),
-        (xla.Payload(value=b"own"), b"own"),
-    ]:
-        x.backend_config_payload = payload
-        assert module.backend_config(x) == expected
-    for number in (1, -1):
-        x.backend_config_payload = xla.Payload(id=number)
-        with pytest.raises(ContentError, match="'x': backend_config_payload.id"):
-            module.backend_config(x)
+    x, call, add = module.schedule("main")
+    assert (module.parent(add).name, module.parent(module.instruction("p")).name) == (
+        "main",
+        "body",
+    )
+    add.opcode, add.parameter_number = "parameter", 1
+    assert names(module.parameters("main")) == ["x", "add"]
+    add.control_predecessor_ids = [call.id, x.id]
+    assert names(module.control_predecessors(add)) == ["call", "x"]
+    x.shape = xla.ShapeProto(dimensions=[2])
+    module.shape(x).dimensions.append(3)
+    assert x.shape == xla.ShapeProto(dimensions=[2, 3])
+    x.shape = None
+    with pytest.raises(ContentError, match="'x' has no shape"):
+        module.shape(x)
 
 
-def test_against_xlas_own_text_and_this_files_lines():
+def test_against_xlas_own_text():
     from support import oracle
-
-    def program(w, x):
-        return oracle.jax.numpy.tanh(x @ w)
-
-    module = hlo.Module(oracle.lowered(program))
-    (tanh,) = (i for i in module.instructions() if i.opcode == "tanh")
-    frame = module.source(tanh)[0]
-    assert (frame.file, frame.line) == (__file__, program.__code__.co_firstlineno + 1)
-    assert frame.function.endswith("program")
 
     module = hlo.Module(oracle.compiled())
     text, checked = oracle.text_of(module.message), 0

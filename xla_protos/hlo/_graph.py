@@ -66,6 +66,24 @@ class Graph:
         scope = self._scope(computation)
         return scope.resolve([scope.computation.root_id], scope.computation, "root_id")[0]
 
+    def parameters(self, computation: Computation | str | int) -> list[Instruction]:
+        """Returns a computation's parameters, by number."""
+        found = (
+            item for item in self._scope(computation).instructions if item.opcode == "parameter"
+        )
+        return sorted(found, key=lambda item: item.parameter_number)
+
+    def parent(self, instruction: Instruction) -> Computation:
+        """Returns the computation that holds it. Raises `NotFoundError` if none here does."""
+        return self._owner(instruction).computation
+
+    def shape(self, instruction: Instruction) -> xla.ShapeProto:
+        """Returns its shape, live. Raises `ContentError` if it has none."""
+        proto = proto_of(instruction, Instruction)
+        if not proto.HasField("shape"):
+            raise ContentError(f"instruction {excerpt(proto.name)} has no shape")
+        return xla.ShapeProto.wrap(proto.shape)
+
     def operands(self, instruction: Instruction) -> list[Instruction]:
         """Returns the inputs in order. One that is used twice appears twice."""
         scope = self._owner(instruction)
@@ -74,6 +92,12 @@ class Graph:
     def users(self, instruction: Instruction) -> list[Instruction]:
         """Returns the instructions that have this one as an operand, each once."""
         return self._owner(instruction).users.get(id(instruction.proto), [])[:]
+
+    def control_predecessors(self, instruction: Instruction) -> list[Instruction]:
+        """Returns the instructions that must run before it, though it doesn't read them."""
+        field = "control_predecessor_ids"
+        scope = self._owner(instruction)
+        return scope.resolve(getattr(instruction.proto, field)[:], instruction, field)
 
     def called_computations(self, instruction: Instruction) -> list[Computation]:
         """Returns the computations that it runs. For `while`: the body, then the condition."""

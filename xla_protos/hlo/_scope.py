@@ -13,8 +13,10 @@ Instruction: TypeAlias = xla.HloInstructionProto
 Computation: TypeAlias = xla.HloComputationProto
 T = TypeVar("T")
 
-_LOCAL_BITS = 32
-_LOCAL_MASK = (1 << _LOCAL_BITS) - 1
+# Within a computation, XLA tells instructions apart by `id & LOCAL_MASK` alone. The bits above are
+# zero, or the computation's id.
+LOCAL_BITS = 32
+LOCAL_MASK = (1 << LOCAL_BITS) - 1
 
 
 class Index(Generic[T]):
@@ -56,7 +58,7 @@ class Scope:
 
     @cached_property
     def _by_local_id(self) -> Index[Instruction]:
-        return Index(self.instructions, lambda instruction: instruction.id & _LOCAL_MASK)
+        return Index(self.instructions, lambda instruction: instruction.id & LOCAL_MASK)
 
     @cached_property
     def users(self) -> dict[int, list[Instruction]]:
@@ -72,9 +74,9 @@ class Scope:
         """An id is small, or `computation_id << 32 | local`, or that local part alone."""
         if number in self._by_id:
             return [self._by_id[number]]
-        if number >> _LOCAL_BITS not in (0, self.computation.id):
+        if number >> LOCAL_BITS not in (0, self.computation.id):
             return []
-        return self._by_local_id.find(number & _LOCAL_MASK)
+        return self._by_local_id.find(number & LOCAL_MASK)
 
     def resolve(self, ids: list[int], holder: Proto, field: str) -> list[Instruction]:
         by_id = self._by_id
