@@ -36,6 +36,7 @@ def generate(files: list[FileDescriptorProto], history: History) -> Iterator[tup
         old_names[rename.owner][rename.name] = rename.number
     serialized = "\n".join(f"        {_serialize(file)!r}," for file in files)
     yield "xla_protos/pb2/__init__.py", _ROOT.format(files=serialized, old_names=dict(old_names))
+    yield "xla_protos/pb2/history.txt", history.to_json()
     for file in files:
         yield f"{_path(file.name)}.py", "\n".join(_module(file)) + "\n"
     yield from _stubs(files)
