@@ -70,12 +70,16 @@ def _array(literal: Proto) -> NDArray[Any]:
     slowest_first = _slowest_first(shape.layout.minor_to_major[:] or None, len(sizes))
     stored = data.view(_dtype(element)).reshape([sizes[axis] for axis in slowest_first])
     array = stored.transpose(sorted(range(len(sizes)), key=slowest_first.__getitem__))
-    if actual := literal.dynamic_sizes[:]:
-        if len(actual) != len(sizes) or not all(
-            0 <= a <= b for a, b in zip(actual, sizes, strict=True)
+    dynamic = shape.is_dynamic_dimension[:]
+    if True in dynamic and (actual := literal.dynamic_sizes[:]):
+        cuts = [
+            size if is_dynamic else None for size, is_dynamic in zip(actual, dynamic, strict=False)
+        ]
+        if not len(actual) == len(dynamic) == len(sizes) or not all(
+            0 <= (cut or 0) <= bound for cut, bound in zip(cuts, sizes, strict=True)
         ):
             raise ContentError(f"dynamic_sizes {actual[:64]} don't fit shape.dimensions {sizes}")
-        array = array[tuple(map(slice, actual))]
+        array = array[tuple(map(slice, cuts))]
     return array
 
 

@@ -18,7 +18,8 @@ class Event(NamedTuple):
     """One event. `stats` has those of its kind of event too, unless its own replace them.
 
     `start_ps` counts from the profile's own origin. An event that sums up several occurrences
-    has no start of its own, and takes its line's.
+    has no start of its own, and takes its line's. Threads share names, so tell them apart by
+    `line_id`.
     """
 
     plane: str
@@ -28,6 +29,7 @@ class Event(NamedTuple):
     duration_ps: int
     occurrences: int
     stats: dict[str, Stat]
+    line_id: int = 0  # The default lets an Event that was pickled without it load.
 
     @property
     def start_ns(self) -> float:
@@ -45,7 +47,7 @@ def hlo_protos(space: "profiler.XSpace") -> "list[xla.HloProto]":
         if plane.name == "/host:metadata":
             resolver = _Plane(plane)
             for number in sorted(plane.event_metadata):
-                data = resolver.stats(plane.event_metadata[number].stats, {}).get("Hlo Proto")
+                data = resolver.stats(plane.event_metadata[number].stats).get("Hlo Proto")
                 if isinstance(data, bytes):
                     found.append(xla.HloProto.decode(data))
     return found
@@ -61,9 +63,11 @@ def events(space: "profiler.XSpace") -> list[Event]:
             for event in line.events[:]:
                 name, shared = resolver[event.metadata_id]
                 start, count = origin + event.offset_ps, event.num_occurrences or 1
-                stats = resolver.stats(event.stats[:], shared.copy())
+                stats = shared | resolver.stats(event.stats[:])
                 found.append(
-                    Event(plane_name, line_name, name, start, event.duration_ps, count, stats)
+                    Event(
+                        plane_name, line_name, name, start, event.duration_ps, count, stats, line.id
+                    )
                 )
     return found
 
@@ -76,22 +80,22 @@ class _Plane(dict[int, tuple[str, dict[str, Stat]]]):
         self._names = {number: plane.stat_metadata[number].name for number in plane.stat_metadata}
 
     def __missing__(self, number: int) -> tuple[str, dict[str, Stat]]:
-        if number not in self._plane.event_metadata:
-            raise self._dangling(number, "event_metadata")
-        kind = self._plane.event_metadata[number]
-        self[number] = kind.name, self.stats(kind.stats, {})
+        kind = self._plane.event_metadata.get(number)
+        self[number] = ("", {}) if kind is None else (kind.name, self.stats(kind.stats))
         return self[number]
 
-    def stats(self, stats: Iterable[Proto], into: dict[str, Stat]) -> dict[str, Stat]:
+    def stats(self, stats: Iterable[Proto]) -> dict[str, Stat]:
+        """Resolves the names and references. Of two with one name, XLA reads the first."""
         names = self._names
+        found: dict[str, Stat] = {}
         try:
             for stat in stats:
                 field = stat.WhichOneof("value")
                 value = field and getattr(stat, field)
-                into[names[stat.metadata_id]] = names[value] if field == "ref_value" else value
+                found.setdefault(
+                    names[stat.metadata_id], names[value] if field == "ref_value" else value
+                )
         except KeyError as error:
-            raise self._dangling(error.args[0], "stat_metadata") from None
-        return into
-
-    def _dangling(self, number: int, table: str) -> ContentError:
-        return ContentError(f"plane {excerpt(self._plane.name)}: {table} lacks the id {number}")
+            plane = excerpt(self._plane.name)
+            raise ContentError(f"plane {plane}: stat_metadata lacks the id {error}") from None
+        return found

@@ -131,7 +131,9 @@ def test_dynamic_sizes_and_a_missing_layout():
         "shape { element_type: S32 dimensions: [2, 3] } s32s: [0, 1, 2, 3, 4, 5]"
     )
     assert to_numpy(literal).tolist() == [[0, 1, 2], [3, 4, 5]]
-    literal.dynamic_sizes = [2, 2]
+    literal.dynamic_sizes = [1, 2]  # XLA ignores them for a static dimension.
+    assert to_numpy(literal).tolist() == [[0, 1, 2], [3, 4, 5]]
+    literal.shape.is_dynamic_dimension = [False, True]
     assert to_numpy(literal).tolist() == [[0, 1], [3, 4]]
 
 
@@ -145,7 +147,10 @@ def test_dynamic_sizes_and_a_missing_layout():
         ("shape { element_type: U8 dimensions: [0, 99999999999, 99999999999] }", "literal: "),
         ("shape { element_type: U8 dimensions: [-1, -1] } u8s: 'a'", "negative"),
         ("shape { element_type: U8 dimensions: 1 layout { minor_to_major: 1 } } u8s: 'a'", "minor"),
-        ("shape { element_type: U8 dimensions: 1 } u8s: 'a' dynamic_sizes: 2", "dynamic_sizes"),
+        (
+            "shape { element_type: U8 dimensions: 0 is_dynamic_dimension: true } dynamic_sizes: 2",
+            "dynamic_sizes",
+        ),
         ("shape { element_type: TUPLE tuple_shapes {} }", "tuple_literals has 0"),
         ("shape { element_type: TUPLE tuple_shapes {} } tuple_literals {}", r"tuple_literals\[0\]"),
         ("shape { element_type: TOKEN }", "TOKEN"),

@@ -1,3 +1,6 @@
+import pickle
+from pathlib import Path
+
 import pytest
 
 from xla_protos import ContentError, hlo, load, profiles
@@ -8,8 +11,13 @@ PLANE = """planes {
   stat_metadata: [{ key: 1 value { name: "op" } }, { key: 2 value { name: "size" } },
                   { key: 3 value { name: "interned text" } }]
   event_metadata { key: 7 value { name: "run" stats { metadata_id: 2 int64_value: 1 } } }
-  lines { name: "thread" timestamp_ns: 5 %s }
+  lines { id: 3 name: "thread" timestamp_ns: 5 %s }
 }"""
+PICKLED = (
+    b"\x80\x02cxla_protos.profiles\nEvent\nq\x00(X\x03\x00\x00"
+    b"\x00cpuq\x01X\x06\x00\x00\x00threadq\x02X\x03\x00\x00\x00runq\x03K\x01K\x02K\x03}"
+    b"q\x04X\x01\x00\x00\x00aq\x05K\x04stq\x06\x81q\x07."
+)
 
 
 def test_names_references_and_shared_stats_are_resolved():
@@ -20,26 +28,48 @@ def test_names_references_and_shared_stats_are_resolved():
         events { metadata_id: 7 num_occurrences: 4 stats { metadata_id: 2 uint64_value: 0 } }"""
     )
     first, second = profiles.events(space)
-    assert first == ("cpu", "thread", "run", 5500, 2500, 1, {"size": 1, "op": "interned text"})
+    assert first == ("cpu", "thread", "run", 5500, 2500, 1, {"size": 1, "op": "interned text"}, 3)
     assert (first.start_ns, first.duration_ns) == (5.5, 2.5)
     assert (second.occurrences, second.stats) == (4, {"size": 0})
     assert profiles.hlo_protos(space) == []
 
 
 @pytest.mark.parametrize(
-    ("event", "table"),
+    "event",
     [
-        ("metadata_id: 9", "event_metadata"),
-        ("metadata_id: 7 stats { metadata_id: 9 }", "stat_metadata"),
-        ("metadata_id: 7 stats { metadata_id: 1 ref_value: 9 }", "stat_metadata"),
+        "metadata_id: 7 stats { metadata_id: 9 }",
+        "metadata_id: 7 stats { metadata_id: 1 ref_value: 9 }",
     ],
 )
-def test_a_dangling_id_is_an_error_and_changes_nothing(event, table):
+def test_a_dangling_id_is_an_error_and_changes_nothing(event):
     space = XSpace.from_text(PLANE % f"events {{ {event} }}")
     before = space.clone()
-    with pytest.raises(ContentError, match=f"'cpu': {table} lacks the id 9"):
+    with pytest.raises(ContentError, match="'cpu': stat_metadata lacks the id 9"):
         profiles.events(space)
     assert space == before
+
+
+def test_an_event_with_no_metadata_has_no_name_and_the_first_of_two_stats_counts():
+    space = XSpace.from_text(
+        PLANE
+        % """events { metadata_id: 9 stats { metadata_id: 1 str_value: "first" }
+                 stats { metadata_id: 1 str_value: "second" } }"""
+    )
+    before = space.clone()
+    (event,) = profiles.events(space)
+    assert (event.name, event.stats) == ("", {"op": "first"})
+    assert space == before
+
+
+def test_threads_that_share_a_name_are_told_apart():
+    events = profiles.events(load(Path(__file__).parent / "data" / "threads.xplane.pb"))
+    loads = [event for event in events if event.name == "load"]
+    assert len({event.line for event in loads}) == 1
+    assert len({event.line_id for event in loads}) == 3
+
+
+def test_an_event_pickled_by_0_1_0_loads():
+    assert pickle.loads(PICKLED) == profiles.Event("cpu", "thread", "run", 1, 2, 3, {"a": 4}, 0)
 
 
 def test_a_real_profile(tmp_path):

@@ -94,6 +94,24 @@ def test_uneven_maximal_and_scalar():
     assert hlo.device_slices(Sharding(), [], 2) == {0: (), 1: ()}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "type: OTHER tile_assignment_dimensions: 1 tile_assignment_devices: 2",
+        "type: OTHER tile_assignment_dimensions: 1 iota_reshape_dims: 1 iota_transpose_perm: 0",
+        "named_sharding { mesh { axes { name: 'x' size: 1 } } }",
+        "named_sharding { mesh { axes { name: 'x' size: 1 } } dim_shardings { axes {} } }",
+    ],
+)
+def test_a_tiling_or_mesh_of_one_device_is_replicated(text):
+    sharding = Sharding.from_text(text)
+    assert hlo.device_slices(sharding, [5], 4) == dict.fromkeys(range(4), (slice(0, 5),))
+    if oracle.VERSION >= (0, 10, 2):  # 0.4.35 reads it as maximal.
+        theirs = xla_client.OpSharding()
+        theirs.ParseFromString(sharding.encode_to_vec())
+        assert xla_client.HloSharding.from_proto(theirs).is_replicated()
+
+
 MESH = "mesh { axes { name: 'x' size: 4 } }"
 
 
@@ -105,7 +123,7 @@ MESH = "mesh { axes { name: 'x' size: 4 } }"
         ("type: TUPLE", "tuple_shardings"),
         ("type: 77", "kind 77"),
         ("type: OTHER tile_assignment_dimensions: [2, 2] last_tile_dims: MANUAL", "last_tile_dims"),
-        ("type: OTHER tile_assignment_dimensions: 4 tile_assignment_devices: 0", "1 entries for 4"),
+        ("type: OTHER tile_assignment_dimensions: 4 tile_assignment_devices: [0, 1]", "2 entries"),
         ("type: OTHER tile_assignment_dimensions: 2 tile_assignment_devices: [0, 1]", "spans 2"),
         (
             "type: OTHER tile_assignment_dimensions: 4 tile_assignment_devices: [0,1,1,2]",
@@ -185,7 +203,29 @@ def test_encodings_that_todays_xla_no_longer_writes():
         iota_reshape_dims: [2, 2] iota_transpose_perm: [1, 0]"""
     for text in (groups, f"collective_device_list {{ iota_replica_group_list {{ {iota} }} }}"):
         assert hlo.replica_groups(Instruction.from_text(text)) == [[0, 2], [1, 3]]
-    assert hlo.replica_groups(Instruction()) == []
+
+
+def test_no_groups_means_everyone_only_for_a_collective():
+    for opcode in ("all-reduce", "all-gather-start", "ragged-all-to-all"):
+        assert hlo.replica_groups(Instruction(opcode=opcode)) == []
+    for opcode in ("add", "async-start", "fusion", "all-reduce-done", "collective-permute"):
+        with pytest.raises(ContentError, match=f"'x' has no replica groups.* '{opcode}'"):
+            hlo.replica_groups(Instruction(name="x", opcode=opcode))
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        "{{0,1,2,3},{4,5,6,7}}",
+        "[2,4]<=[8]",
+        pytest.param("mesh['x'=2,'y'=4] {'y'}", marks=oracle.needs(0, 10, 2)),
+    ],
+)
+def test_of_two_encodings_the_one_that_xla_reads_counts(groups):
+    module = gathering(groups, 4)
+    gather = module.instruction("all")
+    gather.replica_groups = [xla.ReplicaGroup(replica_ids=range(n, 8, 2)) for n in (0, 1)]
+    assert_groups_are_those_run(hlo.replica_groups(gather), module)
 
 
 @pytest.mark.parametrize("dims", [[2**40], [2**20] * 1000, [-2, -2], [3]])

@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xla_protos import profiles
 from xla_protos._schema.errors import ContentError, excerpt
+from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import Message, proto_of
+from xla_protos.hlo._configs import config_bytes
 from xla_protos.hlo._graph import Graph
 from xla_protos.hlo._holders import modules_in, only
-from xla_protos.hlo._scope import (
-    Instruction,
-    dangling,
-)
+from xla_protos.hlo._scope import Instruction
 
 if TYPE_CHECKING:
     from xla_protos.hlo._editing import Edit
@@ -27,8 +26,9 @@ class Frame(NamedTuple):
 class Module(Graph):
     """The one HLO module in a message, such as an HloModuleProto, HloProto or snapshot.
 
-    Everything it returns is a live view. After adding, removing or renaming an instruction or a
-    computation, or changing an id, `operand_ids` or `stack_frame_index`, make a new `Module`.
+    Everything it returns is a live view, and edits made through the wrappers show at once. After
+    an edit through `.proto`, make a new `Module`. A profile holds its module as bytes, so
+    `Module(xspace)` works on a copy, and edits don't reach the profile.
     """
 
     def __init__(self, message: Message) -> None:
@@ -38,7 +38,6 @@ class Module(Graph):
         else:
             modules = list(modules_in(proto))
         super().__init__(only(modules, proto.DESCRIPTOR))
-        self._stacks: dict[int, tuple[Frame, ...]] = {}
 
     def edit(self) -> "Edit":
         """Returns an `Edit`, to use in a `with` block."""
@@ -49,25 +48,14 @@ class Module(Graph):
     def source(self, instruction: Instruction) -> list[Frame]:
         """Returns the call stack that made it, innermost first. Empty if none was recorded."""
         metadata = proto_of(instruction, Instruction).metadata
-        number = metadata.stack_frame_id
-        if number and (self._proto.stack_frame_index.stack_frames or not metadata.source_file):
-            if number not in self._stacks:
-                self._stacks[number] = self._stack(number, instruction)
-            return list(self._stacks[number])
-        return (
-            [Frame(metadata.source_file, "", metadata.source_line)] if metadata.source_file else []
-        )
+        frames = _stack(self._proto.stack_frame_index, metadata.stack_frame_id, instruction)
+        if frames or not metadata.source_file:
+            return frames
+        return [Frame(metadata.source_file, "", metadata.source_line)]
 
     def backend_config(self, instruction: Instruction) -> bytes:
         """Returns the backend's settings, mostly JSON, wherever they are stored."""
-        proto = proto_of(instruction, Instruction)
-        payload, payloads = proto.backend_config_payload, self._proto.payloads
-        if not payload.HasField("id"):
-            return bytes(payload.value if payload.HasField("value") else proto.backend_config)
-        if not 0 <= payload.id < len(payloads):
-            raise dangling(f"{excerpt(proto.name)}: backend_config_payload.id", payload.id)
-        config: bytes = payloads[payload.id]
-        return config
+        return config_bytes(self._proto, proto_of(instruction, Instruction))
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.message,)  # The index goes by identity, so a copy makes its own.
@@ -75,22 +63,30 @@ class Module(Graph):
     def __repr__(self) -> str:
         return f"<hlo.Module {excerpt(self._proto.name)}>"
 
-    def _stack(self, number: int, instruction: Instruction) -> tuple[Frame, ...]:
-        index, where = self._proto.stack_frame_index, f"{excerpt(instruction.name)}: stack_frame_id"
 
-        def row(table: str, row_id: int) -> Any:
-            rows = getattr(index, table)
-            if not 1 <= row_id <= len(rows):
-                raise dangling(f"{where}, through stack_frame_index.{table},", row_id)
-            return rows[row_id - 1]
-
-        frames: dict[int, Frame] = {}
-        while number and number not in self._stacks:
+def _stack(index: Proto, number: int, instruction: Instruction) -> list[Frame]:
+    """Follows a frame's parents. Like XLA, it drops a stack with an id that leads nowhere."""
+    stack_frames, locations = index.stack_frames, index.file_locations
+    files, functions = index.file_names, index.function_names
+    frames: dict[int, Frame] = {}
+    try:
+        while number:
             if number in frames:
-                raise ContentError(f"{where} leads to a cycle of stack frames, at frame {number}")
-            frame = row("stack_frames", number)
-            at = row("file_locations", frame.file_location_id)
-            function = row("function_names", at.function_name_id) if at.function_name_id else ""
-            frames[number] = Frame(row("file_names", at.file_name_id), function, at.line)
+                raise ContentError(
+                    f"{excerpt(instruction.name)}: stack_frame_id leads to a cycle of stack frames,"
+                    f" at frame {number}"
+                )
+            frame = _row(stack_frames, number)
+            at = _row(locations, frame.file_location_id)
+            function = _row(functions, at.function_name_id) if at.function_name_id else ""
+            frames[number] = Frame(_row(files, at.file_name_id), function, at.line)
             number = frame.parent_frame_id
-        return (*frames.values(), *self._stacks.get(number, ()))
+    except IndexError:
+        return []
+    return list(frames.values())
+
+
+def _row(table: Proto, number: int) -> Any:
+    if number < 1:
+        raise IndexError(number)
+    return table[number - 1]

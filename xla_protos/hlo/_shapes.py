@@ -1,9 +1,10 @@
-"""Prints shapes as XLA does."""
+"""Makes, measures and prints shapes as XLA does."""
 
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from xla_protos import xla
+from xla_protos._files.elements import array_of
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
@@ -13,6 +14,21 @@ _NAMES = {member.value: member.name.lower() for member in _Type} | {_Type.OPAQUE
 _NO_ARRAY = {_Type.TOKEN, _Type.OPAQUE_TYPE, _Type.PRIMITIVE_TYPE_INVALID}
 _SPECIAL = -(2**63)  # As a dimension, unbounded; in a tile, combined with the next.
 _SPARSE_LEVELS = dict(enumerate("DCSH"))
+
+
+def array_shape(element_type: xla.PrimitiveType, dimensions: Iterable[int]) -> xla.ShapeProto:
+    """Returns the static shape of an array, with the row-major layout that XLA would give it.
+
+    Raises `ContentError` for a negative size, or a type that is no array's, such as `TUPLE`.
+    """
+    shape = xla.ShapeProto(element_type=element_type, dimensions=dimensions)
+    array_of(shape.proto)
+    rank = len(shape.dimensions)
+    shape.is_dynamic_dimension = [False] * rank
+    shape.layout = xla.LayoutProto(
+        minor_to_major=reversed(range(rank)), tail_padding_alignment_in_elements=1
+    )
+    return shape
 
 
 def format_shape(shape: xla.ShapeProto, *, layout: bool = True) -> str:

@@ -74,6 +74,8 @@ def _tiled(sharding: Proto, num_devices: int) -> tuple[list[int] | None, Sequenc
         return None, holders
     if sharding.type != _Type.OTHER:
         raise _no_slices(sharding.type, "type")
+    if len(holders) == 1 or set(sharding.iota_reshape_dims) == {1}:
+        return None, range(num_devices)  # To XLA, a tiling over one device is replicated.
     for kind in sharding.last_tile_dims:
         if kind != _Type.REPLICATED:
             raise _no_slices(kind, "last_tile_dims")
@@ -99,6 +101,8 @@ def _named(sharding: Proto, num_devices: int) -> tuple[list[int] | None, Sequenc
         return None, sharding.mesh.device_ids[:] or range(num_devices)  # One device, or all.
     mesh = Mesh(sharding.mesh)
     axes = [mesh.select(dimension.axes) for dimension in sharding.dim_shardings]
+    if len(mesh.devices) == 1:
+        return None, range(num_devices)
     holders = mesh.order(axis for dimension in axes for axis in dimension)
     tiles = [math.prod(axis.size for axis in dimension) for dimension in axes]
     count = math.prod(tiles)
