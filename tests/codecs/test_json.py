@@ -91,3 +91,38 @@ def test_an_any_of_a_foreign_type_has_no_json_form():
     with pytest.raises(EncodeError, match="other.Thing.*write text or binary"):
         metadata.to_json()
     assert type(metadata).from_text(metadata.to_text()) == metadata
+
+
+def test_minus_zero_keeps_its_sign():
+    literal = xla.LiteralProto.from_json('{"f32s": [-0, 0], "f64s": ["-0"], "s32s": [-0]}')
+    assert literal == xla.LiteralProto(f32s=[-0.0, 0.0], f64s=[-0.0], s32s=[0])
+
+
+@pytest.mark.parametrize("half", [r"\ud800", r"\uDC00", "\ud800"], ids=ascii)
+@pytest.mark.parametrize(
+    "text",
+    ['{\n"pass_name": "%s"}', '{\n"%s": 1}', '{"custom_metadata":\n{"@type": "x/%s"}}'],
+)
+def test_a_lone_surrogate_is_refused_wherever_it_stands(text, half):
+    with pytest.raises(DecodeError, match="line 2: .*lone surrogate"):
+        xla.HloPassMetadata.from_json(text % half)
+
+
+def test_a_pair_of_surrogates_is_one_character():
+    assert Instruction.from_json(r'{"name": "\ud83d\ude00 \\ud800"}').name == "\U0001f600 \\ud800"
+
+
+def test_bytes_are_read_as_utf8():
+    assert Instruction.from_json('\ufeff{"name": "é"}'.encode()).name == "é"
+    assert Instruction.from_text(bytearray('\ufeffname: "é"'.encode())).name == "é"
+    with pytest.raises(DecodeError, match="line 2 is not UTF-8"):
+        Instruction.from_json(b'{\n"name": "\xe9"}')
+
+
+def test_maps_are_written_in_key_order_even_inside_an_any():
+    sequence = xla.HloScheduleProto.InstructionSequence()
+    schedule = xla.HloScheduleProto(sequences=dict.fromkeys([10, 9, -1, 200, 3], sequence))
+    metadata = xla.HloPassMetadata()
+    metadata.proto.custom_metadata.Pack(xla.HloModuleProto(schedule=schedule).proto)
+    written = json.loads(metadata.to_json())["custom_metadata"]["schedule"]["sequences"]
+    assert list(written) == ["-1", "3", "9", "10", "200"]

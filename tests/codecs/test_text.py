@@ -185,3 +185,19 @@ def test_nesting_stops_at_a_hundred_levels():
     for text in ("tuple_shapes {" * 101 + "}" * 101, "novel {" * 10**6):
         with pytest.raises(DecodeError, match="more than 100 levels"):
             xla.ShapeProto.from_text(text)
+
+
+def test_reserved_names_are_skipped():
+    text = 'name: "a" parameter_name: "p" called_computation_names: ["x"] root_name: "r" id: 3'
+    with pytest.raises(UnknownFieldError, match=r"names: root_name in xla.HloInstructionProto \("):
+        Instruction.from_text(text)  # Only a computation reserves that one.
+    assert Instruction.from_text(text.replace("root_name", "operand_names")) == Instruction(
+        name="a", id=3
+    )
+    assert Instruction.from_text("fused_instructions_computation { a: 1 } id: 3").id == 3
+
+
+@pytest.mark.parametrize("marker", ["goo.gle/debugonly \t", "goo.gle/debugstr\n", "goo.gle/debug"])
+def test_the_marker_of_debug_output_is_named(marker):
+    with pytest.raises(DecodeError, match=r"line 1: 'goo.gle/debug\w*' marks C\+\+'s debug"):
+        Instruction.from_text(f'{marker} name: "a"')

@@ -17,6 +17,7 @@ from xla_protos._schema.pool import Descriptor, Proto, packed_type, same_encodin
 PARSE_ERRORS = (message.DecodeError, UnicodeDecodeError)
 _MOST_FIELDS_SEARCHED = 500_000
 _CHUNK = 1 << 24
+_COMPRESSED = {b"\x1f\x8b": "gzip", b"\xfd7": "xz"}
 _BYTES = (bytes, bytearray, memoryview)
 
 
@@ -32,8 +33,8 @@ Source: TypeAlias = Bytes | Reader
 Sink: TypeAlias = bytearray | Writer
 
 
-def cannot_decode(descriptor: Descriptor, cause: object) -> DecodeError:
-    return DecodeError(f"cannot decode {descriptor.full_name}: {cause}")
+def cannot_decode(descriptor: Descriptor, cause: object, remedy: str = "") -> DecodeError:
+    return DecodeError(f"cannot decode {descriptor.full_name}: {cause}", remedy)
 
 
 def parse(cls: Proto, data: Bytes) -> Proto:
@@ -41,9 +42,18 @@ def parse(cls: Proto, data: Bytes) -> Proto:
     try:
         return cls.FromString(data)
     except PARSE_ERRORS:
-        cause = _explain(cls.DESCRIPTOR, memoryview(data))
-        advice = "check that the data is whole, binary and of this type"
-        raise cannot_decode(cls.DESCRIPTOR, f"{cause}; {advice}") from None
+        if compression := _COMPRESSED.get(bytes(data[:2])):
+            cause, remedy = f"it is compressed with {compression}", "xla_protos.load opens that"
+        else:
+            cause = _explain(cls.DESCRIPTOR, memoryview(data))
+            remedy = "check that the data is whole, binary and of this type"
+        raise cannot_decode(cls.DESCRIPTOR, cause, remedy) from None
+
+
+def merge(proto: Proto, data: Bytes) -> None:
+    """Decodes `data` into a pb2 message, or raises and leaves it as it was."""
+    parse(type(proto), data)  # The runtime would leave a failed merge half done.
+    proto.MergeFromString(data)
 
 
 def _explain(descriptor: Descriptor, data: memoryview) -> str:

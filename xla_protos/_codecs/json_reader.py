@@ -25,6 +25,7 @@ from xla_protos._schema.pool import ANY, Descriptor, is_well_known, packed_type
 
 _STRING = r'"[^"\\]*+(?>\\.[^"\\]*+)*+"'
 _COMMENT = re.compile(rf'((?>[^"/]++|{_STRING})*+)(//[^\r\n]*+|/\*(?s:.*?)\*/|(?s:.*))')
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 _KEY = re.compile(rf"{_STRING}\s*+(:)?")
 
 
@@ -35,7 +36,7 @@ class _Fault(Exception):
 class JsonReader:
     """Reads one JSON document, as any number of message types."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str | wire.Bytes) -> None:
         text = checked_text(text)
         if "//" in text or "/*" in text:
             text = _COMMENT.sub(_without_comment, text)
@@ -63,7 +64,10 @@ class JsonReader:
     def _document(self, what: str) -> Any:
         try:
             if self._parsed is None:
-                self._parsed = json.loads(self._text, object_pairs_hook=Object)
+                integer = _signed_integer if "-0" in self._text else int  # int itself is quicker.
+                parsed = json.loads(self._text, object_pairs_hook=Object, parse_int=integer)
+                _refuse_half_characters(self._text)
+                self._parsed = parsed
             return self._parsed
         except json.JSONDecodeError as error:
             cause = f"line {error.lineno}: the JSON is cut short or malformed: {error.msg}"
@@ -156,6 +160,18 @@ class JsonReader:
                 raise ValueError('expected only "value" beside "@type"')
             content = content[0][1]
         return packed_any(url, held, self._message(held, content, depth + 1))
+
+
+def _signed_integer(digits: str) -> int | float:
+    return -0.0 if digits == "-0" else int(digits)
+
+
+def _refuse_half_characters(text: str) -> None:
+    """JSON's grammar allows a lone surrogate, which no UTF-8 string can hold."""
+    if ("\\ud" in text or "\\uD" in text or not text.isascii()) and _SURROGATE.search(text):
+        for string in re.finditer(_STRING, text):
+            if re.search(r"[\ud800-\udfff]", json.loads(string[0])):
+                raise json.JSONDecodeError("a string has a lone surrogate", text, string.start())
 
 
 def _check_object(value: Any) -> None:

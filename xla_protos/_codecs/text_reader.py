@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeAlias
 
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+
 from xla_protos._codecs import wire
 from xla_protos._codecs.text_values import SCALAR, STRING, parser_of
 from xla_protos._codecs.transcoding import (
@@ -76,6 +78,16 @@ class _Scopes(dict[Descriptor | None, tuple[_Fields, dict[str, _Step]]]):
         return self.setdefault(descriptor, (_fields_of(descriptor), {}))
 
 
+@cache
+def _reserved_names(descriptor: Descriptor) -> frozenset[str]:
+    """The names of retired fields, which the format has readers pass over."""
+    holder: Any = FileDescriptorProto.FromString(descriptor.file.serialized_pb)
+    for name in descriptor.full_name.removeprefix(f"{holder.package}.").split("."):
+        inner = holder.message_type if type(holder) is FileDescriptorProto else holder.nested_type
+        holder = next(message for message in inner if message.name == name)
+    return frozenset(holder.reserved_name)
+
+
 def _no_scalar(text: str) -> None:
     raise ValueError(f"expected a message in braces, got {excerpt(text)}")
 
@@ -83,7 +95,7 @@ def _no_scalar(text: str) -> None:
 class TextReader:
     """Reads one text, as any number of message types."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str | wire.Bytes) -> None:
         text = checked_text(text)
         self._text = _COMMENT.sub(r"\1", text) if "#" in text else text
         self._scopes = _Scopes()
@@ -223,7 +235,7 @@ class TextReader:
         raise self._error(match.start(1), f"expected {expected} in the list")
 
     def _skip(self, descriptor: Descriptor | None, match: _Match, depth: int) -> _Step:
-        if descriptor or not depth:
+        if match[2] not in _reserved_names(descriptor) if descriptor else not depth:
             owner = descriptor.full_name if descriptor else ""
             self._unknown.append((owner, match[2], match.start(2)))
         return _NOTHING
@@ -242,6 +254,11 @@ class TextReader:
         line = self._text[position : position + 1000].partition("\n")[0].rstrip()
         if position == len(self._text):
             cause = f"the text is cut short: a closing {closer} is missing"
+        elif line.startswith("goo.gle/debug"):
+            cause = (
+                f"{excerpt(line.split()[0])} marks C++'s debug output, which may have values"
+                " hidden or cut; print it with TextFormat, or delete the marker if it is whole"
+            )
         elif re.fullmatch(r"""(\w+\s*:\s*)?["'].*""", line) and not re.search(STRING, line):
             cause = f"a string is not closed on its line: {excerpt(line)}"
         elif not self._text[position + len(line) : position + 2000].strip() and line[0] not in "}>":

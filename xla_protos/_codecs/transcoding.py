@@ -16,7 +16,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary, wire
 from xla_protos._codecs.wire import varint
-from xla_protos._schema.errors import UnknownFieldError, UnknownFieldWarning, excerpt
+from xla_protos._schema.errors import DecodeError, UnknownFieldError, UnknownFieldWarning, excerpt
 from xla_protos._schema.pool import ANY, OLD_NAMES, POOL, Descriptor, Field, Proto, is_map
 
 _RANGES = {
@@ -76,8 +76,15 @@ class Reading(NamedTuple):
 
 
 def checked_text(text: object) -> str:
+    """Returns a str, or UTF-8 bytes as one, without a BOM."""
+    if isinstance(text, bytes | bytearray | memoryview):
+        try:
+            return str(text, "utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise DecodeError(f"line {line} is not UTF-8", "save the file as UTF-8") from None
     if not isinstance(text, str):
-        raise TypeError(f"expected a str, got {type(text).__name__}; to open a file, use load")
+        raise TypeError(f"expected str or bytes, got {type(text).__name__}; for a file, use load")
     return text.removeprefix("\ufeff")
 
 
@@ -153,15 +160,12 @@ def _encoder(field: Field, tag: bytes) -> Callable[[Any], bytes]:
         return encode_float
     low, high = _RANGES[field.cpp_type]
     size = wire.FIXED_SIZES.get(wire_type)
-    zigzag = field.type in (F.TYPE_SINT32, F.TYPE_SINT64)
 
     def encode_integer(number: int) -> bytes:
         if not low <= number < high:
             raise ValueError(f"{number if abs(number) < 10**30 else 'the value'} is out of range")
         if size:
             return tag + number.to_bytes(size, "little", signed=low < 0)
-        if zigzag:
-            number = number << 1 ^ number >> 63
         return tag + varint(number if number >= 0 else number + 2**64)
 
     return encode_integer

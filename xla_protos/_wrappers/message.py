@@ -7,6 +7,7 @@ from google.protobuf import message as protobuf
 
 from xla_protos._codecs import binary, wire
 from xla_protos._codecs.binary import Input, Sink, Source
+from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.pool import Proto, copy_of, types_within
 from xla_protos._wrappers.summary import summarize
 from xla_protos._wrappers.values import type_name, wrong_message
@@ -123,9 +124,7 @@ class Message:
 
     def merge(self, buf: Source) -> None:
         """Decodes into this message: scalars are replaced, lists grow and messages merge."""
-        data: Any = Input(buf, self._pb2.DESCRIPTOR).rest()
-        binary.parse(self._pb2, data)  # The runtime would leave a failed merge half done.
-        self.proto.MergeFromString(data)
+        binary.merge(self.proto, Input(buf, self._pb2.DESCRIPTOR).rest())
 
     def merge_length_delimited(self, buf: Source) -> None:
         """Merges the first length-delimited message. A stream is left just past it."""
@@ -149,30 +148,25 @@ class Message:
 
     def to_text(self, *, skip_unknown: bool = False) -> str:
         """Returns protobuf's text format. Unknown fields are an error unless skipped."""
-        from xla_protos._codecs.unknown import refuse_to_drop
+        from xla_protos._codecs.text_writer import to_text
 
-        if not skip_unknown:
-            refuse_to_drop(self.proto, "text", inside_any=False)
-        return str(self.proto)
+        return to_text(self.proto, skip_unknown)
 
     def to_json(self, *, skip_unknown: bool = False) -> str:
         """Returns protobuf's JSON. Unknown fields are an error unless skipped."""
         from xla_protos._codecs.json_writer import to_json
-        from xla_protos._codecs.unknown import refuse_to_drop
 
-        if not skip_unknown:
-            refuse_to_drop(self.proto, "JSON", inside_any=True)
-        return to_json(self.proto)
+        return to_json(self.proto, skip_unknown)
 
     @classmethod
-    def from_text(cls, text: str, *, skip_unknown: bool = False) -> Self:
+    def from_text(cls, text: str | Bytes, *, skip_unknown: bool = False) -> Self:
         """Reads protobuf's text format. Unknown names are an error, or skipped with a warning."""
         from xla_protos._codecs.text_reader import TextReader
 
         return cls.wrap(TextReader(text).read(cls._pb2.DESCRIPTOR).finish(skip_unknown))
 
     @classmethod
-    def from_json(cls, text: str, *, skip_unknown: bool = False) -> Self:
+    def from_json(cls, text: str | Bytes, *, skip_unknown: bool = False) -> Self:
         """Reads protobuf's JSON. Unknown names are an error, or skipped with a warning."""
         from xla_protos._codecs.json_reader import JsonReader
 
