@@ -106,3 +106,8 @@ def referred(found: list[T], where: str, number: int) -> T:
 
 def dangling(where: str, number: int) -> ContentError:
     return ContentError(f"{where} holds the dangling id {number}: nothing has it")
+
+
+def thread_of(computation: Proto) -> str:
+    """A schedule covers all of an execution thread's computations, or none."""
+    return computation.execution_thread or "main"
