@@ -1,72 +1,100 @@
-"""Reads a file's bytes, decompressed, within a limit."""
+"""What the stages of loading share: the bytes of one layer, and the limits on all of them."""
 
 import io
-import os
-import stat
-from typing import Any, BinaryIO
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import BinaryIO, TypeAlias
 
+from xla_protos._codecs import wire
 from xla_protos._schema.errors import DecodeError
+from xla_protos._schema.pool import Descriptor
 
 DEFAULT_MAX_BYTES = 2**31
-_CHUNK = 1 << 22
-# Past this, the rest is only measured, so that a refused file costs little memory.
-_KEPT_UNMEASURED = 1 << 27
+CHUNK = 1 << 20
+_HEAD = 4096  # Holds every magic number, and the code tables with which zlib data starts.
+_FIELDS_SAMPLED = 4096  # No other format passes for this many, and a message may have millions.
+
+Progress: TypeAlias = Callable[[int, int], None]
 
 
-def read(path: str, max_bytes: int) -> tuple[bytes, str | None]:
-    """Returns the content, and the compression that its first bytes show."""
-    try:
-        file = open(path, "rb")  # noqa: PTH123, SIM115
-    except IsADirectoryError:
-        raise DecodeError(
-            "it is a folder; name a file in it (`xla-protos info` lists them)"
-        ) from None
-    with file:
-        magic = file.peek(6)
-        if magic.startswith(b"\x1f\x8b"):
-            return _decompress(file, "gzip", max_bytes), "gzip"
-        if magic.startswith(b"\xfd7zXZ\x00"):
-            return _decompress(file, "xz", max_bytes), "xz"
-        status = os.fstat(file.fileno())
-        if not stat.S_ISREG(status.st_mode):
-            return _read_all(file, max_bytes, can_rewind=False), None
-        _check_size(status.st_size, max_bytes)
-        raw: Any = file.raw  # The buffer would copy all of the content once more.
-        raw.seek(0)
-        return raw.readall(), None
+@dataclass
+class Job:
+    """The options for opening one file, and what its layers have told so far.
+
+    `progress` gets the bytes done and the total, while checksums are verified.
+    """
+
+    given: Descriptor | None = None
+    max_bytes: int = DEFAULT_MAX_BYTES
+    verify: bool = True
+    progress: Progress | None = None
+
+    unpacked: int = 0
+    layers: list[str] = field(default_factory=list)
+    compile_seconds: int | None = None
+    tpu_options: bytes | None = None
+
+    def check(self, size: int) -> None:
+        """Refuses a size that is over the limit by itself."""
+        if size > self.max_bytes:
+            default = self.max_bytes == DEFAULT_MAX_BYTES
+            limit = "2 GiB" if default else f"{self.max_bytes:,} bytes"
+            raise DecodeError(
+                f"its content is larger than the limit of {limit}", "{max_bytes} raises it"
+            )
+
+    def spend(self, size: int) -> None:
+        """Counts bytes that a layer unpacks. All layers share the limit."""
+        self.unpacked += size
+        self.check(self.unpacked)
 
 
-def _decompress(file: BinaryIO, compression: str, max_bytes: int) -> bytes:
-    import gzip
-    import lzma
-    import zlib
+class Source:
+    """One layer's bytes. They stay in their file until `data` is asked for."""
 
-    try:
-        with gzip.open(file) if compression == "gzip" else lzma.open(file) as stream:
-            return _read_all(stream, max_bytes, can_rewind=file.seekable())
-    except EOFError:
-        raise DecodeError(f"its {compression} data is cut short; copy or dump it again") from None
-    except (gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
-        raise DecodeError(f"its {compression} data is corrupt: {error}") from None
+    def __init__(self, content: BinaryIO | bytes, job: Job) -> None:
+        self.job = job
+        self.stream = io.BytesIO(content) if isinstance(content, bytes) else content
+        self.size = self.stream.seek(0, io.SEEK_END)
+        self.stream.seek(0)
+        self.head = self.stream.read(_HEAD)
+        self.stream.seek(0)
+
+    @cached_property
+    def data(self) -> bytes:
+        self.job.check(self.size)
+        self.stream.seek(0)
+        return self.stream.read()
+
+    @cached_property
+    def could_be_message(self) -> bool:
+        """A message can start like a format with a short magic number, but then goes on unlike."""
+        try:
+            list(islice(wire.records(self.data, 0, self.size), _FIELDS_SAMPLED))
+        except wire.WireError:
+            return False
+        return True
+
+    def is_inside(self, *layers: str) -> bool:
+        return bool(self.job.layers) and self.job.layers[-1] in layers
 
 
-def _read_all(stream: io.BufferedIOBase, max_bytes: int, *, can_rewind: bool) -> bytes:
-    kept, size = io.BytesIO(), 0
-    while chunk := stream.read(_CHUNK):
-        size += len(chunk)
-        _check_size(size, max_bytes)
-        if size <= _KEPT_UNMEASURED or not can_rewind:
-            kept.write(chunk)
-    if kept.tell() < size:
-        stream.seek(kept.tell())
-        while chunk := stream.read(min(_CHUNK, size - kept.tell())):
-            kept.write(chunk)
+def drain(stream: BinaryIO, job: Job) -> bytes:
+    """Reads what can't be read twice, such as a pipe."""
+    kept = io.BytesIO()
+    while chunk := stream.read(CHUNK):
+        job.check(kept.tell() + len(chunk))
+        kept.write(chunk)
     return kept.getvalue()
 
 
-def _check_size(size: int, max_bytes: int) -> None:
-    if size > max_bytes:
-        limit = "2 GiB" if max_bytes == DEFAULT_MAX_BYTES else f"{max_bytes:,} bytes"
-        raise DecodeError(
-            f"its content is larger than the limit of {limit}", "{max_bytes} raises it"
-        )
+def fields_of(data: wire.Bytes, most: int | None = None) -> dict[tuple[int, int], memoryview]:
+    """Returns the last value for each field number and wire type. Damaged data has none."""
+    view = memoryview(data)
+    try:
+        fields = islice(wire.records(view, 0, len(view)), most)
+        return {(number, kind): view[start:end] for number, kind, start, end in fields}
+    except wire.WireError:
+        return {}

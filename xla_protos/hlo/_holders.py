@@ -31,6 +31,11 @@ def only(modules: list[Proto], holder: Descriptor) -> Proto:
             f"this {holder.full_name} holds {len(modules)} HLO modules; pass hlo.Module the one"
             " you want (for a profile, profiles.hlo_protos lists them)"
         )
+    if holder.full_name == "xla.ExecutableAndOptionsProto":
+        raise ContentError(
+            f"this {holder.full_name} holds its module as bytes",
+            "open its file with hlo.load, or pass its encode_to_vec() to executables.loads",
+        )
     if not modules:
         raise ContentError(f"this {holder.full_name} holds no HLO module")
     return modules[0]

@@ -16,17 +16,18 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary
-from xla_protos._files.loading import OpenFile, StrPath, open_bytes, open_file
-from xla_protos._files.reading import DEFAULT_MAX_BYTES
+from xla_protos._files.loading import OpenFile, StrPath, open_content, open_file
+from xla_protos._files.reading import DEFAULT_MAX_BYTES, Job
 from xla_protos._schema.errors import excerpt, naming
 from xla_protos._schema.pool import POOL, Descriptor, Field, Proto
 from xla_protos._wrappers.enums import Members
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.hlo._holders import MODULE, fields_toward_module, modules_in, only
-from xla_protos.hlo._module import Module
+from xla_protos.hlo._loading import module_in
 
 _MODULE: Descriptor = POOL.FindMessageTypeByName(MODULE)
 _ROWS_AT_ONCE = 64
+_BYTES_LABEL = "<bytes>.hlo"  # By this name, what shows no type is a bare module.
 _as_list = itemgetter(slice(None))
 _COMPUTATIONS = _MODULE.fields_by_name["computations"]
 _COMPUTATION_NAME = _COMPUTATIONS.message_type.fields_by_name["name"]
@@ -39,11 +40,13 @@ def instruction_table(
     *,
     skip_unknown: bool = False,
     max_bytes: int = DEFAULT_MAX_BYTES,
+    verify: bool = True,
 ) -> dict[str, list[Any]]:
     """Returns one list per column, with a row for each instruction in stored order.
 
     A column is `computation`, for that one's name, or the dotted path of a scalar or repeated
-    scalar field, such as `shape.dimensions`. An unset field gives its default.
+    scalar field, such as `shape.dimensions`. An unset field gives its default. The input,
+    the options and the errors are those of `hlo.load`.
     """
     if isinstance(columns, str):
         raise TypeError(f"columns takes a list of names, such as [{excerpt(columns)}]")
@@ -51,9 +54,9 @@ def instruction_table(
         name: [_COMPUTATION_NAME] if name == "computation" else _fields_on(name) for name in columns
     }
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-        file = open_bytes(bytes(path_or_bytes), None, _MODULE, None)._replace(label="the data")
+        file = open_content(bytes(path_or_bytes), Job(None, max_bytes, verify), _BYTES_LABEL)
     else:
-        file = open_file(path_or_bytes, None, max_bytes)
+        file = open_file(path_or_bytes, None, max_bytes, verify=verify)
     wanted = frozenset(field for path in paths.values() for field in path)
     table: dict[str, list[Any]] = {name: [] for name in paths}
     readers = [
@@ -104,10 +107,9 @@ def _reader(column: str, leaf: Field) -> Callable[[list[Proto]], Iterable[Any]]:
 
 def _pruned_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool) -> Proto:
     root, data, skipped = file.reading
-    if skipped or not fields_toward_module(root):  # Skipped names are reported, profiles opened.
-        message = file.decode(None, skip_unknown)
-        with naming(file.label):
-            return Module(message).message.proto
+    # Skipped names must be reported, and profiles and executables hold their modules as bytes.
+    if skipped or file.built is not None or not fields_toward_module(root):
+        return module_in(file, file.decode(None, skip_unknown)).message.proto
     with naming(file.label):
         return only(list(modules_in(binary.parse(_pruned_class(root, wanted), data))), root)
 

@@ -1,1 +1,1 @@
-"""The formats that XLA and JAX put around a message."""
+"""The formats that XLA and JAX put around a message. `table` lists them all."""

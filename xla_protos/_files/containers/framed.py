@@ -6,36 +6,43 @@ descriptors: a little-endian 64-bit length, a ShapeProto of that length, and eac
 
 import struct
 
+from google.protobuf.message_factory import GetMessageClass
+
 from xla_protos._codecs import binary, wire
 from xla_protos._files.elements import TOKEN, TUPLE, array_of, store
-from xla_protos._files.evidence import Evidence
-from xla_protos._files.kinds import MODULE_MARKS
+from xla_protos._files.identifying import shows_marks
+from xla_protos._files.reading import Source
 from xla_protos._schema.errors import ContentError, DecodeError
 from xla_protos._schema.pool import POOL, Proto
 
 SNAPSHOT = POOL.FindMessageTypeByName("xla.HloUnoptimizedSnapshot")
+_HOLDER = POOL.FindMessageTypeByName("xla.HloProto")  # A snapshot starts as this does.
 
 
-def split(data: bytes) -> tuple[memoryview, memoryview] | None:
-    """Returns the snapshot's bytes and its arguments' bytes, if `data` is framed."""
+def recognizes(source: Source) -> bool:
     try:
-        size, start = wire.read_varint(data, 0)
+        size, start = wire.read_varint(source.head, 0)
     except wire.WireError:
-        return None
-    if size < 16 or data[start : start + 1] != b"\n":
-        return None
-    header = memoryview(data)[start : start + size]
-    evidence = Evidence(SNAPSHOT, header)
-    if evidence.wrong or not evidence.known.issuperset(MODULE_MARKS):
-        return None
-    if len(header) < size:
+        return False
+    if source.head[start : start + 1] != b"\n":
+        return False
+    header = memoryview(source.data)[start : start + size]
+    if len(header) == size:
+        return shows_marks(header, SNAPSHOT)
+    return shows_marks(header, _HOLDER) and not source.could_be_message
+
+
+def peel(source: Source) -> Proto:
+    size, start = wire.read_varint(source.head, 0)
+    if start + size > source.size:
         raise DecodeError("it is a framed snapshot that is cut short before its arguments")
-    if "HloUnoptimizedSnapshot.partitions" not in evidence.known:
-        return None
-    return header, memoryview(data)[start + size :]
+    data = memoryview(source.data)
+    snapshot = binary.parse(GetMessageClass(SNAPSHOT), data[start : start + size])
+    _attach_arguments(snapshot, data[start + size :])
+    return snapshot
 
 
-def attach_arguments(snapshot: Proto, data: memoryview) -> None:
+def _attach_arguments(snapshot: Proto, data: memoryview) -> None:
     """Replaces each argument descriptor with the literal that it describes."""
     rest = _Cursor(data)
     for number, partition in enumerate(snapshot.partitions):

@@ -1,0 +1,68 @@
+"""Real files from many releases, against the facts that jaxlib gave when it wrote them."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from xla_protos import executables, hlo, load, profiles, xla
+
+SAMPLES = Path(os.environ.get("XLA_PROTOS_CORPUS", "/nowhere/corpus")).parent / "samples"
+MANIFEST = SAMPLES / "containers" / "manifest.json"
+if not MANIFEST.exists():
+    pytest.skip("needs XLA_PROTOS_CORPUS, with samples beside it", allow_module_level=True)
+ENTRIES = json.loads(MANIFEST.read_text())
+
+
+@pytest.fixture(params=["named", "nameless"])
+def place(request, tmp_path):
+    return lambda path: path if request.param == "named" else shutil.copy(path, tmp_path / "data")
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["path"][:32])
+def test_a_sample_gives_its_facts(entry, place):
+    path, facts = place(MANIFEST.parent / entry["path"]), entry["facts"]
+    message = load(path)
+    assert message.proto.DESCRIPTOR.full_name == entry["outermost_type"]
+    assert load(path, type(message), verify=False) == message
+    if "event_histogram" in facts:
+        assert Counter(event.name for event in profiles.events(message)) == facts["event_histogram"]
+        return
+    module = hlo.load(path)
+    assert module.message.name == facts["module_name"]
+    assert Counter(i.opcode for i in module.instructions()) == facts["opcode_histogram"]
+    assert Counter(hlo.instruction_table(path, ["opcode"])["opcode"]) == facts["opcode_histogram"]
+    if facts["entry_schedule"]:
+        assert [i.name for i in module.schedule(module.entry)] == facts["entry_schedule"]
+    if "same_module_as" in entry:
+        assert module.message == load(MANIFEST.parent / entry["same_module_as"]).hlo_module
+    if "inner_type" in entry:
+        executable = executables.load(path)
+        assert executable.module.message == module.message
+        assert executable.backend == entry["backend"]
+        assert executable.compiled.proto.DESCRIPTOR.file.package == f"xla.{entry['backend']}"
+        assert executable.compile_seconds == entry.get("compile_time_seconds")
+        assert executable.compile_options.executable_build_options.num_replicas == 1
+        assert (executable.config is None) == (entry["release"] == "0.4.24")
+        assert (executable.buffer_assignment is None) == (entry["release"] == "0.9.1")
+
+
+def test_the_tpu_entry(place):
+    path = place(next((SAMPLES / "public-tpu").glob("*-cache")))
+    executable = executables.load(path)
+    assert load(path) == xla.HloModuleProtoWithConfig(
+        hlo_module=executable.module.message, config=executable.config
+    )
+    assert hlo.load(path).message.name == "jit_conv_general_dilated"
+    assert "convolution" in hlo.instruction_table(path, ["opcode"])["opcode"]
+    assert (executable.backend, executable.compile_seconds) == ("tpu", 1)
+    assert executable.compile_options.executable_build_options.num_replicas == 1
+    assert executable.compiled is executable.buffer_assignment is None
+
+
+def test_a_table_from_the_bytes_of_a_module_whose_name_looks_like_a_message():
+    data = (SAMPLES / "faults" / "long_name.hlo.pb").read_bytes()
+    assert len(hlo.instruction_table(data, ["name"])["name"]) == 4

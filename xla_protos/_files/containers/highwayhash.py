@@ -1,0 +1,84 @@
+"""The 64-bit HighwayHash with riegeli's key, which no maintained package offers.
+
+The hash's state is four vectors of four 64-bit lanes. Each is one integer here, with a spare 64
+bits above every lane for carries, so that one operation serves all four lanes.
+"""
+
+from collections.abc import Callable
+from struct import Struct
+
+from xla_protos._codecs.wire import Bytes
+
+_PACKET = 32
+_STRIDE = 1 << 16  # Bytes between reports of progress.
+_spread = Struct("<" + "Q8x" * 4).pack
+_halves = Struct("<" + "II8x" * 4).unpack_from
+_lanes = Struct("<4Q")
+
+
+def _vector(*lanes: int) -> int:
+    return int.from_bytes(_spread(*lanes), "little")
+
+
+def _swap_halves(vector: int) -> int:
+    return (vector >> 32 & _LOW) | (vector & _LOW) << 32
+
+
+_MASK, _LOW = _vector(*[2**64 - 1] * 4), _vector(*[2**32 - 1] * 4)
+_KEY = _vector(*_lanes.unpack(b"Riegeli/records\n" * 2))
+_MUL0 = _vector(0xDBE6D5D5FE4CCE2F, 0xA4093822299F31D0, 0x13198A2E03707344, 0x243F6A8885A308D3)
+_MUL1 = _vector(0x3BD39E10CB0EF593, 0xC0ACF169B5F18A8C, 0xBE5466CF34E90C6C, 0x452821E638D01377)
+# Where each byte of a "zipper merge" comes from. With a vector's bytes as its table, `translate`
+# makes the whole shuffle one call. Byte 255 is always zero.
+_PAIR = [3, 20, 2, 5, 22, 1, 23, 0, *[255] * 8, 19, 4, 18, 21, 17, 6, 16, 7, *[255] * 8]
+_zipper = bytes([*_PAIR, *(min(place + 32, 255) for place in _PAIR)]).translate
+
+_State = tuple[int, int, int, int]
+
+
+def highway_hash(data: Bytes, progress: Callable[[int], None] | None = None) -> int:
+    """Returns the hash. `progress` gets the number of bytes done, now and then."""
+    state = (_MUL0 ^ _KEY, _MUL1 ^ _swap_halves(_KEY), _MUL0, _MUL1)
+    whole = len(data) - len(data) % _PACKET
+    for start in range(0, whole, _STRIDE):
+        if progress:
+            progress(start)
+        state = _update(state, data[start : min(start + _STRIDE, whole)])
+    if rest := bytes(data[whole:]):
+        state = _update_with_rest(state, rest)
+    for _ in range(4):
+        a, b, c, d = (_swap_halves(state[0]) >> shift & 2**64 - 1 for shift in range(0, 512, 128))
+        state = _update(state, _lanes.pack(c, d, a, b))
+    return sum(state) & 2**64 - 1
+
+
+def _update(state: _State, packets: Bytes) -> _State:
+    v0, v1, mul0, mul1 = state
+    number, spread, halves, zipper, mask = int.from_bytes, _spread, _halves, _zipper, _MASK
+    for packet in _lanes.iter_unpack(packets):
+        v1 = v1 + mul0 + number(spread(*packet), "little") & mask
+        bytes1 = v1.to_bytes(256, "little")
+        low_a, high_a, low_b, high_b, low_c, high_c, low_d, high_d = halves(bytes1)
+        _, a, _, b, _, c, _, d = halves(v0.to_bytes(64, "little"))
+        mul0 ^= number(spread(low_a * a, low_b * b, low_c * c, low_d * d), "little")
+        v0 += mul1
+        a, _, b, _, c, _, d, _ = halves(v0.to_bytes(64, "little"))
+        mul1 ^= number(spread(high_a * a, high_b * b, high_c * c, high_d * d), "little")
+        v0 = v0 + number(zipper(bytes1), "little") & mask
+        v1 += number(zipper(v0.to_bytes(256, "little")), "little")
+    return v0, v1 & mask, mul0, mul1
+
+
+def _update_with_rest(state: _State, rest: bytes) -> _State:
+    v0, v1, mul0, mul1 = state
+    size, whole = len(rest), len(rest) & ~3
+    v0 = v0 + _vector(*[size << 32 | size] * 4) & _MASK
+    low, high = (
+        (half << size | half << size >> 32) & _LOW for half in (v1 & _LOW, v1 >> 32 & _LOW)
+    )
+    packet = bytearray(rest[:whole].ljust(_PACKET, b"\0"))
+    if size >= 16:
+        packet[28:] = rest[-4:]
+    elif odd := rest[whole:]:
+        packet[16:19] = odd[0], odd[len(odd) // 2], odd[-1]
+    return _update((v0, low | high << 32, mul0, mul1), packet)

@@ -1,0 +1,74 @@
+"""Every container: how to recognize it, and how to peel it. What we refuse by name is here too."""
+
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
+
+from xla_protos._codecs.transcoding import Reading
+from xla_protos._files.containers import (
+    cache_entry,
+    compression,
+    executable,
+    foreign,
+    framed,
+    pickled,
+    riegeli,
+    split_proto,
+    tpu,
+)
+from xla_protos._files.reading import Source
+from xla_protos._schema.errors import DecodeError
+from xla_protos._schema.pool import Proto
+
+MAX_LAYERS = 8  # Twice what JAX writes, and an end for a file that unpacks to itself.
+
+
+class Container(NamedTuple):
+    """`peel` returns the next layer's bytes, a `Reading` of a known type, or a pb2 message."""
+
+    name: str
+    recognizes: Callable[[Source], object]
+    peel: Callable[[Source], bytes | Reading | Proto]
+
+
+def _refused(recognizes: Callable[[Source], object], what: str, remedy: str) -> Container:
+    def refuse(_: Source) -> NoReturn:
+        raise DecodeError(f"it is {what}", remedy)
+
+    return Container(what, recognizes, refuse)
+
+
+# The first that fits wins. Those that read a stream come first, so that it is not read whole.
+CONTAINERS = [
+    Container("gzip", compression.is_gzip, compression.gunzip),
+    Container("xz", compression.is_xz, compression.unxz),
+    Container("zstd", compression.is_zstd, compression.unzstd),
+    Container("riegeli", riegeli.recognizes, split_proto.peel),
+    Container("zlib", compression.is_zlib, compression.inflate),
+    Container("cache entry", cache_entry.recognizes, cache_entry.peel),
+    # The length of an IFRT header can look like the start of a pickle.
+    Container("IFRT header", executable.has_header, executable.drop_header),
+    Container("pickle", pickled.recognizes, pickled.peel),
+    Container("executable", executable.recognizes, executable.peel),
+    Container("TPU executable", tpu.recognizes, tpu.peel),
+    _refused(
+        lambda source: source.is_inside("cache entry", "IFRT header", "pickle"),
+        "an executable that is cut short, damaged, or in a layout that is not known",
+        "if it is whole, --xla_dump_hlo_as_proto writes its module",
+    ),
+    Container("framed", framed.recognizes, framed.peel),
+    *(_refused(foreign.starting(opening), *texts) for opening, texts in foreign.FORMATS.items()),
+]
+
+
+def peel(source: Source) -> bytes | Reading | Proto:
+    """Takes off every layer. Bytes that are left have yet to show their encoding and type."""
+    job = source.job
+    while container := next((c for c in CONTAINERS if c.recognizes(source)), None):
+        if len(job.layers) == MAX_LAYERS:
+            raise DecodeError(f"its layers nest more than {MAX_LAYERS} deep, which is the limit")
+        job.layers.append(container.name)
+        inner = container.peel(source)
+        if not isinstance(inner, bytes):
+            return inner
+        source = Source(inner, job)
+    return source.data

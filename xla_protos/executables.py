@@ -1,0 +1,70 @@
+"""Opens compiled programs: cache entries, serialized executables, and JAX's pickles of them.
+
+It needs neither JAX nor the device, and runs nothing from the file.
+"""
+
+from dataclasses import dataclass, field
+
+from xla_protos import hlo, xla
+from xla_protos._files.containers.program import open_program
+from xla_protos._files.loading import OpenFile, StrPath, open_content, open_file
+from xla_protos._files.reading import DEFAULT_MAX_BYTES, Job
+from xla_protos._schema.errors import naming
+from xla_protos._wrappers.message import Message
+from xla_protos._wrappers.packages import wrapper_class
+from xla_protos.xla import cpu, gpu
+
+__all__ = ["Executable", "load", "loads"]
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    """A compiled program. A part that its file doesn't have is None.
+
+    `backend` is "cpu", "gpu" or "tpu". `compiled` is the backend's own message, with the thunks
+    and machine code; `module`, `config` and `buffer_assignment` are views into it. TPU's is not
+    public. `compile_seconds` is a cache entry's, rounded down.
+    """
+
+    module: hlo.Module
+    backend: str | None
+    config: xla.HloModuleConfigProto | None = field(repr=False)
+    compile_options: xla.CompileOptionsProto | None = field(repr=False)
+    buffer_assignment: xla.BufferAssignmentProto | None = field(repr=False)
+    compiled: "cpu.CompilationResultProto | gpu.GpuExecutableProto | None" = field(repr=False)
+    compile_seconds: int | None
+
+
+def load(path: StrPath, *, max_bytes: int = DEFAULT_MAX_BYTES, verify: bool = True) -> Executable:
+    """Returns the program in a file. The options are those of `xla_protos.load`.
+
+    Raises `DecodeError` if the file is damaged or holds no compiled program.
+    """
+    file = open_file(path, None, max_bytes, verify=verify)
+    return _executable_in(file, file.decode())
+
+
+def loads(
+    data: bytes | bytearray | memoryview, *, max_bytes: int = DEFAULT_MAX_BYTES, verify: bool = True
+) -> Executable:
+    """As `load`, for a file's bytes or for what JAX's `serialize` calls return."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"expected bytes, got {type(data).__name__}; for a path, use load")
+    file = open_content(bytes(data), Job(None, max_bytes, verify))
+    return _executable_in(file, file.decode())
+
+
+def _executable_in(file: OpenFile, message: Message) -> Executable:
+    with naming(file.label):
+        backend, with_config, compiled, options = open_program(message.proto, file.job)
+        holder = xla.HloModuleProtoWithConfig.wrap(with_config)
+        program = compiled and wrapper_class(compiled.DESCRIPTOR).wrap(compiled)
+        return Executable(
+            module=hlo.Module(holder),
+            backend=backend,
+            config=holder.config,
+            compile_options=options and xla.CompileOptionsProto.wrap(options),
+            buffer_assignment=None if program is None else program.buffer_assignment,
+            compiled=program,
+            compile_seconds=file.job.compile_seconds,
+        )
