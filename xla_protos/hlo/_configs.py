@@ -1,8 +1,33 @@
 """Finds an instruction's backend config, wherever it is stored and whatever its type."""
 
-from xla_protos._schema.errors import excerpt
-from xla_protos._schema.pool import Proto
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from xla_protos._schema.errors import ContentError, DecodeError, excerpt
+from xla_protos._schema.pool import POOL, Descriptor, Proto
+from xla_protos._wrappers.message import Message, proto_of
 from xla_protos.hlo._scope import dangling
+
+if TYPE_CHECKING:
+    from xla_protos._codecs.transcoding import Reading
+
+_BACKENDS = ("xla.gpu.GpuBackendConfig", "xla.cpu.BackendConfig")
+_BY_OPCODE = {
+    "while": ("xla.WhileLoopBackendConfig",),
+    "fusion": _BACKENDS,
+    "custom-call": _BACKENDS,
+}
+_BY_TARGET = {
+    "__cub$DeviceRadixSort": ("xla.SortOptions",),
+    "xla.gpu.ext.cub_sort_unassigned_scratch_size": ("xla.SortOptions",),
+    "xla.gpu.ext.cub_scan_unassigned_scratch_size": ("xla.CubScanOptions",),
+}
+_OTHERWISE = (*_BACKENDS, "xla.xtile.Tile")  # A dot or a reduce may be inside a Triton fusion.
+
+# The types of TPU's configs are not public. They have the first keys, and share the second with
+# ours, so those alone don't show a config to be ours.
+_TPU_KEYS = frozenset({"flag_configs", "scoped_memory_configs", "used_scoped_memory_configs"})
+_SHARED_KEYS = frozenset({"custom_call_config", "device_type"})
 
 
 def config_bytes(module: Proto, instruction: Proto) -> bytes:
@@ -15,3 +40,53 @@ def config_bytes(module: Proto, instruction: Proto) -> bytes:
     if not 0 <= payload.id < len(module.payloads):
         raise dangling(f"{excerpt(instruction.name)}: backend_config_payload.id", payload.id)
     return module.payloads[payload.id]  # type: ignore[no-any-return]
+
+
+def types_for(instruction: Proto) -> tuple[str, ...]:
+    """Names the types as which one backend or another reads this instruction's config."""
+    by_target = _BY_TARGET.get(instruction.custom_call_target)
+    return by_target or _BY_OPCODE.get(instruction.opcode, _OTHERWISE)
+
+
+def read(data: bytes, wanted: Descriptor | tuple[str, ...]) -> "Reading | None":
+    """Reads a config as one type, or else as whichever of the named types its keys are from."""
+    from xla_protos._codecs.json_reader import JsonReader  # Most programs read no JSON.
+    from xla_protos._codecs.transcoding import slots_of
+
+    if not isinstance(wanted, tuple):
+        return JsonReader(data).read(wanted)
+    try:
+        reader = JsonReader(data)
+        keys = reader.top_level_names()
+    except DecodeError:  # An MLIR dictionary, or a custom call's own bytes.
+        return None
+    if keys & _TPU_KEYS:
+        return None
+    for descriptor in map(POOL.FindMessageTypeByName, wanted):
+        known = {key for key in keys if slots_of(descriptor, json=True)[key]}
+        if known - _SHARED_KEYS:
+            return reader.read(descriptor)
+        with suppress(DecodeError):
+            if known and not (reading := reader.read(descriptor)).skipped:
+                return reading
+    return None
+
+
+def write(instruction: Proto, config: Message | bytes) -> None:
+    """Stores a config in the instruction itself, as others may share one that is interned."""
+    if not isinstance(config, bytes | bytearray | memoryview):
+        config = _as_json(instruction, config)
+    instruction.backend_config = bytes(config)
+    instruction.ClearField("backend_config_payload")
+
+
+def _as_json(instruction: Proto, config: Message) -> bytes:
+    name, types = proto_of(config).DESCRIPTOR.full_name, types_for(instruction)
+    if name not in types:
+        raise ContentError(
+            f"XLA reads the config of {excerpt(instruction.name)} as {' or '.join(types)},"
+            f" not as {name}",
+            "pass that message, or for a custom call with a format of its own, bytes",
+        )
+    # On one line, as HLO text has it. JSON has no line break inside a string.
+    return "".join(map(str.strip, config.to_json().split("\n"))).encode()

@@ -1,18 +1,23 @@
 """The public face of one module: its graph, and the questions that build on it."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from xla_protos import profiles
-from xla_protos._schema.errors import ContentError, excerpt
+from xla_protos._schema.errors import ContentError, Error, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import Message, proto_of
-from xla_protos.hlo._configs import config_bytes
+from xla_protos._wrappers.packages import wrapper_class
+from xla_protos.hlo import _configs
 from xla_protos.hlo._graph import Graph
 from xla_protos.hlo._holders import modules_in, only
 from xla_protos.hlo._scope import Instruction
 
 if TYPE_CHECKING:
+    from xla_protos._codecs.transcoding import Reading
+    from xla_protos.hlo._collectives import Collective
     from xla_protos.hlo._editing import Edit
+
+M = TypeVar("M", bound=Message)
 
 
 class Frame(NamedTuple):
@@ -38,6 +43,7 @@ class Module(Graph):
         else:
             modules = list(modules_in(proto))
         super().__init__(only(modules, proto.DESCRIPTOR))
+        self._readings: dict[tuple[bytes, Any], Reading | None] = {}  # Configs repeat.
 
     def edit(self) -> "Edit":
         """Returns an `Edit`, to use in a `with` block."""
@@ -55,7 +61,60 @@ class Module(Graph):
 
     def backend_config(self, instruction: Instruction) -> bytes:
         """Returns the backend's settings, mostly JSON, wherever they are stored."""
-        return config_bytes(self._proto, proto_of(instruction, Instruction))
+        return _configs.config_bytes(self._proto, proto_of(instruction, Instruction))
+
+    @overload
+    def config(self, instruction: Instruction, *, skip_unknown: bool = False) -> Message | None: ...
+    @overload
+    def config(
+        self, instruction: Instruction, type: type[M], *, skip_unknown: bool = False
+    ) -> M | None: ...
+    def config(
+        self,
+        instruction: Instruction,
+        type: type[Message] | None = None,
+        *,
+        skip_unknown: bool = False,
+    ) -> Message | None:
+        """Returns a copy of its backend config as a message, or None if it has none.
+
+        Without `type`, one that is no message of ours, such as an MLIR dictionary or a TPU's, is
+        None too. With `type`, one that doesn't fit raises `DecodeError` or `UnknownFieldError`.
+        Keys from a newer XLA raise `UnknownFieldError`, or are skipped with a warning.
+        """
+        proto = proto_of(instruction, Instruction)
+        data = _configs.config_bytes(self._proto, proto)
+        if not data:
+            return None
+        key = data, _configs.types_for(proto) if type is None else type._pb2.DESCRIPTOR
+        try:
+            if key not in self._readings:
+                self._readings[key] = _configs.read(*key)
+            if (reading := self._readings[key]) is None:
+                return None
+            config: Message = wrapper_class(reading.descriptor).wrap(reading.finish(skip_unknown))
+        except Error as error:
+            cause = f"the config of {excerpt(proto.name)}: {error.cause}"
+            raise error.__class__(cause, error.remedy) from None
+        return config
+
+    def set_config(self, instruction: Instruction, config: Message | bytes) -> None:
+        """Replaces its backend config, and no other instruction's. Empty bytes remove it.
+
+        Raises `ContentError` for a message of a type that XLA would not read there, and
+        `UnknownFieldError` for one with unknown fields, which JSON can't hold.
+        """
+        _configs.write(proto_of(instruction, Instruction), config)
+
+    def collectives(self) -> list["Collective"]:
+        """Returns each collective once, computation by computation and in schedule order.
+
+        One in a loop's body is listed once, however often it runs. Raises `ContentError` for
+        groups or a shape that make no sense.
+        """
+        from xla_protos.hlo._collectives import collectives  # Most programs don't ask.
+
+        return collectives(self)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.message,)  # The index goes by identity, so a copy makes its own.

@@ -31,9 +31,27 @@ def array_shape(element_type: xla.PrimitiveType, dimensions: Iterable[int]) -> x
     return shape
 
 
+def byte_size(shape: xla.ShapeProto) -> int:
+    """Returns the bytes of data in an array, or in all the arrays of a tuple, without padding.
+
+    As in XLA, a type narrower than a byte takes a whole one, unless the layout packs it with
+    `element_size_in_bits`. A dynamic dimension counts at its bound, and a token as nothing.
+    Raises `ContentError` for an unbounded dimension or an opaque type.
+    """
+    return _byte_size(proto_of(shape, xla.ShapeProto))
+
+
 def format_shape(shape: xla.ShapeProto, *, layout: bool = True) -> str:
     """Returns a shape as it stands in HLO text, such as `f32[2,<=3]{1,0:T(8,128)S(1)}`."""
     return _shape(proto_of(shape, xla.ShapeProto), layout)
+
+
+def _byte_size(shape: Proto) -> int:
+    if shape.element_type in (_Type.TUPLE, _Type.BUFFER, _Type.TOKEN):
+        return sum(map(_byte_size, shape.tuple_shapes))
+    element, count = array_of(shape)
+    bits: int = shape.layout.element_size_in_bits or element.size * 8
+    return -(-count * bits // 8)
 
 
 def _shape(shape: Proto, with_layout: bool) -> str:
