@@ -1,0 +1,191 @@
+"""Lists how two modules differ, instruction by instruction."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
+from typing import Literal, NamedTuple
+
+from xla_protos._schema.errors import printable
+from xla_protos._schema.pool import Proto
+from xla_protos._wrappers import differences
+from xla_protos._wrappers.differences import Difference
+from xla_protos._wrappers.packages import wrapper_class
+from xla_protos.hlo._contents import simplify_instruction
+from xla_protos.hlo._fingerprint import Body, Form
+from xla_protos.hlo._matching import match
+from xla_protos.hlo._module import Module
+from xla_protos.hlo._scope import Instruction
+
+_SHOWN = 4  # Differences in a line: a changed constant can have a million.
+
+
+class Change(NamedTuple):
+    """One instruction that differs, or, with neither `left` nor `right`, the module itself.
+
+    In `differences`, a value that XLA has several encodings for is in its oldest, and a field that
+    holds ids gives names.
+    """
+
+    kind: Literal["added", "removed", "changed"]
+    left: Instruction | None
+    right: Instruction | None
+    differences: list[Difference]
+
+    def __str__(self) -> str:
+        sides = [side for side in (self.left, self.right) if side is not None]
+        names = " -> ".join(dict.fromkeys(side.name for side in sides))
+        subject = f"{sides[-1].opcode} {names}" if sides else "the module"
+        details = list(map(str, self.differences[:_SHOWN]))
+        if len(self.differences) > _SHOWN:
+            details.append(f"and {len(self.differences) - _SHOWN:,} more")
+        return printable(f"{self.kind} {subject}{': ' * bool(details)}{'; '.join(details)}")
+
+
+def diff(left: Module, right: Module) -> list[Change]:
+    """Returns what it takes to turn `left` into `right`: nothing if their fingerprints agree.
+
+    Instructions are paired by what they do and where they stand, never by name or id. Raises
+    `ContentError` for a dangling or repeated id.
+    """
+    a, b = Form(left), Form(right)
+    if a.fingerprint == b.fingerprint:
+        return []
+    changes = list(_Comparison(a, b).changes())
+    # Such as an unknown field inside the schedule, which belongs to nothing that can be shown.
+    unplaced = Difference("fingerprint", a.fingerprint, b.fingerprint)
+    return changes or [Change("changed", None, None, [unplaced])]
+
+
+class _Comparison:
+    def __init__(self, left: Form, right: Form) -> None:
+        self._left, self._right = left, right
+        # By a left computation's index: its partner's, and the pairs among their instructions.
+        self._partners: dict[int, int] = {}
+        self._taken: set[int] = set()
+        self._pairs: dict[int, dict[int, int]] = {}
+        self._pair_from(left.entry, right.entry)
+        spare: dict[bytes, list[int]] = defaultdict(list)
+        for index, body in enumerate(right.bodies):
+            spare[body.digest].append(index)
+        for index, body in reversed(list(enumerate(left.bodies))):  # Callers are stored last.
+            while spare[body.digest] and index not in self._partners:
+                self._pair_from(index, spare[body.digest].pop())
+
+    def _pair_from(self, left: int, right: int) -> None:
+        """Pairs two computations, and then those that their paired instructions call."""
+        pending = deque([(left, right)])
+        while pending:
+            left, right = pending.popleft()
+            if left in self._partners or right in self._taken:
+                continue
+            a, b = self._left.bodies[left], self._right.bodies[right]
+            self._partners[left] = right
+            self._taken.add(right)
+            self._pairs[left] = pairs = match(a, b)
+            for at, callees in a.callees.items():
+                for x, y in zip(callees, b.callees.get(pairs.get(at, -1), ()), strict=False):
+                    same = self._left.bodies[x].digest == self._right.bodies[y].digest
+                    (pending.appendleft if same else pending.append)((x, y))
+
+    def changes(self) -> Iterator[Change]:
+        left, right = self._left, self._right
+        own = _between(left.rest, right.rest)
+        for index, a in enumerate(left.bodies):
+            if index not in self._partners:
+                yield from _removed(a, range(len(a.labels)))
+                continue
+            b, pairs = right.bodies[self._partners[index]], self._pairs[index]
+            if a.digest != b.digest:
+                where = f"computations[{b.source.name!r}]"
+                found = [*_between(a.rest, b.rest), *_schedules(a, b, pairs)]
+                own += [item._replace(path=f"{where}.{item.path}") for item in found]
+            if a.digest != b.digest or a.callees:
+                yield from self._within(a, b, pairs)
+        for index, b in enumerate(right.bodies):
+            if index not in self._taken:
+                yield from (Change("added", None, _live(b, at), []) for at in range(len(b.labels)))
+        if own:
+            yield Change("changed", None, None, own)
+
+    def _within(self, a: Body, b: Body, pairs: Mapping[int, int]) -> Iterator[Change]:
+        yield from _removed(a, (at for at in range(len(a.labels)) if at not in pairs))
+        sources = {y: x for x, y in pairs.items()}
+        for y in range(len(b.labels)):
+            x = sources.get(y)
+            found = [] if x is None else self._differences(a, x, b, y, pairs)
+            if y == b.root and x != a.root:
+                found.append(Difference("root", _name(a, a.root), _name(b, y)))
+            if x is None:
+                yield Change("added", None, _live(b, y), found)
+            elif found:
+                yield Change("changed", _live(a, x), _live(b, y), found)
+
+    def _differences(
+        self, a: Body, x: int, b: Body, y: int, pairs: Mapping[int, int]
+    ) -> list[Difference]:
+        found = []
+        if a.contents[x] != b.contents[y]:
+            simplify_instruction(a.instructions[x])
+            simplify_instruction(b.instructions[y])
+            found = _between(a.instructions[x], b.instructions[y])
+        if list(map(pairs.get, a.operands[x])) != b.operands[y]:
+            found += [
+                Difference(f"operand_ids[{slot}]", _name(a, i), _name(b, j))
+                for slot, i, j in _unpaired(a.operands[x], b.operands[y], pairs)
+            ]
+        if x in a.callees or y in b.callees:
+            found += [
+                Difference(
+                    f"called_computation_ids[{slot}]",
+                    None if i is None else self._left.bodies[i].source.name,
+                    None if j is None else self._right.bodies[j].source.name,
+                )
+                for slot, i, j in _unpaired(
+                    a.callees.get(x, ()), b.callees.get(y, ()), self._partners
+                )
+            ]
+        if x in a.predecessors or y in b.predecessors:
+            before, after = a.predecessors.get(x, ()), b.predecessors.get(y, ())
+            if set(map(pairs.get, before)) != set(after):
+                names = [_name(a, at) for at in before], [_name(b, at) for at in after]
+                found.append(Difference("control_predecessor_ids", *names))
+        return found
+
+
+def _unpaired(
+    lefts: Sequence[int], rights: Sequence[int], pairs: Mapping[int, int]
+) -> Iterator[tuple[int, int | None, int | None]]:
+    for slot, (x, y) in enumerate(zip_longest(lefts, rights)):
+        if y is None or pairs.get(x) != y:
+            yield slot, x, y
+
+
+def _schedules(a: Body, b: Body, pairs: Mapping[int, int]) -> list[Difference]:
+    """Gives the first place where the instructions that both have run in another order."""
+    if a.schedule is None or b.schedule is None:
+        same = a.schedule is b.schedule
+        sides = (None if body.schedule is None else "present" for body in (a, b))
+        return [] if same else [Difference("schedule", *sides)]
+    kept = set(pairs.values())
+    before, after = [at for at in a.schedule if at in pairs], [y for y in b.schedule if y in kept]
+    for _, x, y in _unpaired(before, after, pairs):
+        slot = len(b.schedule) if y is None else b.schedule.index(y)
+        return [Difference(f"schedule[{slot}]", _name(a, x), _name(b, y))]
+    return []
+
+
+def _between(left: Proto, right: Proto) -> list[Difference]:
+    wrap = wrapper_class(left.DESCRIPTOR).wrap
+    return differences.diff(wrap(left), wrap(right))
+
+
+def _removed(body: Body, indices: Iterable[int]) -> Iterator[Change]:
+    return (Change("removed", _live(body, at), None, []) for at in indices)
+
+
+def _live(body: Body, at: int) -> Instruction:
+    return Instruction.wrap(body.source.instructions[at])
+
+
+def _name(body: Body, at: int | None) -> str | None:
+    return None if at is None else body.source.instructions[at].name
