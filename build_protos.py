@@ -25,7 +25,7 @@ def get_build_hook() -> type:
         def initialize(self, version: str, build_data: dict[str, Any]) -> None:
             # hatchling leaves out whatever git ignores, unless it is named as an artifact.
             build_data["artifacts"] += [
-                f"/{folder}/**/*.{suffix}" for folder in build() for suffix in ("py", "pyi")
+                f"/{folder}/**/*.{suffix}" for folder in build() for suffix in ("py", "pyi", "txt")
             ]
             if version == "editable":
                 _link_package(CHECKOUT / ".editable")

@@ -14,6 +14,8 @@ MESSAGE_NAMES = frozenset(
     from_json from_text has_field merge merge_field merge_length_delimited proto self to_json
     to_text wrap""".split()  # noqa: SIM905
 )
+# What the code of a generated module uses by its plain name.
+_PLAIN_NAMES = frozenset(["Map", "Repeated", "RepeatedEnums", "RepeatedMessages", "KeyError"])
 ENUM_NAMES = frozenset(["mro", "name", "value", *dir(int)])
 
 
@@ -57,7 +59,7 @@ def check(files: list[File]) -> None:
     """Fails on any name that Python, a base class or a sibling already uses."""
     for file in files:
         _check_scope(file.path, list({*file.package.split(".")}), frozenset())
-        _check_scope(file.package, [nested.name for nested in file.types], frozenset())
+        _check_scope(file.package, [nested.name for nested in file.types], _PLAIN_NAMES)
         for nested in walk(file):
             names = [member.name for member in nested.members]
             if isinstance(nested, Enum):
@@ -70,7 +72,7 @@ def check(files: list[File]) -> None:
                 _check_scope(
                     oneof.full_name, list(map(case_class, nested.cases(oneof))), frozenset()
                 )
-            _check_scope(nested.full_name, names, MESSAGE_NAMES)
+            _check_scope(nested.full_name, names, MESSAGE_NAMES | {"property"})
 
 
 def _check_scope(scope: str, names: list[str], taken: frozenset[str]) -> None:

@@ -1,16 +1,30 @@
-"""Generates the type stub of each wrapper package."""
+"""Generates the type stub of each wrapper package.
 
-from collections.abc import Iterable, Iterator
+The stubs say what the checkers need and the running code can't: the constructor's keywords, the
+names that `has_field` takes, what is deprecated, and the cases nested in each oneof.
+"""
+
+from collections.abc import Iterator
 from textwrap import indent
 
 from codegen import names
+from codegen.annotations import (
+    DEPRECATED,
+    block,
+    docstring,
+    field_types,
+    held_type,
+    is_deprecated,
+    oneof_types,
+)
 from codegen.schema import Element, Enum, Field, File, Message
 
-_SCALARS = {"bool": "bool", "string": "str", "bytes": "bytes", "float": "float", "double": "float"}
 _PRELUDE = """\
 import builtins as _builtins
-import collections.abc as _abc
 import typing as _typing
+from collections import abc as _abc
+
+from typing_extensions import deprecated as _deprecated
 
 from xla_protos._wrappers.enums import Enum as _Enum
 from xla_protos._wrappers.maps import Map as _Map
@@ -18,16 +32,7 @@ from xla_protos._wrappers.message import Message as _Message
 from xla_protos._wrappers.oneofs import Oneof as _Oneof
 from xla_protos._wrappers.sequences import Repeated as _Repeated
 """
-
-
-def docstring(element: Element) -> list[str]:
-    """Returns the comment as a string literal, or nothing. No comment can end the literal."""
-    escaped = (
-        c if c == "\n" or (c.isprintable() and c != "\\") else ascii(c)[1:-1]
-        for c in element.comment
-    )
-    text = "".join(escaped).replace('"', '\\"')
-    return [f'"""{text}"""'] if text else []
+_MARK = f"@_deprecated({DEPRECATED!r})"
 
 
 def package_stub(files: list[File], subpackages: list[str], home_of: dict[str, File]) -> str:
@@ -39,19 +44,24 @@ def package_stub(files: list[File], subpackages: list[str], home_of: dict[str, F
     return "\n".join([_PRELUDE, *imports, f"\n__all__ = {exported!r}\n", *classes])
 
 
-def _block(opening: str, body: Iterable[str]) -> str:
-    return f"{opening}:\n" + indent("\n".join(body).rstrip() or "...", "    ") + "\n"
-
-
 def _property(element: Element, gives: str, takes: str) -> Iterator[str]:
-    yield "@_builtins.property"
-    yield _block(f"def {element.name}(self) -> {gives}", docstring(element)).rstrip()
-    yield f"@{element.name}.setter"
+    marks = [_MARK] * is_deprecated(element)
+    yield from ["@_builtins.property", *marks]
+    yield block(f"def {element.name}(self) -> {gives}", docstring(element)).rstrip()
+    yield from [f"@{element.name}.setter", *marks]
     yield f"def {element.name}(self, value: {takes}) -> None: ..."
 
 
+def _constructor(members: list[tuple[Element, str, str]]) -> str:
+    parameters = [
+        f"{m.name}: {takes.removesuffix(' | None')} | None = ...," for m, _, takes in members
+    ]
+    listed = indent("\n".join(["self,", *["*,"] * bool(parameters), *parameters]), "    ")
+    return f"def __init__(\n{listed}\n) -> None: ..."
+
+
 class _Stub:
-    """Names everything through a module alias, as fields such as `str` shadow plain names."""
+    """Names everything through an alias, as fields such as `str` shadow plain names."""
 
     def __init__(self, home_of: dict[str, File]) -> None:
         self._home_of = home_of
@@ -59,11 +69,11 @@ class _Stub:
 
     def type(self, nested: Message | Enum, file: File) -> str:
         if isinstance(nested, Message):
-            return _block(f"class {nested.name}(_Message)", self._message(nested, file))
+            return block(f"class {nested.name}(_Message)", self._message(nested, file))
         body = docstring(nested)
         for value in nested.members:
             body += [f"{value.name} = {value.number}", *docstring(value)]
-        return _block(f"class {nested.name}(_Enum)", body)
+        return block(f"class {nested.name}(_Enum)", body)
 
     def _message(self, message: Message, file: File) -> Iterator[str]:
         pb2 = (
@@ -75,26 +85,33 @@ class _Stub:
         yield f"proto: {pb2}"
         yield "@_builtins.classmethod"
         yield f"def wrap(cls, message: {pb2}) -> _typing.Self: ..."
-        parameters = []
-        for field in message.members:
-            gives, takes = self._annotations(field)
-            parameters.append(f"{field.name}: {takes.removesuffix(' | None')} | None = ...,")
-            yield from _property(field, gives, takes)
-            if names.has_setter(field):
-                yield f"def set_{field.name}(self, value: {self._name(field.type)}) -> None: ..."
+        members: list[tuple[Element, str, str]] = [
+            *((field, *field_types(field, self._spell)) for field in message.members),
+            *((oneof, *oneof_types(oneof, message, self._spell)) for oneof in message.oneofs),
+        ]
+        for member in members:
+            yield from _property(*member)
+        for field in filter(names.has_setter, message.members):
+            yield from [_MARK] * is_deprecated(field)
+            yield f"def set_{field.name}(self, value: {self._spell(field.type)}) -> None: ..."
         for oneof in message.oneofs:
             name = names.oneof_class(oneof, message)
-            base = f"{self._name(message.full_name)}.{name}"
-            cases = message.cases(oneof)
-            yield _block(f"class {name}(_Oneof)", (self._case(case, base) for case in cases))
-            union = " | ".join(f"{base}.{names.case_class(case)}" for case in cases)
-            parameters.append(f"{oneof.name}: {base} | None = ...,")
-            yield from _property(oneof, f"{union} | None", f"{base} | None")
-        listed = indent("\n".join(["self,", *["*,"] * bool(parameters), *parameters]), "    ")
-        yield f"def __init__(\n{listed}\n) -> None: ..."
+            base = f"{self._spell(message.full_name)}.{name}"
+            yield block(
+                f"class {name}(_Oneof)", (self._case(c, base) for c in message.cases(oneof))
+            )
+        listed = [member.name for member, _, _ in members]
+        known = f"_typing.Literal{listed!r}" if listed else "_typing.Never"
+        for method, result in [("has_field", "_builtins.bool"), ("clear_field", "None")]:
+            yield f"def {method}(self, name: {known}) -> {result}: ...  # type: ignore[override]"
+        current = [member for member in members if not is_deprecated(member[0])]
+        if len(current) < len(members):
+            yield from ["@_typing.overload", _constructor(current), "@_typing.overload"]
+            yield "@_deprecated('XLA marks one of these fields deprecated.')"
+        yield _constructor(members)
 
     def _case(self, field: Field, base: str) -> str:
-        held = self._name(field.type)
+        held = self._spell(held_type(field.type))
         body = [
             *docstring(field),
             '__match_args__ = ("value",)',
@@ -102,24 +119,12 @@ class _Stub:
             "@_builtins.property",
             f"def value(self) -> {held}: ...",
         ]
-        return _block(f"class {names.case_class(field)}({base})", body)
+        return block(f"class {names.case_class(field)}({base})", body)
 
-    def _annotations(self, field: Field) -> tuple[str, str]:
-        """Returns what reading the field gives, and what assigning to it takes."""
-        held = self._name(field.type)
-        if field.key:
-            key = self._name(field.key)
-            return f"_Map[{key}, {held}]", f"_abc.Mapping[{key}, {held}]"
-        if field.repeated:
-            return f"_Repeated[{held}]", f"_abc.Iterable[{held}]"
-        if field.kind == "message" or field.oneof:
-            held += " | None"
-        return held, held
-
-    def _name(self, proto_type: str) -> str:
-        if file := self._home_of.get(proto_type):
-            return f"{self._alias(names.wrapper_package(file))}.{names.qualname(proto_type, file)}"
-        return f"_builtins.{_SCALARS.get(proto_type, 'int')}"
+    def _spell(self, name: str) -> str:
+        if file := self._home_of.get(name):
+            return f"{self._alias(names.wrapper_package(file))}.{names.qualname(name, file)}"
+        return f"_builtins.{name}" if name.islower() else f"_{name}"
 
     def _alias(self, module: str) -> str:
         return self.aliases.setdefault(module, module.removeprefix("xla_protos").replace(".", "_"))

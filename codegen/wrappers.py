@@ -1,12 +1,28 @@
-"""Generates the wrapper modules. They only declare: `_wrappers.fields` holds the rules."""
+"""Generates the wrapper packages, with a module of classes for each .proto file."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from textwrap import indent
 
 from codegen import names
+from codegen.accessors import accessors, alias, rules
+from codegen.annotations import block, docstring
 from codegen.schema import Enum, File, Message, homes, used_types, walk
-from codegen.stubs import docstring, package_stub
+from codegen.stubs import package_stub
+
+_PRELUDE = """\
+from __future__ import annotations
+
+from collections import abc
+
+from xla_protos._wrappers import fields as _fields, values as _values
+from xla_protos._wrappers.enums import Enum as _Enum
+from xla_protos._wrappers.maps import Map
+from xla_protos._wrappers.message import Message as _Message
+from xla_protos._wrappers.message_lists import RepeatedMessages
+from xla_protos._wrappers.oneofs import Cases as _Cases, Oneof as _Oneof
+from xla_protos._wrappers.sequences import Repeated, RepeatedEnums
+from xla_protos._wrappers.views import shared_view as _shared_view
+from xla_protos._wrappers.watching import WATCHERS as _WATCHERS, edited as _edited"""
 
 
 def generate(files: list[File]) -> Iterator[tuple[str, str]]:
@@ -44,41 +60,44 @@ def _package(package: str, files: list[File], subpackages: list[str]) -> str:
 
 
 def _module(file: File, home_of: dict[str, File]) -> Iterator[str]:
+    used = sorted(used_types(file) | {nested.full_name for nested in walk(file)})
+    modules = {name: _module_of(home_of[name]) for name in used if home_of[name] is not file}
     yield f'"""The wrappers of {file.path}."""\n'
-    used = (home_of[name] for name in used_types(file) if home_of[name] is not file)
-    for module in sorted({f"{names.wrapper_package(f)}.{names.wrapper_module(f)}" for f in used}):
-        yield f"import {module}"
+    yield _PRELUDE
+    yield f"from xla_protos import {', '.join(sorted({name.split('.')[0] for name in used}))}"
     yield f"import {names.pb2_module(file.path)} as _pb2"
-    yield "from xla_protos._wrappers.enums import Enum as _Enum"
-    yield "from xla_protos._wrappers.fields import bind as _bind, register as _register"
-    yield "from xla_protos._wrappers.message import Message as _Message\n"
+    yield from (f"import {module} as {_last(module)}" for module in sorted({*modules.values()}))
+    yield "\n_new = object.__new__\n\n"
     for nested in file.types:
-        yield _class(nested, file)
-    yield "_register({"
-    yield from (f"    {t.full_name!r}: {names.qualname(t.full_name, file)}," for t in walk(file))
-    yield "})"
-    yield from (_binding(nested, file) for nested in walk(file) if isinstance(nested, Message))
+        yield _class(nested, file) + "\n"
+    for name in used:
+        home = f"{_last(modules[name])}." if name in modules else ""
+        yield f"{alias(name)} = {home}{names.qualname(name, home_of[name])}"
+    for nested in walk(file):
+        if isinstance(nested, Message):
+            yield from ["", *rules(nested)]
     yield ""
 
 
+def _module_of(file: File) -> str:
+    return f"{names.wrapper_package(file)}.{names.wrapper_module(file)}"
+
+
+def _last(module: str) -> str:
+    return module.rpartition(".")[2]
+
+
 def _class(nested: Message | Enum, file: File) -> str:
-    body = [*docstring(nested), f"__module__ = {names.wrapper_package(file)!r}"]
+    body = [f"{text}\n" for text in docstring(nested)]
     if isinstance(nested, Enum):
         body += [f"{value.name} = {value.number}" for value in nested.members]
-    else:
-        body += ["__slots__ = ()", *(f"\n{_class(inner, file)}" for inner in nested.types)]
-    base = "_Enum" if isinstance(nested, Enum) else "_Message"
-    return f"class {nested.name}({base}):\n" + indent("\n".join(body).rstrip(), "    ") + "\n"
-
-
-def _binding(message: Message, file: File) -> str:
-    name = names.qualname(message.full_name, file)
-    docs = {e.name: e.comment for e in [*message.members, *message.oneofs] if e.comment}
-    oneofs = {
-        oneof.name: (
-            names.oneof_class(oneof, message),
-            {case.name: names.case_class(case) for case in message.cases(oneof)},
-        )
-        for oneof in message.oneofs
-    }
-    return f"_bind({name}, _pb2.{name}, {docs!r}, {oneofs!r})"
+        return block(f"class {nested.name}(_Enum)", body)
+    body += ["__slots__ = ()", f"_pb2 = _pb2.{names.qualname(nested.full_name, file)}"]
+    if nested.oneofs:
+        oneof_of = {m.name: o.name for o in nested.oneofs for m in [o, *nested.cases(o)]}
+        body.append(f"_oneof_of = {oneof_of!r}")
+    body += ["", *(_class(inner, file) for inner in nested.types)]
+    for oneof in nested.oneofs:
+        name = names.oneof_class(oneof, nested)
+        body.append(block(f"class {name}(_Oneof)", [*docstring(oneof), "__slots__ = ()"]))
+    return block(f"class {nested.name}(_Message)", [*body, *accessors(nested)])

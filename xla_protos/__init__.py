@@ -32,6 +32,7 @@ except ImportError as error:
         " `python build_protos.py` if grpcio-tools and mypy-protobuf are installed"
     ) from None
 
+__version__ = "0.2.0"
 __all__ = [
     "ContentError",
     "DecodeError",

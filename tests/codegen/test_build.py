@@ -86,6 +86,6 @@ def test_a_comment_stays_text_in_generated_code(tmp_path):
     write_schema(tmp_path, f"// {comment}\nmessage A {{\n// {comment}\nint32 a = 1; }}")
     for path, text in generate(tmp_path / "protos").items():
         tree = ast.parse(text)
-        assert not any(isinstance(node, ast.Raise) for node in ast.walk(tree))
+        assert "SystemExit" not in {getattr(node, "id", "") for node in ast.walk(tree)}
         if path == "xla_protos/xla/__init__.pyi":
             assert ast.get_docstring(tree.body[-1]) == comment

@@ -81,7 +81,10 @@ def downstream(built, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "checker",
-    [("mypy", "--strict", "--python-executable"), ("pyright", "--pythonpath")],
+    [
+        ("mypy", "--strict", "--enable-error-code=deprecated", "--python-executable"),
+        ("pyright", "--pythonpath"),
+    ],
     ids=lambda c: c[0],
 )
 def test_type_checkers_accept_good_code_and_catch_each_mistake(checker, downstream):

@@ -1,5 +1,9 @@
 """The rule for each kind of field."""
 
+import inspect
+import pydoc
+import typing
+
 import pytest
 
 from xla_protos import xla
@@ -134,3 +138,27 @@ def test_an_enum_setter_and_list_refuse_another_enum():
 def test_one_string_is_not_taken_for_a_list_of_letters():
     with pytest.raises(TypeError, match="expected a list"):
         xla.DebugOptions(xla_disable_hlo_passes="dce")
+    options = xla.DebugOptions(xla_disable_hlo_passes=["cse"])
+    for edit in ["passes += 'dce'", "passes.extend('dce')", "passes[:1] = 'dce'"]:
+        with pytest.raises(TypeError, match="xla_disable_hlo_passes: expected a list, got one str"):
+            exec(f"options.xla_disable_hlo_{edit}", {"options": options})
+    with pytest.raises(TypeError, match="unsupported operand"):
+        options.xla_disable_hlo_passes + "dce"
+    assert options.xla_disable_hlo_passes == ["cse"]
+
+
+def test_help_shows_types_and_keywords():
+    page = pydoc.render_doc(Config, renderer=pydoc.plaintext)
+    assert "seed: 'int | None' = None" in page
+    assert "xla.DebugOptions | None (field 14, xla.DebugOptions)" in page
+    assert list(inspect.signature(xla.Payload).parameters) == ["value", "id", "payload_source"]
+    assert typing.get_type_hints(Config.debug_options.fget)["return"] == xla.DebugOptions | None
+    assert "XLA marks this deprecated" in xla.OpMetadata.profile_type.__doc__
+
+
+def test_the_source_that_is_shown_is_the_code_that_runs():
+    getter = inspect.getsource(Config.seed.fget).splitlines()
+    assert getter[1] == "    def seed(self) -> int:"
+    assert getter[-1] == "        return self.proto.seed"
+    assert inspect.getsource(xla.Payload).startswith("class Payload(")
+    assert inspect.getsource(xla.PrimitiveType).startswith("class PrimitiveType(")

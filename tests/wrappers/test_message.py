@@ -1,7 +1,9 @@
 """The methods of the base class."""
 
 import copy
+import gzip
 import io
+import lzma
 import mmap
 import pickle
 
@@ -12,6 +14,7 @@ from support import PURE_PYTHON, delimited, nested_shape, stray
 from xla_protos import DecodeError, EncodeError, Error, xla
 from xla_protos._codecs import wire
 from xla_protos.pb2.xla import xla_data_pb2
+from xla_protos.tensorflow.tfprof.pprof import Profile
 
 Shape = xla.ShapeProto
 MODULE = xla.HloModuleProto(
@@ -186,3 +189,9 @@ def test_repr_shows_set_fields_and_stays_short():
     literal = xla.LiteralProto(f32s=[1.5] * 10_000, u8s=bytes(10**6))
     for huge in (xla.LiteralProto(tuple_literals=[literal] * 30), Shape.decode(nested_shape(100))):
         assert len(repr(huge)) < 2000
+
+
+@pytest.mark.parametrize(("compress", "name"), [(gzip.compress, "gzip"), (lzma.compress, "xz")])
+def test_compressed_bytes_are_named_and_so_is_load(compress, name):
+    with pytest.raises(DecodeError, match=f"compressed with {name}; xla_protos.load opens"):
+        Profile.decode(compress(Profile(string_table=["bytes"]).encode_to_vec()))

@@ -29,3 +29,18 @@ def test_a_pickle_of_each_public_kind():
     assert str(saved["difference"]) == "seed: 0 -> 7"
     assert str(saved["error"]) == "cut short"
     assert saved["event"][:7] == ("p", "l", "n", 1, 2, 1, {"a": 1})
+
+
+class Mine(xla.ShapeProto):
+    pass
+
+
+def test_a_pickle_names_no_private_module():
+    shape = xla.ShapeProto(dimensions=[1])
+    for value in (shape, xla.PrimitiveType.F32, xla.Payload.PayloadSource.Id(1)):
+        assert b"xla_protos.xla:" in pickle.dumps(value)
+        assert b"._" not in pickle.dumps(value)
+
+
+def test_a_subclass_stays_itself():
+    assert Mine(dimensions=[1]).__reduce__() == (Mine.decode, (b"\x1a\x01\x01",))

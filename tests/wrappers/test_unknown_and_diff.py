@@ -108,3 +108,12 @@ def test_diff_is_empty_just_when_equal_and_is_symmetric(left, seed):
     assert diff(left, left.clone()) == []
     assert bool(diff(left, right)) == (left != right)
     assert diff(right, left) == [(path, b, a) for path, a, b in diff(left, right)]
+
+
+def test_diff_is_never_empty_for_unequal_messages():
+    varint, fixed = (Shape.decode(data) for data in (stray(15, 5), b"\x7d\x05\0\0\0"))
+    assert diff(varint, fixed) == [("<15>", [(0, 5)], [(5, 5)])]
+    a, b = packed(stray(3, 1)), packed(delimited(3, b"\x01"))  # One value, in two encodings.
+    assert [difference.path for difference in diff(a, b)] == ["custom_metadata.<bytes>"]
+    a, b = (xla.LiteralProto(f64s=[float(nan)]) for nan in ("nan", "-nan"))
+    assert bool(diff(a, b)) == (a != b)

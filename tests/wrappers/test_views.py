@@ -2,12 +2,14 @@
 
 import copy
 import operator
+import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from xla_protos import xla
+from xla_protos._wrappers import views
 
 Config, Precision = xla.HloModuleConfigProto, xla.PrecisionConfig.Precision
 LISTS = [
@@ -148,3 +150,70 @@ def test_a_refused_list_edit_changes_nothing(edit):
     with pytest.raises(TypeError, match="xla.ShapeProto.dimensions"):
         edit(shape.dimensions)
     assert shape.dimensions == [1, 2]
+
+
+def test_two_lists_swap():
+    d = xla.DotDimensionNumbers(lhs_contracting_dimensions=[1], rhs_contracting_dimensions=[0, 2])
+    d.lhs_contracting_dimensions, d.rhs_contracting_dimensions = (
+        d.rhs_contracting_dimensions,
+        d.lhs_contracting_dimensions,
+    )
+    assert (d.lhs_contracting_dimensions, d.rhs_contracting_dimensions) == ([0, 2], [1])
+
+
+def test_a_loop_goes_on_over_a_list_that_is_assigned_meanwhile():
+    shape = xla.ShapeProto(tuple_shapes=[xla.ShapeProto(dimensions=[n]) for n in range(4)])
+    seen = []
+    for item in shape.tuple_shapes:
+        shape.tuple_shapes = [other for other in shape.tuple_shapes if other != item]
+        seen += item.dimensions
+    assert (seen, shape.tuple_shapes) == ([0, 1, 2, 3], [])
+
+
+def test_a_swap_or_shuffle_item_by_item_gives_the_right_values_and_one_assignment_stays_live():
+    shape = xla.ShapeProto(tuple_shapes=[xla.ShapeProto(dimensions=[n]) for n in range(9)])
+    model = [item.clone() for item in shape.tuple_shapes]
+    random.Random(1).shuffle(shape.tuple_shapes)
+    random.Random(1).shuffle(model)
+    assert shape.tuple_shapes == model
+    held = shape.tuple_shapes[:]
+    random.Random(2).shuffle(held)
+    shape.tuple_shapes = held
+    assert all(a.proto is b.proto for a, b in zip(held, shape.tuple_shapes, strict=True))
+
+
+def test_a_search_stops_near_what_it_finds(monkeypatch):
+    shape = xla.ShapeProto(tuple_shapes=[xla.ShapeProto(dimensions=[n]) for n in range(2000)])
+    made = []
+    monkeypatch.setattr("xla_protos._wrappers.values._new", lambda c: made.append(c) or c())
+    shape.tuple_shapes.remove(xla.ShapeProto(dimensions=[3]))
+    assert shape.tuple_shapes.index(xla.ShapeProto(dimensions=[1501]), 1500) == 1500
+    assert len(made) < 10
+
+
+@pytest.mark.parametrize("count", [3, 1500])
+def test_a_splice_of_any_size_keeps_its_neighbours_live(count):
+    shape = xla.ShapeProto(tuple_shapes=[xla.ShapeProto(dimensions=[n]) for n in range(4)])
+    a, b, _, d = shape.tuple_shapes
+    shape.tuple_shapes[1:3] = [*[xla.ShapeProto()] * count, b]
+    assert len(shape.tuple_shapes) == count + 3
+    assert all(shape.tuple_shapes[n].proto is v.proto for n, v in [(0, a), (-2, b), (-1, d)])
+
+
+def test_maps_drain_whole_even_in_turns():
+    entries = {str(n): n for n in range(300)}
+    configs = [Config(analysis_allowance_map=entries), Config(analysis_allowance_map={"x": 1})]
+    popped = [configs[0].analysis_allowance_map.popitem() for _ in range(100)]
+    assert configs[1].analysis_allowance_map.popitem() == ("x", 1)
+    popped += [configs[0].analysis_allowance_map.popitem() for _ in range(200)]
+    assert dict(popped) == entries
+    with pytest.raises(KeyError, match="is empty"):
+        configs[0].analysis_allowance_map.popitem()
+
+
+def test_views_that_are_gone_leave_nothing_behind():
+    shapes = [xla.ShapeProto() for _ in range(5000)]
+    containers = []
+    for shape in shapes:
+        containers.append(shape.tuple_shapes._items)  # Held, so that no id comes again.
+    assert len(views._SHARED) < 3000

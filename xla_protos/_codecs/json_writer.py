@@ -53,6 +53,6 @@ def _sort_maps(descriptor: Descriptor, members: Any) -> None:
                 key, held = held.fields[0], held.fields[1].message_type
                 order: Any = str if key.type in (key.TYPE_STRING, key.TYPE_BOOL) else int
                 members[name] = {k: value[k] for k in sorted(value, key=order)}
-                children = list(value.values()) if held else []
+                children = list(members[name].values()) if held else []
             for child in children:
                 _sort_maps(held, child)

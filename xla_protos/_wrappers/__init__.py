@@ -1,5 +1,5 @@
 """The written code behind the generated wrappers: `Message`, the field rules and the views.
 
-The generated packages take from `message`, `fields`, `enums`, `oneofs`, `sequences`, `maps` and
-`packages`. The rest may also take from `differences`, `unknown_fields` and `summary`.
+The generated code takes from any module here. The other packages may take from `message`,
+`enums`, `differences`, `unknown_fields`, `packages`, `summary` and `watching`.
 """

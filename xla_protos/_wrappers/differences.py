@@ -48,17 +48,26 @@ def _text(value: Any, other: Any) -> str:
 
 
 def diff(left: M, right: M) -> list[Difference]:
-    """Lists what differs, in field order. Lists are compared by position, and NaN equals NaN.
+    """Returns what differs, in field order: nothing exactly when the two are equal.
 
-    An unknown field appears as `path.<number>`, with the list of its raw values on each side.
+    Lists are compared by position. An unknown field appears as `path.<number>`, with the list of
+    its raw values on each side. A message that differs in no value, but in its bits, as one NaN may
+    from another, appears as `path.<bytes>`. Raises `TypeError` for messages of two types.
     """
     a, b = proto_of(left), proto_of(right)
     if type(a) is not type(b):
         raise TypeError(f"cannot compare {a.DESCRIPTOR.full_name} with {b.DESCRIPTOR.full_name}")
-    return list(_messages(a, b, "", 0))
+    return _messages(a, b, "", 0)
 
 
-def _messages(a: Proto, b: Proto, path: str, depth: int) -> Iterator[Difference]:
+def _messages(a: Proto, b: Proto, path: str, depth: int) -> list[Difference]:
+    found = list(_fields(a, b, path, depth))
+    if found or binary.equal(a, b):
+        return found
+    return [Difference(join(path, "<bytes>"), binary.serialize(a), binary.serialize(b))]
+
+
+def _fields(a: Proto, b: Proto, path: str, depth: int) -> Iterator[Difference]:
     if a.DESCRIPTOR.full_name == ANY and a.type_url == b.type_url and depth < wire.MAX_DEPTH:
         packed_a, packed_b = binary.unpack(a), binary.unpack(b)
         if packed_a is not None and packed_b is not None:
@@ -116,15 +125,18 @@ def _shown(field: Field, raw: Any) -> Any:
 def _unknown(a: Proto, b: Proto, path: str) -> Iterator[Difference]:
     x, y = _by_number(UnknownFieldSet(a)), _by_number(UnknownFieldSet(b))
     for number in sorted(x | y):
-        if x.get(number) != y.get(number):
-            yield Difference(join(path, f"<{number}>"), x.get(number), y.get(number))
+        sides = x.get(number), y.get(number)
+        if sides[0] != sides[1]:
+            left, right = (side and [value for _, value in side] for side in sides)
+            yield Difference(
+                join(path, f"<{number}>"), *(sides if left == right else (left, right))
+            )
 
 
-def _by_number(fields: Any) -> dict[int, list[Any]]:
+def _by_number(fields: Any) -> dict[int, list[tuple[int, Any]]]:
+    """Returns each number's wire types and values."""
     values = defaultdict(list)
     for field in fields:
-        data = field.data
-        values[field.field_number].append(
-            data if isinstance(data, int | bytes) else _by_number(data)
-        )
+        data = field.data if isinstance(field.data, int | bytes) else _by_number(field.data)
+        values[field.field_number].append((field.wire_type, data))
     return dict(values)

@@ -1,7 +1,10 @@
 """The base of every generated enum."""
 
 from enum import IntEnum
+from functools import cache
 from typing import Any, Self
+
+from xla_protos._wrappers.packages import pickled_call
 
 
 class Enum(IntEnum):
@@ -24,14 +27,20 @@ class Enum(IntEnum):
         return f"{enum}.{self._name_}" if self() is self else f"{enum}({self._value_})"
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return type(self), (self._value_,)
+        return pickled_call(type(self), self._value_)
+
+
+@cache
+def members_of(enum: type[Enum]) -> dict[int, Enum]:
+    """Returns the named members by number: several times quicker than calling the class."""
+    return {member._value_: member for member in enum.__members__.values()}
 
 
 class Members(dict[int, Enum]):
-    """An enum's members by number: several times quicker than calling the class."""
+    """The same, with any other number too."""
 
     def __init__(self, enum: type[Enum]) -> None:
-        super().__init__((member.value, member) for member in enum)
+        super().__init__(members_of(enum))
         self.enum = enum
 
     def __missing__(self, number: int) -> Enum:

@@ -1,26 +1,24 @@
 """Live dict views of map fields."""
 
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
+from itertools import islice
 from typing import Any, TypeVar
 
-from xla_protos._wrappers.summary import summarize
-from xla_protos._wrappers.values import REFUSALS, Messages, Scalars, refusal
+from xla_protos._wrappers.values import REFUSALS, Messages
+from xla_protos._wrappers.views import View
+from xla_protos._wrappers.watching import WATCHERS, edited
 
 K = TypeVar("K")
 V = TypeVar("V")
 
+# For `popitem`, by field: some keys that the last search found, and how many it asked for.
+_FOUND: dict[str, tuple[list[Any], int]] = {}
 
-class Map(MutableMapping[K, V]):
+
+class Map(View, MutableMapping[K, V]):
     """A map field. It acts as a dict in key order, and a refused edit changes nothing."""
 
-    __module__ = "xla_protos"
-    __slots__ = ("_entry", "_items", "_values")
-    _entry: Any  # The pb2 class of one entry, on which keys and values are tried first.
-    _items: Any
-    _values: Scalars
-
-    def __len__(self) -> int:
-        return len(self._items)
+    __slots__ = ("__weakref__",)
 
     def __iter__(self) -> Iterator[K]:
         return iter(sorted(self._items))  # The runtime's order changes from run to run.
@@ -39,18 +37,21 @@ class Map(MutableMapping[K, V]):
 
     def __setitem__(self, key: K, value: V) -> None:
         values = self._values
-        if isinstance(values, Messages):
+        if type(values) is Messages:
             self._store(self._checked([(key, value)]))
             return
         try:
             self._items[key] = values.check(value)
         except REFUSALS as error:
-            raise refusal(values.where, error) from None
+            raise values.refusal(error) from None
+        if WATCHERS:
+            edited(self._owner, values.name)
 
     def __delitem__(self, key: K) -> None:
         if key not in self:
             raise KeyError(key)
         del self._items[key]
+        edited(self._owner, self._values.name)
 
     def update(self, other: Any = (), /, **more: V) -> None:
         self._store(self._checked(dict(other, **more).items()))
@@ -61,12 +62,24 @@ class Map(MutableMapping[K, V]):
         return self[key]  # The live view, not the message that was copied in.
 
     def popitem(self) -> tuple[K, V]:
-        for key in self._items:
-            return key, self.pop(key)
-        raise KeyError(f"{self._values.where} is empty")
+        """Removes and returns some entry. Raises `KeyError` if there is none."""
+        where = self._values.where
+        if not self._items:
+            raise KeyError(f"{where} is empty")
+        # Each search passes over all the places emptied so far. So while one map is being drained,
+        # each fetches twice as many keys as the last.
+        keys, count = _FOUND.pop(where, ([], 1))
+        if not keys or keys[-1] not in self._items:
+            count = 1 if keys else 2 * count
+            keys = list(islice(self._items, count))
+        key = keys.pop()
+        if len(self._items) > 1:
+            _FOUND[where] = keys, min(count, len(self._items))
+        return key, self.pop(key)
 
     def clear(self) -> None:
         self._items.clear()
+        edited(self._owner, self._values.name)
 
     def copy(self) -> dict[K, V]:
         return dict(self.items())
@@ -74,42 +87,31 @@ class Map(MutableMapping[K, V]):
     def __reduce__(self) -> tuple[object, ...]:
         return dict, (self.copy(),)
 
-    def __repr__(self) -> str:
-        return summarize(self)
-
-    def _assign(self, entries: Mapping[K, V]) -> None:
-        if not isinstance(entries, Mapping):
-            raise TypeError(
-                f"{self._values.where}: expected a mapping, got {type(entries).__name__}"
-            )
-        checked = self._checked(entries.items())
-        kept = {key for key, _ in checked}
-        self._store(checked)
-        for key in set(self._items) - kept:
-            del self._items[key]
-
     def _checked(self, entries: Iterable[tuple[K, V]]) -> list[tuple[Any, Any]]:
-        values, trial, checked = self._values, self._entry(), []
+        """Tries each key and value on a spare entry."""
+        values, checked = self._values, []
+        trial = getattr(self._owner, values.name).GetEntryClass()()
         try:
             for key, value in entries:
                 trial.key, raw = key, values.check(value)
-                if isinstance(values, Messages):
-                    raw = values.source(raw)
-                else:
+                if not isinstance(values, Messages):
                     trial.value = raw
+                elif trial.key not in self._items or self._items[trial.key] is not raw:
+                    raw = values.source(raw)
                 checked.append((trial.key, raw))
         except REFUSALS as error:
-            raise refusal(values.where, error) from None
+            raise values.refusal(error) from None
         return checked
 
     def _store(self, checked: list[tuple[Any, Any]]) -> None:
         items = self._items
         if not isinstance(self._values, Messages):
             items.update(dict(checked))
-            return
-        for key, raw in checked:
-            if key in items:
-                if items[key] is raw:
-                    continue
-                del items[key]  # Not overwritten: it may be the source of another entry.
-            items[key].CopyFrom(raw)
+        else:
+            for key, raw in checked:
+                if key in items:
+                    if items[key] is raw:
+                        continue
+                    del items[key]  # Not overwritten: it may be the source of another entry.
+                items[key].CopyFrom(raw)
+        edited(self._owner, self._values.name)

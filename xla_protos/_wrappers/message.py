@@ -1,6 +1,5 @@
 """The base class of every wrapper."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from google.protobuf import message as protobuf
@@ -9,21 +8,42 @@ from xla_protos._codecs import binary, wire
 from xla_protos._codecs.binary import Input, Sink, Source
 from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.pool import Proto, copy_of, types_within
+from xla_protos._wrappers.packages import pickled_call
 from xla_protos._wrappers.summary import summarize
 from xla_protos._wrappers.values import type_name, wrong_message
+from xla_protos._wrappers.watching import WATCHERS, edited, merged
 
 _new = object.__new__
+
+
+class _Keywords:
+    """Shows `help` and `inspect` a wrapper's fields as the keywords of its constructor."""
+
+    def __get__(self, instance: object, cls: "type[Message]") -> object:
+        from inspect import Parameter, Signature
+
+        def keyword(name: str, setter: Any) -> Parameter:
+            takes = f"{setter.__annotations__['value'].removesuffix(' | None')} | None"
+            return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=takes)
+
+        if cls.__init__ is not Message.__init__:  # A user's subclass, which speaks for itself.
+            return None
+        return Signature([keyword(*field) for field in cls._setters.items()])
 
 
 class Message:
     """A typed view of one standard protobuf message, which is `proto`."""
 
-    __module__ = "xla_protos"
     __slots__ = ("proto",)
+    __signature__ = _Keywords()
     proto: protobuf.Message
     _pb2: ClassVar[Any]
-    _setters: ClassVar[dict[str, Callable[[Any, Any], None]]]
-    _oneof_of: ClassVar[dict[str, str]]
+    _setters: ClassVar[dict[str, Any]] = {}
+    _oneof_of: ClassVar[dict[str, str]] = {}  # The oneof of each case, and of itself.
+
+    def __init_subclass__(cls) -> None:
+        if "_pb2" in vars(cls):
+            cls._setters = {name: p.fset for name, p in vars(cls).items() if type(p) is property}
 
     def __init__(self, **fields: Any) -> None:
         self.proto = self._pb2()
@@ -43,7 +63,10 @@ class Message:
 
     @classmethod
     def wrap(cls, message: Any) -> Self:
-        """Returns a view of a message from `xla_protos.pb2`, without copying it."""
+        """Returns a view of a message from `xla_protos.pb2`, without copying it.
+
+        Raises `TypeError` for a message of another type or descriptor pool.
+        """
         if type(message) is not cls._pb2:
             raise TypeError(
                 f"{cls.__qualname__}.wrap takes a {type_name(cls._pb2())}, not a"
@@ -55,7 +78,10 @@ class Message:
         return wrapper
 
     def has_field(self, name: str) -> bool:
-        """Says whether a field or oneof is set: whether encoding would write it."""
+        """Says whether a field or oneof is set: whether encoding would write it.
+
+        Raises `ValueError` if the message has no such field.
+        """
         field = self._field(name)
         if field is None or field.has_presence:
             return self.proto.HasField(name)
@@ -63,13 +89,15 @@ class Message:
         return bool(value) or (isinstance(value, float) and str(value) == "-0.0")
 
     def clear_field(self, name: str) -> None:
-        """Unsets one field or oneof."""
-        self._field(name)
+        """Unsets one field or oneof. Raises `ValueError` if the message has no such field."""
+        is_oneof = self._field(name) is None
         self.proto.ClearField(name)
+        edited(self.proto, None if is_oneof else name)
 
     def clear(self) -> None:
         """Unsets every field, unknown ones too."""
         self.proto.Clear()
+        edited(self.proto, None)
 
     def clone(self) -> Self:
         """Returns an independent copy."""
@@ -84,13 +112,17 @@ class Message:
             raise TypeError(f"cannot copy a {type_name(source)} into a {descriptor.full_name}")
         may_overlap = descriptor.full_name in types_within(descriptor)
         self.proto.CopyFrom(copy_of(source.proto) if may_overlap else source.proto)
+        edited(self.proto, None)
 
     def encoded_len(self) -> int:
         """Returns the size of the encoding. This costs as much as encoding does."""
         return len(binary.serialize(self.proto))
 
     def encode_to_vec(self) -> bytes:
-        """Returns the binary encoding, which is the same every time."""
+        """Returns the binary encoding, which is the same every time.
+
+        Raises `EncodeError` beyond protobuf's limit of 2 GiB, as does all that encodes.
+        """
         return binary.serialize(self.proto)
 
     def encode(self, buf: Sink) -> None:
@@ -110,7 +142,10 @@ class Message:
 
     @classmethod
     def decode(cls, buf: Source) -> Self:
-        """Decodes all of a buffer, or the rest of a binary stream."""
+        """Returns the message in all of a buffer, or in the rest of a binary stream.
+
+        Raises `DecodeError` if the bytes are cut short or corrupt, as does all that decodes.
+        """
         if type(buf) is not bytes or len(buf) > wire.MAX_BYTES:
             buf = Input(buf, cls._pb2.DESCRIPTOR).rest()
         wrapper = _new(cls)
@@ -125,6 +160,8 @@ class Message:
     def merge(self, buf: Source) -> None:
         """Decodes into this message: scalars are replaced, lists grow and messages merge."""
         binary.merge(self.proto, Input(buf, self._pb2.DESCRIPTOR).rest())
+        if WATCHERS:
+            merged(self.proto)
 
     def merge_length_delimited(self, buf: Source) -> None:
         """Merges the first length-delimited message. A stream is left just past it."""
@@ -147,27 +184,42 @@ class Message:
     # The text and JSON modules are imported on use: most programs need neither.
 
     def to_text(self, *, skip_unknown: bool = False) -> str:
-        """Returns protobuf's text format. Unknown fields are an error unless skipped."""
+        """Returns protobuf's text format.
+
+        Raises `UnknownFieldError` if that would drop unknown fields, unless `skip_unknown`.
+        """
         from xla_protos._codecs.text_writer import to_text
 
         return to_text(self.proto, skip_unknown)
 
     def to_json(self, *, skip_unknown: bool = False) -> str:
-        """Returns protobuf's JSON. Unknown fields are an error unless skipped."""
+        """Returns protobuf's JSON.
+
+        Raises `UnknownFieldError` if that would drop unknown fields, unless `skip_unknown`, and
+        `EncodeError` for an `Any` of a type outside the schema.
+        """
         from xla_protos._codecs.json_writer import to_json
 
         return to_json(self.proto, skip_unknown)
 
     @classmethod
     def from_text(cls, text: str | Bytes, *, skip_unknown: bool = False) -> Self:
-        """Reads protobuf's text format. Unknown names are an error, or skipped with a warning."""
+        """Returns the message in protobuf's text format, given as a str or as UTF-8.
+
+        Raises `DecodeError` with the line, and `UnknownFieldError` for names that no release had.
+        `skip_unknown` leaves those out with a warning instead.
+        """
         from xla_protos._codecs.text_reader import TextReader
 
         return cls.wrap(TextReader(text).read(cls._pb2.DESCRIPTOR).finish(skip_unknown))
 
     @classmethod
     def from_json(cls, text: str | Bytes, *, skip_unknown: bool = False) -> Self:
-        """Reads protobuf's JSON. Unknown names are an error, or skipped with a warning."""
+        """Returns the message in protobuf's JSON, given as a str or as UTF-8.
+
+        Raises `DecodeError` with the line, and `UnknownFieldError` for names that no release had.
+        `skip_unknown` leaves those out with a warning instead.
+        """
         from xla_protos._codecs.json_reader import JsonReader
 
         return cls.wrap(JsonReader(text).read(cls._pb2.DESCRIPTOR).finish(skip_unknown))
@@ -187,7 +239,7 @@ class Message:
         return self.clone()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self).decode, (self.encode_to_vec(),)
+        return pickled_call(type(self), self.encode_to_vec(), "decode")
 
     def _field(self, name: str) -> Any:
         """Returns a field's descriptor, or None for a oneof."""

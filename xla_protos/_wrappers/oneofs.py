@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from xla_protos._wrappers.packages import pickled_call
+
 
 class Oneof:
     """One case of a oneof, with its value."""
@@ -25,7 +27,35 @@ class Oneof:
         return hash((type(self), self._value))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self._value,)
+        return pickled_call(type(self), self._value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._value!r})"
+
+
+class Cases:
+    """The rule of one oneof: it makes the class of each case, and reads and assigns them.
+
+    A class statement can't nest a case in the class that it derives from.
+    """
+
+    def __init__(self, where: str, base: type[Oneof], **class_names: str) -> None:
+        self._where, self._name, self._base = where, where.rpartition(".")[2], base
+        self._classes: dict[str, type[Oneof]] = {}
+        for field, name in class_names.items():
+            names = {"__module__": base.__module__, "__qualname__": f"{base.__qualname__}.{name}"}
+            self._classes[field] = type(name, (base,), {"__slots__": (), "_field": field, **names})
+            setattr(base, name, self._classes[field])
+
+    def read(self, message: Any) -> Any:
+        field = message.proto.WhichOneof(self._name)
+        return field and self._classes[field](getattr(message, field))
+
+    def assign(self, message: Any, case: Any) -> None:
+        if case is None:
+            message.clear_field(self._name)
+        elif type(case) in self._classes.values() and case.value is not None:
+            setattr(message, case._field, case.value)
+        else:
+            expected = f"None or a case of {self._base.__qualname__} with a value"
+            raise TypeError(f"{self._where}: expected {expected}, got {type(case).__qualname__}")

@@ -1,5 +1,6 @@
-"""Lets a package import each of its parts on first use."""
+"""Finds the generated classes by their public names, importing each part on first use."""
 
+import operator
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
@@ -31,3 +32,30 @@ def wrapper_class(descriptor: Any) -> Any:
     for name in descriptor.full_name.removeprefix(f"{package}.").split("."):
         found = getattr(found, name)
     return found
+
+
+def pickled_call(cls: type, argument: object, method: str = "") -> tuple[Any, ...]:
+    """Returns what `__reduce__` should, to call a generated class or its method.
+
+    pickle would name the class's private module, which changes whenever XLA moves a file.
+    """
+    package, _, module = cls.__module__.rpartition(".")
+    if not package.startswith("xla_protos.") or not module.startswith("_"):  # A user's subclass.
+        return getattr(cls, method) if method else cls, (argument,)
+    return operator.call, (_Named(f"{package}:{cls.__qualname__}.{method}".rstrip(".")), argument)
+
+
+class _Named:
+    """Unpickles as what it names."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, argument: object) -> object:
+        resolve, (name,) = self.__reduce__()
+        return resolve(name)(argument)
+
+    def __reduce__(self) -> tuple[Callable[[str], Any], tuple[str]]:
+        from pkgutil import resolve_name
+
+        return resolve_name, (self._name,)

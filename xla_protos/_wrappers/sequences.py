@@ -5,28 +5,25 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from typing import Any, TypeVar, overload
 
-from xla_protos._wrappers.summary import summarize
-from xla_protos._wrappers.values import REFUSALS, Messages, Scalars, refusal
+from xla_protos._wrappers.values import REFUSALS, TEXTS
+from xla_protos._wrappers.views import View
+from xla_protos._wrappers.watching import WATCHERS, edited
 
 T = TypeVar("T")
 _ALL = slice(None)
-_new = object.__new__
 
 
-class Repeated(MutableSequence[T]):
+class Repeated(View, MutableSequence[T]):
     """A repeated field. It acts as a list, and a refused edit changes nothing."""
 
-    __module__ = "xla_protos"
-    __slots__ = ("_items", "_values")
-    _items: Any
-    _values: Scalars
-
-    def __len__(self) -> int:
-        return len(self._items)
+    __slots__ = ()
 
     def __iter__(self) -> Iterator[T]:
         # A slice is five times quicker than the container's own iterator.
         return iter(self._items[_ALL])  # type: ignore[no-any-return]
+
+    def __contains__(self, value: object) -> bool:
+        return self._find(value, 0, len(self._items)) >= 0
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -40,39 +37,46 @@ class Repeated(MutableSequence[T]):
     @overload
     def __setitem__(self, index: slice, value: Iterable[T]) -> None: ...
     def __setitem__(self, index: int | slice, value: Any) -> None:
+        size, positions = len(self._items), self._positions(index)
         try:
-            if isinstance(index, slice):
-                self._splice(index, self._values.check_all(value))
+            if not isinstance(index, slice):
+                self._replace(positions[0], self._values.check(value))
             else:
-                self._replace(self._position(index), self._values.check(value))
+                raws = self._values.check_all(value)
+                if positions.step != 1 and len(raws) != len(positions):
+                    raise ValueError(f"the slice has {len(positions)} items, not {len(raws)}")
+                self._splice(positions, raws)
         except REFUSALS as error:
-            raise refusal(self._values.where, error) from None
+            raise self._values.refusal(error) from None
+        if WATCHERS:
+            self._edited(positions, size)
 
     def __delitem__(self, index: int | slice) -> None:
-        if not isinstance(index, slice):
-            del self._items[self._position(index)]
-        elif positions := range(len(self._items))[index]:
+        size = len(self._items)
+        if positions := self._positions(index):
             first, last = sorted((positions[0], positions[-1]))
             del self._items[first : last + 1 : abs(positions.step)]
+            self._edited(positions, size)
 
     def insert(self, index: int, value: T) -> None:
-        position = slice(operator.index(index), None).indices(len(self._items))[0]
-        try:
-            self._items.insert(position, self._values.source(self._values.check(value)))
-        except REFUSALS as error:
-            raise refusal(self._values.where, error) from None
+        position = operator.index(index)
+        self[position:position] = [value]
 
     def append(self, value: T) -> None:
         try:
             self._items.append(self._values.check(value))
         except REFUSALS as error:
-            raise refusal(self._values.where, error) from None
+            raise self._values.refusal(error) from None
+        if WATCHERS:
+            self._extended(1)
 
     def extend(self, values: Iterable[T]) -> None:
         try:
-            self._extend(self._values.check_all(values))
+            self._extend(raws := self._values.check_all(values))
         except REFUSALS as error:
-            raise refusal(self._values.where, error) from None
+            raise self._values.refusal(error) from None
+        if WATCHERS:
+            self._extended(len(raws))
 
     def clear(self) -> None:
         del self[:]
@@ -85,16 +89,19 @@ class Repeated(MutableSequence[T]):
         self[:] = sorted(items, key=key, reverse=reverse)
 
     def index(self, value: Any, start: int = 0, stop: int = sys.maxsize) -> int:
-        return self[:].index(value, start, stop)
+        position = self._find(value, *slice(start, stop).indices(len(self._items))[:2])
+        if position < 0:
+            raise ValueError(f"the value is not in {self._values.where}")
+        return position
 
     def copy(self) -> list[T]:
         return self[:]
 
     def __add__(self, other: Iterable[T]) -> list[T]:
-        return [*self, *other]
+        return NotImplemented if isinstance(other, TEXTS) else [*self, *other]
 
     def __radd__(self, other: list[T]) -> list[T]:
-        return [*other, *self]
+        return NotImplemented if isinstance(other, TEXTS) else [*other, *self]
 
     def __eq__(self, other: object) -> bool:
         return self[:] == other[:] if isinstance(other, list | Repeated) else NotImplemented
@@ -102,12 +109,31 @@ class Repeated(MutableSequence[T]):
     def __reduce__(self) -> tuple[object, ...]:
         return list, (self[:],)
 
-    def __repr__(self) -> str:
-        return summarize(self)
+    def _edited(self, positions: range, size: int) -> None:
+        """Reports a change to these positions, in a list that had `size` items."""
+        if self._items is getattr(self._owner, self._values.name):  # Else it was assigned since.
+            head = positions.start if positions.step == 1 else 0
+            tail = size - head - len(positions) if positions.step == 1 else 0
+            edited(self._owner, self._values.name, head, tail)
 
-    def _position(self, index: int) -> int:
+    def _extended(self, count: int) -> None:
+        size = len(self._items) - count
+        self._edited(range(size, size), size)
+
+    def _find(self, value: object, start: int, stop: int) -> int:
+        """Looks through ever longer slices, so that an early item is found early."""
+        size = 1
+        while start < stop:
+            block: list[Any] = self[start : min(start + size, stop)]
+            if value in block:
+                return start + block.index(value)
+            start, size = start + size, size * 4
+        return -1
+
+    def _positions(self, index: int | slice) -> range:
         try:
-            return range(len(self._items))[index]
+            found = range(len(self._items))[index]
+            return found if isinstance(found, range) else range(found, found + 1)
         except IndexError:
             raise IndexError(f"{self._values.where}: index {index} is out of range") from None
 
@@ -117,19 +143,17 @@ class Repeated(MutableSequence[T]):
     def _replace(self, position: int, raw: Any) -> None:
         self._items[position] = raw
 
-    def _splice(self, where: slice, raws: list[Any]) -> None:
+    def _splice(self, positions: range, raws: list[Any]) -> None:
         items = self._items
         size = len(items)
-        start, stop, step = where.indices(size)
-        if step == 1:
-            raws += items[max(start, stop) :]
+        items.extend(raws)  # Only this checks all of the values before it takes any.
+        if len(items) > size:
+            del items[size:]
+        if positions.step == 1:
+            items[positions.start : positions.start + len(positions)] = raws
         else:
-            result = items[:]
-            result[where] = raws
-            start, raws = 0, result
-        items.extend(raws)  # This checks the values, and adds all or none.
-        if start < size:
-            del items[start:size]
+            for position, raw in zip(positions, raws, strict=True):
+                items[position] = raw
 
 
 class RepeatedEnums(Repeated[T]):
@@ -142,56 +166,3 @@ class RepeatedEnums(Repeated[T]):
         read = self._values.read
         raw = self._items[index]
         return list(map(read, raw)) if isinstance(index, slice) else read(raw)
-
-
-class RepeatedMessages(RepeatedEnums[T]):
-    """An item is never overwritten: it is taken out whole, so that views of it stay right."""
-
-    __slots__ = ()
-    _values: Messages
-
-    def __iter__(self) -> Iterator[T]:
-        cls = self._values.cls
-        for raw in self._items:
-            wrapper = _new(cls)
-            wrapper.proto = raw
-            yield wrapper
-
-    def append(self, value: T) -> None:
-        try:
-            raw = self._values.source(self._values.check(value))
-        except REFUSALS as error:
-            raise refusal(self._values.where, error) from None
-        self._items.add().CopyFrom(raw)
-
-    def _extend(self, raws: list[Any]) -> None:
-        add = self._items.add
-        for raw in list(map(self._values.source, raws)):
-            add().CopyFrom(raw)
-
-    def _replace(self, position: int, raw: Any) -> None:
-        if raw is not self._items[position]:
-            self._items.insert(position, self._values.source(raw))
-            del self._items[position + 1]
-
-    def _splice(self, where: slice, raws: list[Any]) -> None:
-        """Items that only move within the slice stay themselves. Others are copied in."""
-        items = self._items
-        result = items[:]
-        size, leaving = len(result), result[where]
-        result[where] = raws  # For its refusal of an extended slice of another size.
-        movable = {id(raw) for raw in leaving}
-        newcomers = []
-        for position, raw in enumerate(raws):
-            if id(raw) in movable:
-                movable.remove(id(raw))
-            else:
-                newcomers.append(position)
-        self._extend([raws[position] for position in newcomers])
-        for position, copy in zip(newcomers, items[size:], strict=True):
-            raws[position] = copy
-        result = items[:size]
-        result[where] = raws
-        rank = {id(raw): position for position, raw in enumerate(result)}
-        items.sort(key=lambda raw: rank.get(id(raw), len(result)))
-        del self[len(result) :]

@@ -19,3 +19,8 @@ xla.HloProto.wrap(hlo_pb2.HloModuleProto())  # caught
 print(xla.HloModuleConfigProto().debug_options.xla_dump_to)  # caught
 hlo.format_shape(xla.HloInstructionProto().shape)  # caught
 print(xla.Payload().id + 1)  # caught
+config.has_field("sede")  # caught
+config.clear_field("sede")  # caught
+print(xla.OpMetadata().profile_type)  # caught
+xla.OpMetadata().profile_type = []  # caught
+xla.OpMetadata(profile_type=[])  # caught

@@ -17,6 +17,8 @@ config.fusion_config_collection = Fusion(99)
 config.auto_spmd_partitioning_mesh_ids = range(4)
 config.auto_spmd_partitioning_mesh_ids += [4]
 config.analysis_allowance_map = {"a": 1}
+config.clear_field("seed" if config.has_field("seed") else "launch_id")
+assert_type(xla.OpMetadata(op_name=xla_protos.__version__).op_name, str)
 config.encode(io.BytesIO())
 assert config.auto_spmd_partitioning_mesh_ids == [0, 1, 2, 3, 4]
 assert_type(config.dot_config["a"].vals[0], int)

@@ -1,0 +1,55 @@
+"""How a field's types and description are spelled, in the wrappers and in their stubs."""
+
+from collections.abc import Callable, Iterable
+from textwrap import indent
+
+from codegen import names
+from codegen.schema import Element, Field, Message, Value
+
+_SCALARS = {"bool": "bool", "string": "str", "bytes": "bytes", "float": "float", "double": "float"}
+DEPRECATED = "XLA marks this deprecated."
+
+
+def block(opening: str, body: Iterable[str]) -> str:
+    return f"{opening}:\n" + indent("\n".join(body).rstrip() or "...", "    ") + "\n"
+
+
+def is_deprecated(element: Element) -> bool:
+    return isinstance(element, Value) and "deprecated" in element.options
+
+
+def docstring(element: Element, heading: str = "") -> list[str]:
+    """Returns the comment as a string literal, or nothing. No comment can end the literal."""
+    parts = [heading, element.comment, DEPRECATED * is_deprecated(element)]
+    escaped = (
+        c if c == "\n" or (c.isprintable() and c != "\\") else ascii(c)[1:-1]
+        for c in "\n\n".join(filter(None, parts))
+    )
+    text = "".join(escaped).replace('"', '\\"')
+    return [f'"""{text}"""'] if text else []
+
+
+def held_type(proto_type: str) -> str:
+    """Names a scalar's Python type, or a message or enum as it is reached from `xla_protos`."""
+    return proto_type if "." in proto_type else _SCALARS.get(proto_type, "int")
+
+
+def field_types(field: Field, spell: Callable[[str], str] = str) -> tuple[str, str]:
+    """Returns what reading gives, and what assigning takes. `spell` qualifies each name."""
+    held = spell(held_type(field.type))
+    if field.key:
+        both = f"[{spell(held_type(field.key))}, {held}]"
+        return spell("Map") + both, spell("abc.Mapping") + both
+    if field.repeated:
+        return f"{spell('Repeated')}[{held}]", f"{spell('abc.Iterable')}[{held}]"
+    if field.kind == "message" or field.oneof:
+        held += " | None"
+    return held, held
+
+
+def oneof_types(
+    oneof: Element, message: Message, spell: Callable[[str], str] = str
+) -> tuple[str, str]:
+    base = f"{spell(message.full_name)}.{names.oneof_class(oneof, message)}"
+    cases = [f"{base}.{names.case_class(case)}" for case in message.cases(oneof)]
+    return " | ".join([*cases, "None"]), f"{base} | None"
