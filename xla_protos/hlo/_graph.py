@@ -1,19 +1,13 @@
-"""An index over one module, which follows the ids that link its parts."""
+"""Follows the ids that link the parts of one module."""
 
 from functools import cached_property
 
 from xla_protos import xla
-from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
+from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
-from xla_protos.hlo._scope import (
-    Computation,
-    Index,
-    Instruction,
-    Scope,
-    looked_up,
-    referred,
-)
+from xla_protos.hlo._module_index import ModuleIndex, callees
+from xla_protos.hlo._scope import Computation, Instruction, looked_up
 
 
 class Graph:
@@ -30,52 +24,45 @@ class Graph:
     @property
     def entry(self) -> Computation:
         """The computation that runs first."""
-        module = self._proto
-        found = self._scope_ids.find(module.entry_computation_id)
-        if not module.entry_computation_id and len(found) != 1:
-            found = self._scope_names.find(module.entry_computation_name)
-        where = f"module {excerpt(module.name)}: entry_computation_id"
-        return referred(found, where, module.entry_computation_id).computation
+        return self._current().entry()
 
     def computations(self) -> list[Computation]:
-        return [scope.computation for scope in self._scopes]
+        """Returns them in stored order."""
+        return self._current().listing.items[:]
 
     def computation(self, name_or_id: str | int) -> Computation:
         """Looks a computation up. Raises `NotFoundError`, a KeyError, if there is none."""
-        return self._scope(name_or_id).computation
+        return self._current().scope_of(name_or_id).computation
 
     def instructions(self) -> list[Instruction]:
         """Returns those of every computation, in stored order, which is not schedule order."""
-        return [instruction for scope in self._scopes for instruction in scope.instructions]
+        return self._current().instructions()
 
     def instruction(
         self, name_or_id: str | int, computation: Computation | str | int | None = None
     ) -> Instruction:
         """Looks an instruction up. A local id, or a name that recurs, needs `computation`."""
+        index = self._current()
         if computation is None:
-            index = self._names if isinstance(name_or_id, str) else self._ids
-            return looked_up(index.find(name_or_id), "instruction", name_or_id)
-        scope = self._scope(computation)
-        found = (
-            scope.names.find(name_or_id) if isinstance(name_or_id, str) else scope.find(name_or_id)
-        )
+            field = "name" if isinstance(name_or_id, str) else "id"
+            found = index.instructions_by(field).find(name_or_id)
+        elif isinstance(name_or_id, str):
+            found = index.scope_of(computation).names.find(name_or_id)
+        else:
+            found = index.scope_of(computation).ids.named_by(name_or_id)
         return looked_up(found, "instruction", name_or_id)
 
     def root(self, computation: Computation | str | int) -> Instruction:
         """Returns the instruction whose value is the computation's result."""
-        scope = self._scope(computation)
-        return scope.resolve([scope.computation.root_id], scope.computation, "root_id")[0]
+        return self._current().scope_of(computation).root()
 
     def parameters(self, computation: Computation | str | int) -> list[Instruction]:
         """Returns a computation's parameters, by number."""
-        found = (
-            item for item in self._scope(computation).instructions if item.opcode == "parameter"
-        )
-        return sorted(found, key=lambda item: item.parameter_number)
+        return self._current().scope_of(computation).parameters()
 
     def parent(self, instruction: Instruction) -> Computation:
         """Returns the computation that holds it. Raises `NotFoundError` if none here does."""
-        return self._owner(instruction).computation
+        return self._current().owner(instruction).computation
 
     def shape(self, instruction: Instruction) -> xla.ShapeProto:
         """Returns its shape, live. Raises `ContentError` if it has none."""
@@ -86,81 +73,55 @@ class Graph:
 
     def operands(self, instruction: Instruction) -> list[Instruction]:
         """Returns the inputs in order. One that is used twice appears twice."""
-        scope = self._owner(instruction)
-        return scope.resolve(instruction.proto.operand_ids[:], instruction, "operand_ids")
+        ids = self._current().owner(instruction).ids
+        return ids.resolve(instruction.proto.operand_ids[:], instruction, "operand_ids")
 
     def users(self, instruction: Instruction) -> list[Instruction]:
-        """Returns the instructions that have this one as an operand, each once."""
-        return self._owner(instruction).users.get(id(instruction.proto), [])[:]
+        """Returns the instructions that have this one as an operand, each once, in stored order."""
+        scope = self._current().owner(instruction)
+        if scope.ids.others:
+            scope.ids.refuse_twins()
+        users = scope.operands.holders().get(id(instruction.proto))
+        if not users:
+            return []
+        return (
+            [*users.values()] if scope.pristine else sorted(users.values(), key=scope.listing.rank)
+        )
 
     def control_predecessors(self, instruction: Instruction) -> list[Instruction]:
         """Returns the instructions that must run before it, though it doesn't read them."""
-        field = "control_predecessor_ids"
-        scope = self._owner(instruction)
-        return scope.resolve(getattr(instruction.proto, field)[:], instruction, field)
+        ids, field = self._current().owner(instruction).ids, "control_predecessor_ids"
+        return ids.resolve(getattr(instruction.proto, field)[:], instruction, field)
 
     def called_computations(self, instruction: Instruction) -> list[Computation]:
         """Returns the computations that it runs. For `while`: the body, then the condition."""
-        return [
-            referred(
-                self._scope_ids.find(number),
-                f"{excerpt(instruction.name)}: called_computation_ids",
-                number,
-            ).computation
-            for number in proto_of(instruction, Instruction).called_computation_ids[:]
-        ]
+        ids = proto_of(instruction, Instruction).called_computation_ids[:]
+        return callees(self._current().computation_ids, ids, instruction)
 
     def schedule(self, computation: Computation | str | int) -> list[Instruction]:
-        """Returns a computation's instructions in the order in which they run."""
-        scope = self._scope(computation)
-        sequences, number = self._proto.schedule.sequences, scope.computation.id
-        if number not in sequences:
-            why = "a fusion's body has none" if sequences else "the module is not compiled yet"
-            raise ContentError(
-                f"computation {excerpt(scope.computation.name)} has no schedule: {why}"
-            )
-        return scope.resolve(
-            sequences[number].instruction_ids[:], scope.computation, "the schedule"
-        )
+        """Returns a computation's instructions in the order in which they run.
+
+        Raises `ContentError`, with the reason, if the module doesn't say.
+        """
+        index = self._current()
+        scope = index.scope_of(computation)
+        sequences, found = self._proto.schedule.sequences, scope.computation
+        if found.id in sequences:
+            return scope.ids.resolve(sequences[found.id].instruction_ids[:], found, "the schedule")
+        if not sequences:
+            why = "the module has none, as it is from before XLA's scheduler ran"
+        elif any(caller.opcode == "fusion" for caller in index.callers(found)):
+            why = "a fusion's body has none"
+        else:
+            why = "the module's schedule leaves it out"
+        raise ContentError(f"computation {excerpt(found.name)} has no schedule: {why}")
 
     @cached_property
-    def _scopes(self) -> list[Scope]:
-        return list(map(Scope, self.message.computations))
+    def _index(self) -> ModuleIndex:
+        return ModuleIndex(self._proto)
 
-    @cached_property
-    def _scope_names(self) -> Index[Scope]:
-        return Index(self._scopes, lambda scope: scope.computation.name)
-
-    @cached_property
-    def _scope_ids(self) -> Index[Scope]:
-        return Index(self._scopes, lambda scope: scope.computation.id)
-
-    @cached_property
-    def _names(self) -> Index[Instruction]:
-        return Index(self.instructions(), lambda instruction: instruction.name)
-
-    @cached_property
-    def _ids(self) -> Index[Instruction]:
-        return Index(self.instructions(), lambda instruction: instruction.id)
-
-    @cached_property
-    def _owners(self) -> dict[int, Scope]:
-        # protobuf hands out the same object for a message for as long as one is held.
-        return {id(item.proto): scope for scope in self._scopes for item in scope.instructions}
-
-    def _owner(self, instruction: Instruction) -> Scope:
-        try:
-            return self._owners[id(proto_of(instruction, Instruction))]
-        except KeyError:
-            raise NotFoundError(
-                f"instruction {excerpt(instruction.name)} is not one of this Module's: it is a"
-                " copy, or from another module, or was added since and needs a new Module"
-            ) from None
-
-    def _scope(self, computation: Computation | str | int) -> Scope:
-        if not isinstance(computation, Computation):
-            index = self._scope_names if isinstance(computation, str) else self._scope_ids
-            return looked_up(index.find(computation), "computation", computation)
-        found = self._scope_ids.find(computation.id)
-        same = [scope for scope in found if scope.computation.name == computation.name]
-        return looked_up(same, "computation", computation.name)
+    def _current(self) -> ModuleIndex:
+        index = self._index
+        if index.log:
+            index.catch_up()
+        return index

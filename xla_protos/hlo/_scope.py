@@ -1,90 +1,129 @@
 """Resolves the ids within one computation, in each style that XLA has used."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Generic, TypeAlias, TypeVar
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import TypeAlias, TypeVar
 
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
 from xla_protos._schema.pool import Proto
+from xla_protos.hlo._indexes import Edges, Follower, Index, Listing, T
+from xla_protos.hlo._ordering import Levels, Neighbours
 
 Instruction: TypeAlias = xla.HloInstructionProto
 Computation: TypeAlias = xla.HloComputationProto
-T = TypeVar("T")
+Links: TypeAlias = Edges[Instruction, Instruction]
+F = TypeVar("F", bound=Follower)
 
 # Within a computation, XLA tells instructions apart by `id & LOCAL_MASK` alone. The bits above are
 # zero, or the computation's id.
 LOCAL_BITS = 32
 LOCAL_MASK = (1 << LOCAL_BITS) - 1
+INPUT_FIELDS = ("operand_ids", "control_predecessor_ids")
 
 
-class Index(Generic[T]):
-    """Items by a key that is nearly always unique, so only a repeated one gets a list."""
+class Ids(Index[Instruction]):
+    """A computation's instructions, by local id."""
 
-    def __init__(self, items: Iterable[T], key: Callable[[T], str | int]) -> None:
-        self._first: dict[str | int, T] = {}
-        self._others: dict[str | int, list[T]] = defaultdict(list)
-        for item in items:
-            if self._first.setdefault(key(item), item) is not item:
-                self._others[key(item)].append(item)
+    def __init__(self, computation: Computation, items: list[Instruction]) -> None:
+        super().__init__(items, "id", LOCAL_MASK)
+        self._computation = computation
 
-    def find(self, key: str | int) -> list[T]:
-        return [self._first[key], *self._others.get(key, ())] if key in self._first else []
+    def named_by(self, number: int) -> list[Instruction]:
+        """An id is small, or `computation_id << 32 | local`, or that local part alone."""
+        ours = number >> LOCAL_BITS in (0, self._computation.id)
+        return [item for item in self.find(number & LOCAL_MASK) if ours or item.id == number]
+
+    def resolve(self, ids: list[int], holder: Proto, field: str) -> list[Instruction]:
+        if self.others:
+            self.refuse_twins()
+        first, found = self.first, []
+        for number in ids:
+            item: Proto = first.get(number & LOCAL_MASK)
+            if item is None or (item.proto.id != number and not self.named_by(number)):
+                raise dangling(f"{excerpt(holder.name)}: {field}", number)
+            found.append(item)
+        return found
+
+    def refuse_twins(self) -> None:
+        for number in self.others:
+            names = " and ".join(excerpt(item.name) for item in self.find(number)[:2])
+            raise ContentError(f"instructions {names} both have the id {number}")
 
 
 class Scope:
-    """One computation. Ids mean something only within it."""
+    """One computation, and the indexes over it that have been asked for.
+
+    No index refers back to it, so that dropping a Module frees the message at once.
+    """
 
     def __init__(self, computation: Computation) -> None:
         self.computation = computation
+        self.listing: Listing[Instruction] = Listing(computation, "instructions")
+        self.instructions = self.listing.items
+        self.followers: list[Follower] = []
+        self.links: dict[str, Links] = {}
+        self.pristine = True
 
     @cached_property
-    def instructions(self) -> list[Instruction]:
-        return list(self.computation.instructions)
+    def ids(self) -> Ids:
+        return self._follow(Ids(self.computation, self.instructions))
 
     @cached_property
     def names(self) -> Index[Instruction]:
-        return Index(self.instructions, lambda instruction: instruction.name)
+        return self._follow(Index(self.instructions, "name"))
 
     @cached_property
-    def _by_id(self) -> dict[int, Instruction]:
-        by_id = {instruction.id: instruction for instruction in self.instructions}
-        if len(by_id) < len(self.instructions):
-            twin = next(item for item in self.instructions if by_id[item.id] is not item)
-            names = f"{excerpt(twin.name)} and {excerpt(by_id[twin.id].name)}"
-            raise ContentError(f"instructions {names} both have the id {twin.id}")
-        return by_id
+    def opcodes(self) -> Index[Instruction]:
+        return self._follow(Index(self.instructions, "opcode"))
 
     @cached_property
-    def _by_local_id(self) -> Index[Instruction]:
-        return Index(self.instructions, lambda instruction: instruction.id & LOCAL_MASK)
+    def operands(self) -> Links:
+        return self._link("operand_ids")
 
     @cached_property
-    def users(self) -> dict[int, list[Instruction]]:
-        users: dict[int, list[Instruction]] = defaultdict(list)
-        for user in self.instructions:
-            for operand in self.resolve(user.proto.operand_ids[:], user, "operand_ids"):
-                known = users[id(operand.proto)]
-                if not known or known[-1] is not user:
-                    known.append(user)
-        return users
+    def controls(self) -> Links:
+        return self._link("control_predecessor_ids")
 
-    def find(self, number: int) -> list[Instruction]:
-        """An id is small, or `computation_id << 32 | local`, or that local part alone."""
-        if number in self._by_id:
-            return [self._by_id[number]]
-        if number >> LOCAL_BITS not in (0, self.computation.id):
-            return []
-        return self._by_local_id.find(number & LOCAL_MASK)
+    @cached_property
+    def inputs(self) -> Neighbours[Instruction]:
+        """Gives an instruction's operands and control predecessors."""
+        return partial(_inputs, self.operands, self.controls)
 
-    def resolve(self, ids: list[int], holder: Proto, field: str) -> list[Instruction]:
-        by_id = self._by_id
-        return [
-            by_id.get(number)
-            or referred(self.find(number), f"{excerpt(holder.name)}: {field}", number)
-            for number in ids
-        ]
+    @cached_property
+    def readers(self) -> Neighbours[Instruction]:
+        """Gives an instruction's users and control successors."""
+        return partial(_readers, self.operands, self.controls)
+
+    @cached_property
+    def levels(self) -> Levels[Instruction]:
+        return self._follow(Levels(self.instructions, self.inputs, self.readers))
+
+    def root(self) -> Instruction:
+        return self.ids.resolve([self.computation.root_id], self.computation, "root_id")[0]
+
+    def parameters(self) -> list[Instruction]:
+        found = sorted(self.opcodes.find("parameter"), key=self.listing.rank)
+        return sorted(found, key=lambda item: item.parameter_number)
+
+    def _follow(self, index: F) -> F:
+        self.followers.append(index)
+        return index
+
+    def _link(self, field: str) -> Links:
+        self.links[field] = self._follow(Edges(self.instructions, field, self.ids.resolve))
+        return self.links[field]
+
+
+def _inputs(operands: Links, controls: Links, item: Instruction) -> Sequence[Instruction]:
+    key = id(item.proto)
+    read, awaited = operands.targets().get(key, ()), controls.targets().get(key)
+    return [*read, *awaited] if awaited else read
+
+
+def _readers(operands: Links, controls: Links, item: Instruction) -> list[Instruction]:
+    key = id(item.proto)
+    return list((operands.holders().get(key, {}) | controls.holders().get(key, {})).values())
 
 
 def looked_up(found: list[T], what: str, key: str | int) -> T:

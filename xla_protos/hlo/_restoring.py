@@ -1,0 +1,98 @@
+"""Puts back what XLA demands of order and schedule, in the computations that were edited."""
+
+from collections import defaultdict
+from itertools import pairwise
+
+from xla_protos import xla
+from xla_protos._schema.pool import Proto
+from xla_protos.hlo._indexes import T
+from xla_protos.hlo._module_index import ModuleIndex
+from xla_protos.hlo._ordering import in_order
+from xla_protos.hlo._scope import Computation, Instruction, Scope, thread_of
+from xla_protos.hlo._signature import Signature, describe
+
+
+def restore(index: ModuleIndex, signature: Signature) -> None:
+    module, scopes = index.module, list(map(index.scope, index.edited.values()))
+    for scope in scopes:
+        computation, ordered = scope.computation, in_order(scope.instructions, scope.inputs)
+        describe(computation.proto.program_shape, scope)
+        if computation.id in module.schedule.sequences:
+            _reschedule(module.schedule.sequences[computation.id], scope, ordered)
+        if _moved(scope.instructions, ordered):
+            computation.instructions = ordered
+    index.catch_up()
+    if index.calls_edited:
+        _order_computations(index)
+        _match_callers(index)
+    signature.restore()
+    index.catch_up()
+    index.edited, index.calls_edited = {}, False
+
+
+def _moved(before: list[T], after: list[T]) -> bool:
+    return any(one is not other for one, other in zip(before, after, strict=True))
+
+
+def _reschedule(sequence: Proto, scope: Scope, ordered: list[Instruction]) -> None:
+    """A newcomer follows its last input, so it reads a buffer before anything overwrites it.
+
+    One with no scheduled input comes just before its first reader.
+    """
+    ids = sequence.instruction_ids[:]
+    old = {id(item.proto): item for number in ids for item in scope.ids.named_by(number)}
+    places = {key: place for place, key in enumerate(old)}
+    following, loose = defaultdict(list), []
+    for item in ordered:
+        if id(item.proto) not in old:
+            place = max((places.get(id(i.proto), -1) for i in scope.inputs(item)), default=-1)
+            places[id(item.proto)] = place
+            if place >= 0:
+                following[place].append(item)
+            elif not scope.readers(item):
+                loose.append(item)
+    draft = [each for place, item in enumerate(old.values()) for each in (item, *following[place])]
+    last = len(draft) - bool(draft and draft[-1] is scope.root())
+    draft[last:last] = loose
+
+    def disturbance(order: list[Instruction]) -> int:
+        kept = [places[id(item.proto)] for item in order if id(item.proto) in old]
+        return sum(second != first + 1 for first, second in pairwise([-1, *kept]))
+
+    result = in_order(draft, scope.inputs)
+    if disturbance(result):  # Inputs came forward. It may do less harm to hold their readers back.
+        delayed = in_order(in_order(draft[::-1], scope.readers)[::-1], scope.inputs)
+        result = min(result, delayed, key=disturbance)
+    if len(result) != len(ids) or len(old) != len(ids) or _moved([*old.values()], result):
+        sequence.instruction_ids[:] = [item.id for item in result]
+
+
+def _order_computations(index: ModuleIndex) -> None:
+    called: dict[int, list[Computation]] = defaultdict(list)
+    for caller, targets in index.calls().targets().items():
+        called[id(index.owners[caller].computation.proto)] += targets
+    ordered = in_order(index.listing.items, lambda each: called[id(each.proto)])
+    if _moved(index.listing.items, ordered):
+        xla.HloModuleProto.wrap(index.module).computations = ordered
+
+
+def _match_callers(index: ModuleIndex) -> None:
+    """Whether a computation is a fusion's body, and so goes without a sequence, is up to them."""
+    module, entry = index.module, index.entry()
+    sequences, computations = module.schedule.sequences, index.listing.items
+    threads = {thread_of(each) for each in computations if each.id in sequences or each is entry}
+    for computation in computations:
+        fused = any(caller.opcode == "fusion" for caller in index.callers(computation))
+        if computation.is_fusion_computation != fused:
+            computation.is_fusion_computation = fused
+        if fused and computation.id in sequences:
+            del sequences[computation.id]
+        elif (
+            not fused
+            and module.HasField("schedule")
+            and computation.id not in sequences
+            and thread_of(computation) in threads
+        ):
+            scope = index.scope(computation)
+            ordered = in_order(scope.instructions, scope.inputs)
+            sequences[computation.id].instruction_ids.extend(item.id for item in ordered)
