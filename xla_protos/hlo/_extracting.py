@@ -16,10 +16,10 @@ _MESHES = "xla.sdy.meshes"
 def extract(module: Module, instructions: Instruction | Iterable[Instruction]) -> Module:
     """Returns a new module that runs these instructions, with the computations that they call.
 
-    Each operand from outside becomes a parameter of the same name, in order of first use, and so
-    does a parameter among them. The result is each one that is used outside, is the root, or is
-    unused, in stored order: a tuple if there are several. Raises `ContentError` if there are none,
-    or they are from several computations.
+    Its parameters are any among them, by number, and then the operands from outside, in order of
+    first use. Its result is each one that is the root, is used outside or is unused, in stored
+    order: a tuple if there are several. Raises `ContentError` if there are no instructions, or
+    they are from several computations.
     """
     if not isinstance(module, Module):
         raise TypeError(f"expected an hlo.Module, got {type(module).__name__}")
@@ -33,14 +33,6 @@ def extract(module: Module, instructions: Instruction | Iterable[Instruction]) -
             raise ContentError(f"can't extract {names} together: their computations differ")
     rank = module._current().scope_of(parent).listing.rank
     chosen = {id(item.proto): item for item in sorted(given, key=rank)}
-    root = module.root(parent)
-    outputs = [
-        item
-        for item in chosen.values()
-        if item.proto is root.proto
-        or not (users := module.users(item))
-        or any(id(user.proto) not in chosen for user in users)
-    ]
 
     def called(items: Iterable[Instruction]) -> list[Computation]:
         return [callee for item in items for callee in module.called_computations(item)]
@@ -50,7 +42,7 @@ def extract(module: Module, instructions: Instruction | Iterable[Instruction]) -
     with result.edit() as edit:
         for original, draft in [
             *((callee, callee.clone()) for callee in callees),
-            (parent, _entry(module, chosen, outputs)),
+            (parent, _entry(module, parent, chosen)),
         ]:
             _order_as_scheduled(module, original, draft)
             for item in draft.instructions:
@@ -76,16 +68,26 @@ def _surroundings(source: xla.HloModuleProto, name: str) -> xla.HloModuleProto:
     )
 
 
-def _entry(
-    module: Module, chosen: dict[int, Instruction], outputs: list[Instruction]
-) -> Computation:
+def _outputs(
+    module: Module, parent: Computation, chosen: dict[int, Instruction]
+) -> list[Instruction]:
+    def is_output(item: Instruction) -> bool:
+        users = module.users(item)
+        needed = not users or any(id(user.proto) not in chosen for user in users)
+        return item.proto is root.proto or (needed and item.opcode != "parameter")
+
+    root = module.root(parent)
+    return list(filter(is_output, chosen.values())) or list(chosen.values())
+
+
+def _entry(module: Module, parent: Computation, chosen: dict[int, Instruction]) -> Computation:
     """Makes the new entry computation, with the old ids."""
-    inputs, body = {}, []
+    own = [item for item in chosen.values() if item.opcode == "parameter"]
+    inputs = {id(i.proto): i for i in sorted(own, key=lambda item: item.parameter_number)}
+    body = []
     for item in chosen.values():
-        for each in [item] if item.opcode == "parameter" else module.operands(item):
-            if id(each.proto) not in chosen or each.opcode == "parameter":
-                inputs[id(each.proto)] = each
         if item.opcode != "parameter":
+            inputs |= {id(i.proto): i for i in module.operands(item) if id(i.proto) not in chosen}
             body.append(copy := item.clone())
             awaited = module.control_predecessors(item)
             copy.control_predecessor_ids = [i.id for i in awaited if id(i.proto) in chosen]
@@ -93,9 +95,10 @@ def _entry(
         Instruction(name=i.name, id=i.id, opcode="parameter", parameter_number=n, shape=i.shape)
         for n, i in enumerate(inputs.values())
     ]
-    parent, root_id = module.parent(outputs[0]), outputs[0].id
+    outputs = _outputs(module, parent, chosen)
+    root_id = outputs[0].id
     if len(outputs) > 1:
-        root_id = max(item.id for item in [*parameters, *body]) + 1
+        root_id = max(item.id & LOCAL_MASK for item in [*parameters, *body]) + 1
         shapes = [module.shape(item) for item in outputs]
         shape = xla.ShapeProto(element_type=xla.PrimitiveType.TUPLE, tuple_shapes=shapes)
         ids = [item.id for item in outputs]

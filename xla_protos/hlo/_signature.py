@@ -33,7 +33,7 @@ class Signature:
             self._parameters = {
                 id(p.proto): (p, copy_of(p.proto.shape)) for p in scope.parameters()
             }
-            if self._aliases or self._sharding.tuple_shardings or self._sharding.type:
+            if self._aliases or index.module.HasField("spmd_output_sharding"):
                 self._origins = dict(_outputs(scope))
 
     def replaced(self, old: Instruction, new: Instruction) -> None:
@@ -101,11 +101,10 @@ class Signature:
         if given := module.spmd_parameters_shardings:
             given.extend([manual] * (scope.opcodes.count("parameter") - len(given)))
         before, now = self._sharding, [place for place, _ in leaves(scope.root().proto.shape)]
-        if not self._origins or not module.HasField("spmd_output_sharding"):
+        unmoved = now == list(self._origins) and all(moves.get(place) == place for place in now)
+        if unmoved or not self._origins or not module.HasField("spmd_output_sharding"):
             return
-        if module.spmd_output_sharding != before or [*map(moves.get, self._origins)] == now == [
-            *self._origins
-        ]:
+        if module.spmd_output_sharding != before:  # The edit has seen to it.
             return
         parts = before.tuple_shardings[:] or [before] * len(self._origins)
         known = {moves.get(old): part for old, part in zip(self._origins, parts, strict=False)}
@@ -125,7 +124,8 @@ def describe(
     del shapes[len(parameters) :], names[len(parameters) :]
     shapes.extend(item.proto.shape for item in parameters[len(shapes) :])
     names.extend(item.name for item in parameters[len(names) :])
-    for place, (item, shape) in enumerate([(root, program_shape.result), *zip(parameters, shapes)]):
+    pairs = [(root, program_shape.result), *zip(parameters, shapes, strict=True)]
+    for place, (item, shape) in enumerate(pairs):
         actual = item.proto.shape
         if shape != actual and not (is_as_before(item, place == 0) and compatible(shape, actual)):
             shape.CopyFrom(actual)

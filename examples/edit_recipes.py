@@ -1,0 +1,72 @@
+"""Edits to a module, and ways to run the result. Needs JAX 0.10.2 or later.
+
+`docs/editing.md` says what to mind inside JAX's hook.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.extend.xla
+import numpy as np
+
+from xla_protos import hlo, xla
+
+
+def negate_dots(module: hlo.Module) -> None:
+    """Inserts after every dot. A fusion's body is the backend's, so its dot is left alone."""
+    with module.edit() as edit:
+        for dot in [i for i in module.instructions() if i.opcode == "dot"]:
+            new = xla.HloInstructionProto(opcode="negate", shape=dot.shape)
+            edit.replace_uses(dot, edit.add(module.parent(dot), new, [dot]))
+
+
+def expand_tangents(module: hlo.Module) -> None:
+    """Replaces an instruction with a subgraph: tan(x) becomes sin(x) / cos(x)."""
+    with module.edit() as edit:
+        for tan in [i for i in module.instructions() if i.opcode == "tan"]:
+            parent, operands = module.parent(tan), module.operands(tan)
+            parts = [
+                edit.add(parent, xla.HloInstructionProto(opcode=opcode, shape=tan.shape), operands)
+                for opcode in ("sine", "cosine")
+            ]
+            divide = xla.HloInstructionProto(opcode="divide", shape=tan.shape)
+            edit.replace_uses(tan, edit.add(parent, divide, parts))
+            edit.remove(tan)
+
+
+def remove_sines(module: hlo.Module) -> None:
+    """Removes an instruction: sin(x) becomes x."""
+    with module.edit() as edit:
+        for sine in [i for i in module.instructions() if i.opcode == "sine"]:
+            edit.replace_uses(sine, module.operands(sine)[0])
+            edit.remove(sine)
+
+
+def add_output(module: hlo.Module, extra: xla.HloInstructionProto) -> None:
+    """Returns one more of the entry's values. Not in the hook, where the result's shape is fixed."""
+    with module.edit() as edit:
+        root = module.root(module.entry)
+        outputs = [*(module.operands(root) if root.opcode == "tuple" else [root]), extra]
+        shapes = [module.shape(output) for output in outputs]
+        shape = xla.ShapeProto(element_type=xla.PrimitiveType.TUPLE, tuple_shapes=shapes)
+        new = xla.HloInstructionProto(opcode="tuple", shape=shape)
+        edit.set_root(edit.add(module.entry, new, outputs))
+
+
+@contextmanager
+def hooked(change: Callable[[hlo.Module], None], stage: Any) -> Iterator[None]:
+    """Applies `change` to all that XLA compiles meanwhile. A broken module raises, not aborts."""
+    def callback(data: bytes) -> bytes:
+        module = hlo.Module(xla.HloModuleProto.decode(data))
+        change(module)
+        if problems := hlo.check(module):
+            raise ValueError(problems)
+        return module.message.encode_to_vec()
+
+    jax.extend.xla.register_hlo_module_transformation(callback, name="edit", stage=stage)
+    try:
+        yield
+    finally:
+        jax.extend.xla.clear_hlo_module_transformation(name="edit", stage=stage)
