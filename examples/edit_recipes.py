@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
+import jax.extend.mlir
 import jax.extend.xla
 import numpy as np
 
-from xla_protos import hlo, xla
+from xla_protos import hlo, literals, xla
 
 
 def negate_dots(module: hlo.Module) -> None:
-    """Inserts after every dot. A fusion's body is the backend's, so its dot is left alone."""
+    """Inserts after every dot, wherever it is."""
     with module.edit() as edit:
         for dot in [i for i in module.instructions() if i.opcode == "dot"]:
             new = xla.HloInstructionProto(opcode="negate", shape=dot.shape)
@@ -45,7 +46,7 @@ def remove_sines(module: hlo.Module) -> None:
 
 
 def add_output(module: hlo.Module, extra: xla.HloInstructionProto) -> None:
-    """Returns one more of the entry's values. Not in the hook, where the result's shape is fixed."""
+    """Makes one more of the entry's values an output. The hook doesn't allow this."""
     with module.edit() as edit:
         root = module.root(module.entry)
         outputs = [*(module.operands(root) if root.opcode == "tuple" else [root]), extra]
@@ -70,3 +71,14 @@ def hooked(change: Callable[[hlo.Module], None], stage: Any) -> Iterator[None]:
         yield
     finally:
         jax.extend.xla.clear_hlo_module_transformation(name="edit", stage=stage)
+
+
+def run_compiled(module: hlo.Module, like: Any, *arguments: Any) -> Any:
+    """Runs a compiled module, or a part of one, in place of a stub that returns `like`."""
+    def swap(stub: hlo.Module) -> None:
+        stub.message.clone_from(module.message)
+
+    stub = jax.jit(lambda *_: like, keep_unused=True).lower(*arguments)
+    with hooked(swap, jax.extend.xla.PipelineStage.PRE_SCHEDULER):
+        executable = stub.compile()
+    return executable(*arguments)

@@ -46,7 +46,7 @@ def watch(module: Proto) -> Watch:
 
 
 def _note(
-    logs: list[weakref.ref[Log]], proto: Proto, field: str | None, head: int = 0, tail: int = 0
+    logs: list[weakref.ref[Log]], proto: Proto, field: str | None, head: int, tail: int
 ) -> None:
     key = id(proto), field
     for reference in logs[:]:
