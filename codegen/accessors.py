@@ -96,8 +96,9 @@ def _set(field: Field) -> Iterator[str]:
     if field.oneof:
         yield f"if value is None:\n    return self.clear_field({name!r})"
     checked = f"{rule}.check(value)" if field.type in _RULES else "value"
-    if field.kind == "enum":
-        checked = f"value if type(value) is {alias(field.type)} else {rule}.check(value)"
+    if field.kind == "enum" or field.type == "bool":
+        exact = "bool" if field.type == "bool" else alias(field.type)
+        checked = f"value if type(value) is {exact} else {rule}.check(value)"
     yield f"try:\n    self.proto.{name} = {checked}"
     yield f"except _values.REFUSALS as error:\n    raise {rule}.refusal(error) from None"
     yield f"if _WATCHERS:\n    _edited(self.proto, {name!r})"

@@ -5,7 +5,7 @@ from sys import getrefcount
 from typing import Any, TypeVar
 
 from xla_protos._schema.pool import Proto, copy_of
-from xla_protos._wrappers.sequences import RepeatedEnums
+from xla_protos._wrappers.sequences import Repeated
 from xla_protos._wrappers.values import REFUSALS, Messages
 from xla_protos._wrappers.watching import WATCHERS
 
@@ -15,7 +15,7 @@ _new = object.__new__
 _MOST_SHIFTS = 1000
 
 
-class RepeatedMessages(RepeatedEnums[T]):
+class RepeatedMessages(Repeated[T]):
     """An item that someone holds is never overwritten: it is taken out whole."""
 
     __slots__ = ("__weakref__",)
@@ -32,6 +32,13 @@ class RepeatedMessages(RepeatedEnums[T]):
             wrapper.proto = raw
             yield wrapper
             position += 1
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if type(index) is slice:
+            return list(map(self._values.read, self._items[index]))
+        wrapper = _new(self._values.cls)
+        wrapper.proto = self._items[index]
+        return wrapper
 
     def append(self, value: T) -> None:
         try:

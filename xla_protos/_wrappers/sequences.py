@@ -37,26 +37,28 @@ class Repeated(View, MutableSequence[T]):
     @overload
     def __setitem__(self, index: slice, value: Iterable[T]) -> None: ...
     def __setitem__(self, index: int | slice, value: Any) -> None:
-        size, positions = len(self._items), self._positions(index)
+        size = len(self._items)
         try:
-            if not isinstance(index, slice):
-                self._replace(positions[0], self._values.check(value))
+            if type(index) is int and -size <= index < size:
+                self._replace(index % size, self._values.check(value))
+            elif not isinstance(index, slice):
+                self._replace(self._positions(index, size)[0], self._values.check(value))
             else:
-                raws = self._values.check_all(value)
+                raws, positions = self._values.check_all(value), range(size)[index]
                 if positions.step != 1 and len(raws) != len(positions):
                     raise ValueError(f"the slice has {len(positions)} items, not {len(raws)}")
                 self._splice(positions, raws)
         except REFUSALS as error:
             raise self._values.refusal(error) from None
         if WATCHERS:
-            self._edited(positions, size)
+            self._edited(index, size)
 
     def __delitem__(self, index: int | slice) -> None:
         size = len(self._items)
-        if positions := self._positions(index):
+        if positions := self._positions(index, size):
             first, last = sorted((positions[0], positions[-1]))
             del self._items[first : last + 1 : abs(positions.step)]
-            self._edited(positions, size)
+            self._edited(index, size)
 
     def insert(self, index: int, value: T) -> None:
         position = operator.index(index)
@@ -109,16 +111,17 @@ class Repeated(View, MutableSequence[T]):
     def __reduce__(self) -> tuple[object, ...]:
         return list, (self[:],)
 
-    def _edited(self, positions: range, size: int) -> None:
-        """Reports a change to these positions, in a list that had `size` items."""
+    def _edited(self, index: int | slice, size: int) -> None:
+        """Reports a change at `index` to a list that had `size` items."""
         if self._items is getattr(self._owner, self._values.name):  # Else it was assigned since.
+            positions = self._positions(index, size)
             head = positions.start if positions.step == 1 else 0
             tail = size - head - len(positions) if positions.step == 1 else 0
             edited(self._owner, self._values.name, head, tail)
 
     def _extended(self, count: int) -> None:
         size = len(self._items) - count
-        self._edited(range(size, size), size)
+        self._edited(slice(size, size), size)
 
     def _find(self, value: object, start: int, stop: int) -> int:
         """Looks through ever longer slices, so that an early item is found early."""
@@ -130,9 +133,9 @@ class Repeated(View, MutableSequence[T]):
             start, size = start + size, size * 4
         return -1
 
-    def _positions(self, index: int | slice) -> range:
+    def _positions(self, index: int | slice, size: int) -> range:
         try:
-            found = range(len(self._items))[index]
+            found = range(size)[index]
             return found if isinstance(found, range) else range(found, found + 1)
         except IndexError:
             raise IndexError(f"{self._values.where}: index {index} is out of range") from None

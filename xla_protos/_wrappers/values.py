@@ -53,7 +53,7 @@ class Scalars:
         return value
 
     def check_all(self, values: Iterable[Any]) -> list[Any]:
-        if isinstance(values, TEXTS):
+        if type(values) is not list and isinstance(values, TEXTS):
             raise TypeError(f"expected a list, got one {type_name(values)}")
         return list(values)
 
@@ -85,7 +85,7 @@ class Bools(_Checked):
     """The runtime would turn any integer into True."""
 
     def check(self, value: Any) -> Any:
-        if type(value) is not bool and (isinstance(value, float) or value not in (False, True)):
+        if isinstance(value, float) or value not in (False, True):
             raise TypeError(f"expected a bool, got {excerpt(value)}")
         return bool(value)
 
