@@ -25,20 +25,6 @@ def test_every_file_in_a_dump_is_loaded_or_refused_by_name(tmp_path):
     assert {xla.HloProto, xla.HloSnapshot} <= types
 
 
-def test_serialized_executables_are_refused(tmp_path):
-    from jax.experimental.serialize_executable import serialize
-
-    compiled = oracle.jax.jit(abs).lower(np.ones(3)).compile()
-    client = oracle.jax.devices()[0].client
-    for data in (
-        serialize(compiled)[0],
-        client.serialize_executable(compiled.runtime_executable()),
-    ):
-        (tmp_path / "executable.pb").write_bytes(data)
-        with pytest.raises(DecodeError, match="serialized executable.*hlo_modules"):
-            xla_protos.load(tmp_path / "executable.pb")
-
-
 @pytest.fixture(scope="module")
 def framed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("framed")

@@ -8,7 +8,7 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import samples, stray
+from support import nested_shape, samples, stray
 from support.messages import messages
 
 from xla_protos import EncodeError, UnknownFieldError, load, save, xla
@@ -100,3 +100,24 @@ def test_control_characters_in_a_string_do_not_cast_doubt_on_the_type(tmp_path):
     profile = Profile(string_table=["}\0", "\x08\x01"])
     save(profile, tmp_path / "m.pb")
     assert load(tmp_path / "m.pb", Profile) == profile
+
+
+@pytest.mark.parametrize("name", ["a.pb", "a.pbtxt", "a.json.gz"])
+def test_what_load_would_refuse_is_not_saved(tmp_path, name):
+    deepest = xla.ShapeProto.decode(nested_shape(100))
+    save(deepest, tmp_path / name)
+    deeper = xla.ShapeProto.decode(nested_shape(100))
+    inner = deeper
+    while inner.tuple_shapes:
+        inner = inner.tuple_shapes[0]
+    inner.tuple_shapes.append(xla.ShapeProto())
+    with pytest.raises(EncodeError, match=f"{name}: .*100 levels"):
+        save(deeper, tmp_path / name)
+    assert load(tmp_path / name, xla.ShapeProto) == deepest
+
+
+@pytest.mark.parametrize("name", ["a.riegeli", "a.pkl", "a.pb.zst", "jit_f-0a1b-cache", "a.hlo"])
+def test_containers_are_not_written(tmp_path, name):
+    with pytest.raises(EncodeError, match="only read" if name != "a.hlo" else "hlo.to_text"):
+        save(HLO, tmp_path / name)
+    assert not any(tmp_path.iterdir())

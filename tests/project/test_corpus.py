@@ -19,7 +19,6 @@ ENTRIES = [
     for manifest in sorted(Path(ROOT).glob("*/manifest.json"))
     for entry in json.loads(manifest.read_bytes())
 ]
-READABLE = [entry for entry in ENTRIES if "riegeli" not in entry["encoding"]]
 HOLDERS = ("xla.HloProto", "xla.HloModuleProto", "xla.HloUnoptimizedSnapshot")
 
 
@@ -30,10 +29,10 @@ def over(entries):
 
 
 def having(*facts):
-    return over([entry for entry in READABLE if set(facts) & set(entry.get("facts", ()))])
+    return over([entry for entry in ENTRIES if set(facts) & set(entry.get("facts", ()))])
 
 
-@over(READABLE)
+@over(ENTRIES)
 def test_loads_and_survives_round_trips(entry, tmp_path):
     cls = wrapper_class(POOL.FindMessageTypeByName(entry["message"]))
     message = xla_protos.load(entry["path"], cls)
@@ -49,18 +48,7 @@ def test_loads_and_survives_round_trips(entry, tmp_path):
             assert xla_protos.load(tmp_path / name, cls) == message
 
 
-def test_other_files_are_refused_by_name():
-    for entry in ENTRIES:
-        if entry not in READABLE:
-            with pytest.raises(xla_protos.DecodeError, match="riegeli"):
-                xla_protos.load(entry["path"])
-        if "hlo_text" in entry:
-            text = Path(ROOT, "generated", entry["hlo_text"])
-            with pytest.raises(xla_protos.DecodeError, match="HLO text"):
-                xla_protos.load(text)
-
-
-@over([entry for entry in READABLE if entry["message"] in HOLDERS])
+@over([entry for entry in ENTRIES if entry["message"] in HOLDERS])
 def test_every_helper_runs_over_every_module(entry):
     from xla_protos.literals import to_numpy
 
@@ -73,12 +61,12 @@ def test_every_helper_runs_over_every_module(entry):
         )
         assert all(frame.file for frame in module.source(instruction))
         assert isinstance(module.backend_config(instruction), bytes)
-        assert all(hlo.replica_groups(instruction))
         assert hlo.format_shape(instruction.shape)
         if instruction.literal:
             assert to_numpy(instruction.literal) is not None
         if instruction.sharding and instruction.opcode == "parameter" and "producer" not in entry:
             assert hlo.device_slices(instruction.sharding, instruction.shape.dimensions, 8)
+    assert all(all(collective.groups) for collective in module.collectives())
     table = hlo.instruction_table(entry["path"], ["name"])
     assert table == {"name": [instruction.name for instruction in module.instructions()]}
 

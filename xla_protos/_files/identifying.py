@@ -1,15 +1,26 @@
 """The last two stages of loading, for bytes that are no container: encoding, then type."""
 
+import re
 from typing import NamedTuple
 
 from xla_protos._codecs import wire
 from xla_protos._codecs.transcoding import Reading
-from xla_protos._files.contents import BinaryContent, TextContent, declared_type, encoding_of
-from xla_protos._files.evidence import Evidence
-from xla_protos._files.inference import settle
-from xla_protos._files.kinds import file_types, named_type
-from xla_protos._files.suffixes import suffixes_of
-from xla_protos._schema.pool import Descriptor
+from xla_protos._files import debug_options
+from xla_protos._files.binary_content import CONTROL_BYTES, BinaryContent, wire_fault
+from xla_protos._files.evidence import Content
+from xla_protos._files.inference import check, infer
+from xla_protos._files.kinds import is_from_xprof, named_type
+from xla_protos._files.suffixes import suffixes_of, without_compression
+from xla_protos._files.text_content import TextContent
+from xla_protos._schema.errors import DecodeError
+from xla_protos._schema.pool import Descriptor, is_well_known, type_named
+
+_BOM = rb"(?:\xef\xbb\xbf)?"
+_JSON = re.compile(_BOM + rb"(?>\s++|//[^\n]*+|/\*(?s:.*?)\*/)*+\{")
+_TEXT = re.compile(_BOM + rb'(?>\s++|#[^\n\x00-\x08]*+)*+(?:\w++\s*+[:{<]|\{\s*+"\w++"\s*+:)')
+_HEADER = re.compile(rb"#\s*proto-message:\s*([\w.]+)")
+_BLANK = re.compile(_BOM + rb"\s*+")
+_PEEK = 4096  # Enough to get past a licence, to a file's header or its first field.
 
 
 class Identified(NamedTuple):
@@ -24,16 +35,40 @@ def identify(data: bytes, given: Descriptor | None, name: str) -> Identified:
 
     Raises `DecodeError` if the data is not of the given type, or if its type can't be told.
     """
-    encoding, named = encoding_of(data, suffixes_of(name).encoding), named_type(name)
-    content: BinaryContent | TextContent
-    if encoding == "binary":
-        content = BinaryContent(data)
+    if is_from_xprof(name) and not given:
+        raise DecodeError("it is one of XProf's own files, which hold no XLA message")
+    named, suggested = named_type(name), suffixes_of(name).encoding
+    content: Content
+    if _is_binary(data, suggested, given or named):
+        encoding, content = "binary", BinaryContent(data)
+    elif _BLANK.fullmatch(data):
+        raise DecodeError("it is empty; the program that wrote it may have stopped early")
     else:
-        content, named = TextContent(data, encoding), declared_type(data) or named
-    return Identified(content.read(settle(content, given, named, lambda: None)), encoding)
+        is_json_value = suggested == "json" and given and is_well_known(given)  # Such as "1.5s".
+        encoding = "json" if _JSON.match(data) or is_json_value else "text"
+        if header := _HEADER.search(data, 0, _PEEK):
+            named = type_named(header[1].decode()) or named
+        if encoding == "text" and without_compression(name).endswith(".debug_options"):
+            data = debug_options.as_text_format(data)
+        content = TextContent(data, is_json=encoding == "json")
+    if given:
+        check(content, given, named)
+    return Identified(content.read(given or infer(content, named)), encoding)
 
 
 def shows_marks(data: wire.Bytes, kind: Descriptor) -> bool:
-    """Tells from a small sample whether binary data holds the fields that mark one of `kinds`."""
-    evidence, marks = Evidence(kind, data), file_types().get(kind)
-    return bool(marks and marks <= evidence.known and evidence.is_plausible)
+    """Tells from a small sample whether binary data is recognizably of one of the `kinds`."""
+    return BinaryContent(data).weigh(kind).shows_marks
+
+
+def _is_binary(data: bytes, suggested: str | None, claimed: Descriptor | None) -> bool:
+    """Printable data is text, unless more speaks for binary than that it happens to parse."""
+    opens_as_text = bool(_TEXT.match(data, 0, _PEEK))
+    if not opens_as_text and CONTROL_BYTES.search(data, 0, _PEEK):
+        return True
+    if not data or wire_fault(data):
+        return False
+    is_printable = not CONTROL_BYTES.search(data) and data.decode(errors="ignore").encode() == data
+    fits = not BinaryContent(data).weigh(claimed).faults if claimed else not is_printable
+    signs = [not opens_as_text, suggested == "binary" or not is_printable, fits]
+    return signs.count(True) > signs.count(False)

@@ -1,122 +1,82 @@
-"""Settles a file's message type from what the caller says, its name and its content."""
+"""Infers the type of some content, or checks the type that the caller gave.
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+A kind that shows its marks comes first, then the type that the file's name suggests, then any type
+that alone fits.
+"""
 
-from xla_protos._files.evidence import Evidence
-from xla_protos._files.kinds import file_types
+from xla_protos._files.evidence import Content, Evidence
+from xla_protos._files.kinds import kinds, marks_of
 from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import Descriptor, all_types
+from xla_protos._schema.pool import Descriptor
 
-_LISTED = 12
-
-
-class Content(Protocol):
-    """A file's content, which can be tried as any type."""
-
-    def weigh(self, descriptor: Descriptor) -> Evidence | None:
-        """Returns None if the content can't be read as this type at all."""
-
-    def possible(self, descriptors: Iterable[Descriptor]) -> Iterable[Descriptor]:
-        """Leaves out the types that are not worth weighing."""
-
-    def explain(self, descriptor: Descriptor | None) -> None:
-        """Raises if the content is broken, in itself or as this type."""
+# Some type or other fits any couple of stray fields, so a better fit must explain more than this.
+_CHANCE_FIELDS = 2
+# A longer list of types that fit says only that the file is too plain to tell.
+_MOST_LISTED = 5
 
 
-def settle(
-    content: Content,
-    given: Descriptor | None,
-    named: Descriptor | None,
-    refuse_foreign: Callable[[], None],
-) -> Descriptor:
-    """Returns the type to read. `given` is the caller's, and `named` the one the name suggests."""
-    claimed = given or named
-    claim = claimed and content.weigh(claimed)
-    if claim and named not in (None, claimed):
-        _check_against_name(content, claim, named)
-    if claim and not claim.faults:
-        return claimed
-    refuse_foreign()
-    rivals = _rivals(content, claimed, claim)
-    if rivals and (given or not rivals[0].faults):
-        return _sole(rivals, given)
-    if claim and claim.is_plausible and not rivals:
-        return claimed
-    # Any other type may be in a file too, but without marks only an exact fit counts.
-    fitting = [e for e in _weigh_all(content, all_types()) if not e.wrong]
-    exact = [e for e in fitting if e.known and not e.faults]
-    if rivals:
-        return _sole(rivals + [e for e in exact if e.score > rivals[0].score], given)
-    if claim and not claim.wrong and (given or claim.known):
-        # Some type fits any one or two stray values, and a much newer XLA explains them as well.
-        more = len(claim.known) + claim.odd + 2
-        exact = [e for e in exact if len(e.known) > more or (_is_common(e) and claim.strange)]
-        if not exact:
-            return claimed
-    if not exact or (given and not claim):
-        content.explain(claimed)
-    if len(exact) == 1 and not given:
-        exact += [e for e in fitting if e.faults and e.reach >= len(exact[0].known)]
-    return _sole(exact, given)
+def infer(content: Content, named: Descriptor | None) -> Descriptor:
+    """Returns the content's type. `named` is the one that the file's name suggests."""
+    kind = _best_kind(content, named)
+    if named:
+        claim = content.weigh(named)
+        if (claim.known or not claim.faults) and _stands(content, claim, kind):
+            return named
+    if kind and not (kind.faults and _is_outdone(content, kind.score)):
+        return kind.descriptor
+    fits = content.fits()
+    if len(fits) == 1:
+        return fits[0].descriptor
+    _refuse_damage(content, named)
+    if not fits:
+        raise DecodeError("it fits no XLA message type", "if it is one all the same, pass {type}")
+    names = ", ".join(sorted(fit.descriptor.full_name for fit in fits))
+    listed = names if len(fits) <= _MOST_LISTED else f"{len(fits)} types"
+    raise DecodeError(f"cannot tell its type, as it fits {listed}", "pass {type}")
 
 
-def _check_against_name(content: Content, claim: Evidence, named: Descriptor) -> None:
-    """An HloProto is also a valid snapshot with no arguments. Only its name shows the mistake."""
-    if file_types().get(claim.descriptor) and not _is_marked(claim):
-        other = content.weigh(named)
-        if other and _is_marked(other) and other.faults <= claim.faults:
-            raise _refusal(claim.descriptor, [other])
+def check(content: Content, given: Descriptor, named: Descriptor | None) -> None:
+    """Raises if the content is damaged, or plainly of another type than the one given."""
+    kind, claim = _best_kind(content, given, named), content.weigh(given)
+    # An HloProto is also a valid snapshot with no arguments. Only its name shows that mistake.
+    is_misnamed = kind and kind.descriptor is named and marks_of(given) and not claim.shows_marks
+    if _stands(content, claim, kind) and not (is_misnamed and kind and kind.score >= claim.score):
+        return
+    if not kind:
+        _refuse_damage(content, given if given is named or claim.score > 0 else None)
+    reason = f"it looks like {kind.descriptor.full_name}" if kind else "its fields do not fit"
+    raise DecodeError(
+        f"it is not a {given.full_name}: {reason}",
+        "correct {type}, or leave it out to have it inferred",
+    )
 
 
-def _sole(candidates: list[Evidence], given: Descriptor | None) -> Descriptor:
-    if given or len(candidates) != 1:
-        raise _refusal(given, candidates)
-    return candidates[0].descriptor
-
-
-def _rivals(content: Content, claimed: Descriptor | None, claim: Evidence | None) -> list[Evidence]:
-    """Returns the types with their marks that explain the content best, and better than `claim`."""
-    rivals = []
-    for evidence in _weigh_all(content, (other for other in file_types() if other is not claimed)):
-        if _is_marked(evidence) and _beats(evidence, claim):
+def _best_kind(content: Content, *favourites: Descriptor | None) -> Evidence | None:
+    """Returns the kind that fits best, of those that show their marks. Favourites win a tie."""
+    marked = []
+    for descriptor in dict.fromkeys(filter(marks_of, (*favourites, *kinds()))):
+        if (evidence := content.weigh(descriptor)).shows_marks:
             if not evidence.faults:
-                return [evidence]
-            rivals.append(evidence)
-    top = max((evidence.score for evidence in rivals), default=0)
-    return [evidence for evidence in rivals if evidence.score == top]
+                return evidence
+            marked.append(evidence)
+    return max(marked, key=lambda evidence: evidence.score, default=None)
 
 
-def _weigh_all(content: Content, descriptors: Iterable[Descriptor]) -> Iterator[Evidence]:
-    return filter(None, map(content.weigh, content.possible(descriptors)))
+def _stands(content: Content, claim: Evidence, kind: Evidence | None) -> bool:
+    """A message made by hand may lack its marks, so a claim stands until something beats it."""
+    if kind:
+        return claim.score >= kind.score and not claim.is_ruled_out
+    if claim.is_ruled_out or not claim.faults:
+        return not claim.faults
+    return not _is_outdone(content, len(claim.known) + claim.odd + _CHANCE_FIELDS)
 
 
-def _is_common(evidence: Evidence) -> bool:
-    return evidence.descriptor in file_types()
+def _is_outdone(content: Content, score: int) -> bool:
+    return any(fit.score > score and not fit.faults for fit in content.fits())
 
 
-def _is_marked(evidence: Evidence) -> bool:
-    marks = file_types().get(evidence.descriptor)
-    return bool(marks and marks <= evidence.known and evidence.is_plausible)
-
-
-def _beats(rival: Evidence, claim: Evidence | None) -> bool:
-    if claim is None or len(rival.known) > 2 * len(claim.known):
-        return True
-    return rival.score > claim.score and rival.faults <= claim.faults
-
-
-def _refusal(given: Descriptor | None, likely: list[Evidence]) -> DecodeError:
-    ranked = sorted(likely, key=lambda e: (not _is_common(e), -e.score, e.descriptor.full_name))
-    names = ", ".join(evidence.descriptor.full_name for evidence in ranked[:_LISTED])
-    if len(ranked) > _LISTED:
-        names += f" and {len(ranked) - _LISTED} more"
-    if given:
-        looks = f"it looks like {'one of ' * (len(likely) > 1)}{names}"
-        return DecodeError(
-            f"it is not a {given.full_name}: {looks if likely else 'its fields do not fit'}",
-            "correct {type}, or leave it out to have it inferred",
-        )
-    if likely:
-        return DecodeError(f"cannot tell its type, as it fits {names}", "pass {type}")
-    return DecodeError("it fits no XLA message type", "if it is one all the same, pass {type}")
+def _refuse_damage(content: Content, claimed: Descriptor | None) -> None:
+    if damage := content.damage(claimed):
+        where = claimed and content.weigh(claimed).where
+        what = f"a damaged {claimed.full_name}" if claimed else "damaged, or is not protobuf"
+        raise DecodeError(f"it is {what}: {f'it goes wrong {where}' if where else damage}")

@@ -5,13 +5,15 @@ import gzip
 import lzma
 import os
 import stat
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from xla_protos._codecs import wire
-from xla_protos._files.loading import StrPath
-from xla_protos._files.suffixes import COMPRESSIONS, ENCODINGS, suffixes_of
-from xla_protos._schema.errors import EncodeError, naming
+from xla_protos._files.loading import StrPath, open_content
+from xla_protos._files.reading import Job
+from xla_protos._files.suffixes import COMPRESSIONS, CONTAINER_ENDINGS, ENCODINGS, suffixes_of
+from xla_protos._schema.errors import DecodeError, EncodeError, naming
 from xla_protos._schema.pool import Descriptor
 from xla_protos._wrappers.message import Message, proto_of
 
@@ -21,22 +23,20 @@ def save(message: Message, path: StrPath, *, skip_unknown: bool = False) -> None
 
     The bytes are the same every time. A failure leaves any old file whole, and a success keeps
     its permissions. Text and JSON can't hold unknown fields: `skip_unknown` agrees to drop them.
+    Raises `EncodeError` for a suffix that names no encoding, and for what `load` would refuse.
     """
     descriptor, target = proto_of(message).DESCRIPTOR, Path(path)
     encoding, compression = suffixes_of(target.name)
     with naming(path):
+        _check_name(target.name, encoding)
         if encoding == "binary":
             data = message.encode_to_vec() or _nothing(descriptor)
         elif encoding == "text":
             text = message.to_text(skip_unknown=skip_unknown)
             data = (text or f"# proto-message: {descriptor.full_name}\n").encode()
-        elif encoding == "json":
-            data = f"{message.to_json(skip_unknown=skip_unknown)}\n".encode()
         else:
-            raise EncodeError(
-                f"the suffix names no encoding; use one of {', '.join(ENCODINGS)}, followed by"
-                f" {' or '.join(COMPRESSIONS)} to compress"
-            )
+            data = f"{message.to_json(skip_unknown=skip_unknown)}\n".encode()
+        _check_that_it_loads(data, descriptor, target.name)
     if compression == "gzip":
         data = gzip.compress(data, compresslevel=6, mtime=0)
     elif compression == "xz":
@@ -45,6 +45,26 @@ def save(message: Message, path: StrPath, *, skip_unknown: bool = False) -> None
         _replace(target.resolve(), data)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def _check_name(name: str, encoding: str | None) -> None:
+    remedy = (
+        f"use one of {', '.join(ENCODINGS)}, followed by {' or '.join(COMPRESSIONS)} to compress"
+    )
+    if name.lower().endswith(CONTAINER_ENDINGS):
+        raise EncodeError("that is a container's name, and containers are only read", remedy)
+    if name.lower().endswith(".hlo"):
+        raise EncodeError("that is a name for HLO text, which hlo.to_text gives", remedy)
+    if not encoding:
+        raise EncodeError("the suffix names no encoding", remedy)
+
+
+def _check_that_it_loads(data: bytes, descriptor: Descriptor, name: str) -> None:
+    """protobuf writes what it won't read, such as a message that is nested too deep."""
+    try:
+        open_content(data, Job(descriptor, sys.maxsize, verify=False), name).decode()
+    except DecodeError as error:
+        raise EncodeError(f"it is not saved, as load would refuse it: {error.cause}") from None
 
 
 def _nothing(descriptor: Descriptor) -> bytes:

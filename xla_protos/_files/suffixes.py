@@ -10,6 +10,9 @@ ENCODINGS = {
 }
 COMPRESSIONS = {".gz": "gzip", ".xz": "xz"}
 
+_ONLY_READ = (".zst", ".zlib")
+CONTAINER_ENDINGS = (*_ONLY_READ, ".riegeli", ".pickle", ".pkl", ".executable", "-cache")
+
 
 class Suffixes(NamedTuple):
     encoding: str | None
@@ -17,9 +20,16 @@ class Suffixes(NamedTuple):
 
 
 def suffixes_of(name: str) -> Suffixes:
-    stem, dot, last = name.lower().rpartition(".")
-    if compression := COMPRESSIONS.get(dot + last):
-        _, dot, last = stem.rpartition(".")
-    elif last == "prof":
-        compression = "gzip"  # pprof files always are.
-    return Suffixes(ENCODINGS.get(dot + last), compression)
+    last = _last_suffix(name.lower())
+    compression = "gzip" if last == ".prof" else COMPRESSIONS.get(last)  # pprof files always are.
+    return Suffixes(ENCODINGS.get(_last_suffix(without_compression(name))), compression)
+
+
+def without_compression(name: str) -> str:
+    """Returns the name in lower case, less any suffix of a compression."""
+    last = _last_suffix(name := name.lower())
+    return name.removesuffix(last) if last in (*COMPRESSIONS, *_ONLY_READ) else name
+
+
+def _last_suffix(name: str) -> str:
+    return "".join(name.rpartition(".")[1:])
