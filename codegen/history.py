@@ -24,22 +24,45 @@ class Rename(NamedTuple):
     last: str
 
 
+class Member(NamedTuple):
+    """A field as it was declared, or an enum value, which has no type."""
+
+    name: str
+    number: int
+    type: str = ""
+    repeated: bool = False
+    key: str = ""
+
+    def __str__(self) -> str:
+        held = f"map<{self.key}, {self.type}>" if self.key else self.type
+        return f"{'repeated ' * self.repeated}{held} {self.name} = {self.number}".lstrip()
+
+
 class Reuse(NamedTuple):
-    """A meaning that the schema can't keep, because XLA gave its number or name to another."""
+    """A member whose number or name XLA gave to those in `new`, after the release `last`.
+
+    It is `compatible` if its bytes still read rightly. Otherwise it needs a migration.
+    """
 
     owner: str
-    old: str
+    old: Member
     last: str
-    new: str
+    new: list[Member]
+    compatible: bool
 
 
 @dataclass
 class History:
-    """`spans` holds only what differs from its enclosing type, or from the whole range."""
+    """`spans` holds only what differs from its enclosing type, or from the whole range.
+
+    `declared` names the types that are written from XLA's source, which no release need carry.
+    `successors` names the type that took the place of each one that moved.
+    """
 
     releases: list[str] = field(default_factory=list)
     spans: dict[str, Span] = field(default_factory=dict)
-    first_seen_in_plugin: list[str] = field(default_factory=list)
+    declared: list[str] = field(default_factory=list)
+    successors: dict[str, str] = field(default_factory=dict)
     renames: list[Rename] = field(default_factory=list)
     reuses: list[Reuse] = field(default_factory=list)
 
@@ -52,9 +75,13 @@ class History:
         return cls(
             saved["releases"],
             {name: Span(*span) for name, span in saved["spans"].items()},
-            saved["first_seen_in_plugin"],
+            saved["declared"],
+            saved["successors"],
             [Rename(*row) for row in saved["renames"]],
-            [Reuse(*row) for row in saved["reuses"]],
+            [
+                Reuse(owner, Member(*old), last, [Member(*taker) for taker in new], compatible)
+                for owner, old, last, new, compatible in saved["reuses"]
+            ],
         )
 
     def span(self, full_name: str) -> Span:

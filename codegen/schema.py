@@ -189,6 +189,8 @@ class _Reader:
             raise SchemaError(
                 f"{scope}.{source.name}: required fields and groups are not supported"
             )
+        if source.type in (source.TYPE_SINT32, source.TYPE_SINT64):
+            raise SchemaError(f"{scope}.{source.name}: sint32 and sint64 are not supported")
         key, held = None, source
         for entry in owner.nested_type:
             if entry.options.map_entry and source.type_name == f".{scope}.{entry.name}":

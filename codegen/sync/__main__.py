@@ -1,6 +1,7 @@
-"""Merges jaxlib releases, and the CUDA plugin of the newest of them, into protos/."""
+"""Merges jaxlib releases, and their CUDA plugins, into protos/."""
 
 import argparse
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -9,30 +10,31 @@ from pathlib import Path
 from codegen.history import History
 from codegen.protoc import SchemaError
 from codegen.sync.recover import download, libraries_in, recover
-from codegen.sync.update import release_key, update
+from codegen.sync.update import MIGRATIONS, release_key, update
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
+# The project that holds the CUDA plugin, from each release on.
+_PLUGINS = {(0, 4, 23): "jax-cuda12-pjrt", (0, 7, 1): "jax-cuda13-pjrt"}
 
 
-def _sync(releases: list[str], plugin: str, wheels: Path) -> None:
+def _sync(releases: list[str], plugin: str | None, wheels: Path) -> None:
+    migrations = runpy.run_path(str(_CHECKOUT / MIGRATIONS))["MIGRATIONS"]  # Needs no build.
     for release in releases:
         if release in History.load(_CHECKOUT / "protos").releases[:-1]:
             print(f"{release}: already merged")
             continue
-        jaxlib = recover(libraries_in(download("jaxlib", release, wheels)))
-        extra = (
-            recover(libraries_in(download(plugin, release, wheels)))
-            if release == releases[-1]
-            else {}
-        )
-        update(_CHECKOUT, release, jaxlib, extra)
-        print(f"{release}: merged {len({**jaxlib, **extra})} files")
+        plugins = [name for first, name in _PLUGINS.items() if first <= release_key(release)]
+        projects = ["jaxlib", *([plugin] if plugin else plugins[-1:])]
+        downloads = [download(project, release, wheels) for project in projects]
+        descriptors = recover(library for wheel in downloads for library in libraries_in(wheel))
+        update(_CHECKOUT, release, descriptors, migrations)
+        print(f"{release}: merged {len(descriptors)} files")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m codegen.sync", description=__doc__)
     parser.add_argument("releases", nargs="+", type=release_key, metavar="RELEASE")
-    parser.add_argument("--plugin", default="jax-cuda13-pjrt", help="default: %(default)s")
+    parser.add_argument("--plugin", help="the CUDA plugin's project, if not the usual one")
     parser.add_argument("--wheels", type=Path, help="a folder that keeps the downloads")
     arguments = parser.parse_args()
     releases = [".".join(map(str, release)) for release in sorted(set(arguments.releases))]

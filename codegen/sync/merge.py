@@ -1,19 +1,28 @@
 """Lays a new release's schema over the merged one, putting back what it removed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from itertools import count
+from typing import TypeAlias, TypeVar
 
-from codegen.history import History, Rename, Reuse, Span
+from codegen.history import History, Member, Rename, Reuse, Span
 from codegen.protoc import SchemaError
 from codegen.schema import Element, Enum, Field, File, Message, Value, homes, walk
+from codegen.sync.compatible import Comparison
 
 _Member = TypeVar("_Member", bound=Value)
+# The table in xla_protos/_codecs/migrations.py.
+Migrations: TypeAlias = Mapping[tuple[str, str], object]
+
+# XLA's numbers are all below 1,000, and protobuf's own start at 19,000.
+_FIRST_SPARE_NUMBER = 10_000
 
 
-def merge(old: list[File], new: list[File], release: str, history: History) -> list[File]:
+def merge(
+    old: list[File], new: list[File], release: str, history: History, migrations: Migrations
+) -> list[File]:
     """Returns `new` with all that only `old` has, and brings `history` up to `release`."""
-    return _Merge(old, new, release, history).run()
+    return _Merge(old, new, release, history, migrations).run()
 
 
 def _elements(files: list[File]) -> Iterator[Element]:
@@ -25,11 +34,10 @@ def _elements(files: list[File]) -> Iterator[Element]:
                 yield from nested.oneofs
 
 
-def _declaration(member: Value) -> str:
+def _declared(member: Value) -> Member:
     if not isinstance(member, Field):
-        return f"{member.name} = {member.number}"
-    held = f"map<{member.key}, {member.type}>" if member.key else member.type
-    return f"{'repeated ' * member.repeated}{held} {member.name} = {member.number}"
+        return Member(member.name, member.number)
+    return Member(member.name, member.number, member.type, member.repeated, member.key or "")
 
 
 def _without(ranges: list[range], number: int) -> list[range]:
@@ -40,29 +48,48 @@ def _without(ranges: list[range], number: int) -> list[range]:
     return [piece for pair in pieces for piece in pair if piece]
 
 
+def _put_back(member: Value, owner: Message | Enum) -> None:
+    owner.members.append(member)  # type: ignore[arg-type]
+    owner.reserved_numbers = _without(owner.reserved_numbers, member.number)
+    owner.reserved_names = [name for name in owner.reserved_names if name != member.name]
+
+
 class _Merge:
-    def __init__(self, old: list[File], new: list[File], release: str, history: History) -> None:
+    def __init__(
+        self,
+        old: list[File],
+        new: list[File],
+        release: str,
+        history: History,
+        migrations: Migrations,
+    ) -> None:
         self._old, self._new, self._history = old, new, history
-        self._release = release
+        self._release, self._migrations = release, migrations
         self._previous = history.releases[-1] if history.releases else release
         self._old_types = {t.full_name: t for file in old for t in walk(file)}
         self._new_types = {t.full_name: t for file in new for t in walk(file)}
+        self._comparison = Comparison(self._old_types, self._new_types)
         self._new_homes = homes(new)
         self._present = {element.full_name for element in _elements(new)}
         self._old_spans = {e.full_name: history.span(e.full_name) for e in _elements(old)}
         # When each element of the new release first came, where that was before this release.
         self._firsts: dict[str, str] = {}
+        # The types that a field held and now holds, where the new one reads the old one's bytes.
+        self._swapped: dict[str, str] = {}
 
     def run(self) -> list[File]:
         for name, new in self._new_types.items():
             if old := self._old_types.get(name):
                 self._merge_type(old, new)
+        for before, after in self._swapped.items():
+            self._hand_down(before, after)
         files = {file.path: file for file in self._new}
         for file in self._old:
             gone = [t for t in file.types if t.full_name not in self._new_types]
             if gone:
                 self._home_for(file, files).types += gone
         merged = list(files.values())
+        self._note_successors()
         self._record(merged)
         return merged
 
@@ -98,6 +125,7 @@ class _Merge:
         by_number = {member.number: member for member in new}
         by_name = {member.name: member for member in new}
         old_names = {member.name for member in old}
+        displaced = []
         for member in old:
             heir, namesake = by_number.get(member.number), by_name.get(member.name)
             if heir and heir is namesake:
@@ -111,11 +139,27 @@ class _Merge:
                 self._history.renames.append(rename)
             elif heir or namesake:
                 self._note_reuse(member, *(other for other in (heir, namesake) if other))
+                displaced += [] if namesake else [member]
             else:
-                new.append(member)
-                owner.reserved_numbers = _without(owner.reserved_numbers, member.number)
-                owner.reserved_names = [n for n in owner.reserved_names if n != member.name]
-        self._retire_renames(owner.full_name, by_name)
+                _put_back(member, owner)
+        for member in displaced:
+            self._follow_migration(member, new)
+        self._retire_renames(owner.full_name, by_name, old)
+        # Readers of text skip a reserved name, which must not befall one that has a migration.
+        reused = {r.old.name for r in self._history.reuses if r.owner == owner.full_name}
+        owner.reserved_names = [name for name in owner.reserved_names if name not in reused]
+
+    def _follow_migration(self, old: _Member, members: list[_Member]) -> None:
+        """Keeps a member that has no successor, and the old name of an enum value that has."""
+        places = self._migrations.get((old.scope, self._last(old)))
+        place = places.get(old.name) if isinstance(places, Mapping) else None
+        numbers = {member.name: member.number for member in members}
+        if place == old.name:
+            spare = next(n for n in count(_FIRST_SPARE_NUMBER) if n not in numbers.values())
+            members.append(replace(old, number=spare))
+        elif place in numbers and not isinstance(old, Field):
+            rename = Rename(old.scope, numbers[place], old.name, self._last(old))
+            self._history.renames.append(rename)
 
     def _renamed(self, old: Value, new: Value) -> bool:
         """Tells a rename from a reuse: no release lacked the number, and the type carries over."""
@@ -123,7 +167,23 @@ class _Merge:
             return False
         if not (isinstance(old, Field) and isinstance(new, Field)):
             return True
-        return old.key == new.key and (old.type == new.type or self._type_renamed(old, new))
+        same_type = old.type == new.type or self._type_renamed(old, new)
+        return same_type and self._carries_over(old, new)
+
+    def _carries_over(self, old: Value, new: Value) -> bool:
+        """Says whether the old bytes read rightly, and notes a type that replaces another."""
+        compatible = self._comparison.compatible(old, new)
+        before, after = _declared(old).type, _declared(new).type
+        if compatible and before != after and after in self._new_types:
+            self._swapped[before] = after
+        return compatible
+
+    def _hand_down(self, before: str, after: str) -> None:
+        """Gives a type the removed fields of the one that it replaces."""
+        for field in self._comparison.left_behind(before, after):
+            heir = replace(field, scope=after, oneof=None)
+            self._old_spans[heir.full_name] = self._old_spans[field.full_name]
+            _put_back(heir, self._new_types[after])
 
     def _type_renamed(self, old: Field, new: Field) -> bool:
         return (
@@ -136,7 +196,7 @@ class _Merge:
         """Records a field that kept its name and number but holds something else."""
         if not isinstance(old, Field) or not isinstance(new, Field):
             return
-        if _declaration(old) != _declaration(new):
+        if _declared(old) != _declared(new):
             self._note_reuse(old, new)
         before, after = self._old_types.get(old.type), self._new_types.get(new.type)
         if old.type == new.type or not isinstance(before, Enum) or not isinstance(after, Enum):
@@ -150,23 +210,39 @@ class _Merge:
                 self._history.renames.append(rename)
 
     def _note_reuse(self, old: Value, *takers: Value) -> None:
-        now = "; ".join(map(_declaration, takers))
-        self._history.reuses.append(Reuse(old.scope, _declaration(old), self._last(old), now))
-        if takers[0].name == old.name and takers[0].number == old.number:
+        was, now = _declared(old), list(map(_declared, takers))
+        retyped = was[:2] == now[0][:2]
+        compatible = retyped and self._carries_over(old, takers[0])
+        self._history.reuses.append(Reuse(old.scope, was, self._last(old), now, compatible))
+        if retyped:
             return
         for rename in [r for r in self._history.renames if r[:2] == (old.scope, old.number)]:
             self._history.renames.remove(rename)
-            earlier = _declaration(replace(old, name=rename.name))
-            self._history.reuses.append(Reuse(old.scope, earlier, rename.last, now))
+            earlier = was._replace(name=rename.name)
+            self._history.reuses.append(Reuse(old.scope, earlier, rename.last, now, False))
 
-    def _retire_renames(self, owner: str, by_name: dict[str, _Member]) -> None:
+    def _retire_renames(self, owner: str, by_name: dict[str, _Member], old: list[_Member]) -> None:
         """Drops old names that are in use again."""
         for rename in [r for r in self._history.renames if r.owner == owner and r.name in by_name]:
             self._history.renames.remove(rename)
-            taker = by_name[rename.name]
+            taker = _declared(by_name[rename.name])
             if taker.number != rename.number:
-                earlier = f"{rename.name} = {rename.number}"
-                self._history.reuses.append(Reuse(owner, earlier, rename.last, _declaration(taker)))
+                renamed = next(member for member in old if member.number == rename.number)
+                earlier = _declared(renamed)._replace(name=rename.name)
+                self._history.reuses.append(Reuse(owner, earlier, rename.last, [taker], False))
+
+    def _note_successors(self) -> None:
+        """A type that has gone moved, if a namesake reads it or a field now holds another."""
+        successors = self._history.successors
+        for name in self._old_types:
+            if name in self._new_types:
+                successors.pop(name, None)
+            elif self._old_spans[name].last is None and (
+                heir := self._swapped.get(name) or self._comparison.moved(name)
+            ):
+                successors[name] = heir
+        for name, heir in successors.items():
+            successors[name] = successors.get(heir, heir)
 
     def _inherit(self, old: Element, new: Element) -> None:
         new.comment = old.comment
@@ -184,6 +260,8 @@ class _Merge:
             name = element.full_name
             if name in self._present:
                 span = Span(self._firsts.get(name, self._release), None)
+            elif any(f"{name}.".startswith(f"{declared}.") for declared in history.declared):
+                span = self._old_spans[name]
             else:
                 span = Span(self._old_spans[name].first, self._last(element))
             if span != history.span(name):

@@ -57,6 +57,9 @@ class _Renderer:
         self._old_names = defaultdict(list)
         for rename in sorted(history.renames):
             self._old_names[rename.owner, rename.number].append(rename)
+        self._reuses = defaultdict(list)
+        for reuse in sorted(history.reuses):
+            self._reuses[reuse.owner].append(reuse)
 
     def file(self, file: File) -> Iterator[str]:
         editions = not file.syntax.startswith("proto")
@@ -133,17 +136,20 @@ class _Renderer:
         return [f"// {line}".rstrip() for line in lines]
 
     def _facts(self, element: Element) -> Iterator[str]:
-        if span := self._history.spans.get(element.full_name):
-            if element.full_name in self._history.first_seen_in_plugin:
-                until = f", last in {span.last}" if span.last else ""
-                yield f"first seen in the CUDA plugin {span.first}{until}."
-            elif span.last:
-                yield f"first in jaxlib {span.first}, last in {span.last}."
-            else:
-                yield f"first in jaxlib {span.first}."
+        history, name = self._history, element.full_name
+        if span := history.spans.get(name):
+            yield f"first in jaxlib {span.first}{f', last in {span.last}' if span.last else ''}."
+        if name in history.declared:
+            yield "declared from XLA's source, as today's jaxlib doesn't carry it."
+        if name in history.successors:
+            yield f"succeeded by {history.successors[name]}."
         if isinstance(element, Value):
             for rename in self._old_names[element.scope, element.number]:
                 yield f"named {rename.name} until jaxlib {rename.last}."
+            for _, old, last, _, compatible in self._reuses[element.scope]:
+                if old.name == element.name or old.number == element.number:
+                    verdict = "compatible" if compatible else "migrated"
+                    yield f"until jaxlib {last}, XLA had `{old}` ({verdict})."
 
 
 def _reserved(nested: Message | Enum, file: File) -> list[str]:

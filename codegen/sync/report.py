@@ -10,18 +10,18 @@ _PAGE = """\
 
 ## Reused numbers and names
 
-The schema holds only the newest meaning. In a binary file from an older release, the old value
-reads as the new field where the wire types agree (a string that has become a message fails the
-decode), and is kept as an unknown field where they don't. In text and JSON, a name that lost its
-number is unknown. The table includes fields that kept their name and number and changed type.
+A *compatible* member only changed type, and its old bytes read rightly as they are. A *migrated*
+one is moved to today's place when an old file is read. Members with no successor keep their names,
+under spare numbers from 10,000.
 
-| Type | Was | Last in | Became |
-|---|---|---|---|
+| Type | Was | Last in | Became | Old files |
+|---|---|---|---|---|
 {reuses}
 
 ## Renamed fields and enum values
 
-Text and JSON are read with these old names too, and written with today's.
+Text and JSON are read with these old names too, and written with today's, except in
+[options that an old release wrote](schema.md#writing).
 
 | Type | Number | Old name | Last in |
 |---|---|---|---|
@@ -30,7 +30,11 @@ Text and JSON are read with these old names too, and written with today's.
 
 
 def page(history: History) -> str:
-    reuses = (f"| `{r.owner}` | `{r.old}` | {r.last} | `{r.new}` |" for r in sorted(history.reuses))
+    reuses = (
+        f"| `{r.owner}` | `{r.old}` | {r.last} | `{'; '.join(map(str, r.new))}`"
+        f" | {'compatible' if r.compatible else 'migrated'} |"
+        for r in sorted(history.reuses)
+    )
     renames = (
         f"| `{r.owner}` | {r.number} | `{r.name}` | {r.last} |" for r in sorted(history.renames)
     )

@@ -7,11 +7,13 @@ from pathlib import Path
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from codegen import schema
-from codegen.history import FILE_NAME, History
+from codegen.history import FILE_NAME, History, Reuse
 from codegen.protoc import SchemaError, compile_protos
-from codegen.sync.merge import merge
+from codegen.sync.merge import Migrations, merge
 from codegen.sync.render import render
 from codegen.sync.report import page
+
+MIGRATIONS = "xla_protos/_codecs/migrations.py"
 
 
 def release_key(release: str) -> tuple[int, ...]:
@@ -22,27 +24,28 @@ def release_key(release: str) -> tuple[int, ...]:
 def update(
     checkout: Path,
     release: str,
-    jaxlib: Mapping[str, FileDescriptorProto],
-    plugin: Mapping[str, FileDescriptorProto],
+    descriptors: Mapping[str, FileDescriptorProto],
+    migrations: Migrations,
 ) -> None:
-    """Merges a release. Nothing is written unless protoc accepts the result."""
+    """Merges a release. Nothing is written if a migration is missing or protoc objects."""
     protos = checkout / "protos"
     history = History.load(protos)
     if history.releases and release_key(release) < release_key(history.releases[-1]):
         raise SchemaError(f"{release} is older than {history.releases[-1]}: merge oldest first")
-    if not jaxlib:
+    if not descriptors:
         raise SchemaError(f"jaxlib {release} carries no descriptors that this command can find")
     old = [schema.read(f) for f in compile_protos(protos) if not f.name.startswith("google/")]
-    new = [schema.read(file) for _, file in sorted({**plugin, **jaxlib}.items())]
-    known = schema.homes(old)
-    history.first_seen_in_plugin += [
-        nested.full_name
-        for file in new
-        if file.path not in jaxlib
-        for nested in file.types
-        if nested.full_name not in known
+    new = [schema.read(file) for _, file in sorted(descriptors.items())]
+    texts = render(merge(old, new, release, history, migrations), history)
+    missing = [
+        f"\n  {(r.owner, r.last)}: `{r.old}` became `{'; '.join(map(str, r.new))}`"
+        for r in history.reuses
+        if not r.compatible and not _has_a_place(r, migrations.get((r.owner, r.last)))
     ]
-    texts = render(merge(old, new, release, history), history)
+    if missing:
+        raise SchemaError(
+            f"{release} would misread older files. Add these to {MIGRATIONS}:{''.join(missing)}"
+        )
     with tempfile.TemporaryDirectory() as scratch:
         _write(Path(scratch), texts)
         compile_protos(Path(scratch))
@@ -51,6 +54,12 @@ def update(
             (protos / file.path).unlink()
     _write(protos, {**texts, FILE_NAME: history.to_json()})
     _write(checkout, {"docs/reused-names.md": page(history)})
+
+
+def _has_a_place(reuse: Reuse, migration: object) -> bool:
+    if not isinstance(migration, Mapping):
+        return migration is not None
+    return reuse.old.name in (*migration, *(taker.name for taker in reuse.new))
 
 
 def _write(root: Path, texts: Mapping[str, str]) -> None:

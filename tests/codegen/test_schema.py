@@ -17,11 +17,14 @@ from codegen.sync.recover import recover
 from codegen.sync.render import render
 from codegen.sync.report import page
 from xla_protos import xla
+from xla_protos._schema.history import span
 from xla_protos._schema.pool import POOL
+from xla_protos.xla import gpu
 
 PROTOS = CHECKOUT / "protos"
 HISTORY = History.load(PROTOS)
 RELEASE = version("jaxlib")
+STATISTICS = xla.ScheduleProto.SchedulerStatisticsProto
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +45,7 @@ def theirs():
 def test_every_name_in_jaxlib_is_kept_renamed_or_listed_as_reused(ours, theirs):
     types = {nested.full_name: nested for file in ours for nested in schema.walk(file)}
     renamed = {rename[:3] for rename in HISTORY.renames}
-    reused = {(reuse.owner, *reuse.old.split()[-3::2]) for reuse in HISTORY.reuses}
+    reused = {(reuse.owner, *reuse.old[:2]) for reuse in HISTORY.reuses}
     for file in theirs.values():
         for nested in schema.walk(schema.read(file)):
             kept = {(member.number, member.name) for member in types[nested.full_name].members}
@@ -50,7 +53,7 @@ def test_every_name_in_jaxlib_is_kept_renamed_or_listed_as_reused(ours, theirs):
                 assert (
                     (member.number, member.name) in kept
                     or (nested.full_name, member.number, member.name) in renamed
-                    or (nested.full_name, member.name, str(member.number)) in reused
+                    or (nested.full_name, member.name, member.number) in reused
                 ), member.full_name
 
 
@@ -108,6 +111,16 @@ def test_history_reaches_the_docstrings():
     assert "first in jaxlib 0.4.18, last in 0.4.30" in xla.CompileRequest.__doc__
     assert "first in jaxlib 0.8.0" in xla.OpSharding.named_sharding.__doc__
     assert "xla_cpu_use_mkl_dnn" in xla.DebugOptions.xla_cpu_use_onednn.__doc__
+    assert "`double total_cycles = 11` (migrated)" in STATISTICS.total_wasted_cycles.__doc__
+    assert "succeeded by xla.xtile.Tile" in gpu.Tile.__doc__
+    assert "declared from XLA's source" in xla.CompilationResult.__doc__
+
+
+def test_gpu_types_have_the_spans_of_the_cuda_plugins():
+    assert span("xla.gpu.CompilationResultProto") == ("0.4.23", "0.8.0")
+    assert span("xla.gpu.FusionProcessDumpProto.fusion_steps") == ("0.4.23", None)
+    assert span("xla.gpu.AlgorithmDenylist").last is None
+    assert span("xla.DebugOptions.CommandBufferUpdateMode.SKIP_PROFILED") == ("0.11.1", None)
 
 
 def test_every_field_of_the_main_messages_is_described(ours):

@@ -1,10 +1,12 @@
 """Merges small made-up releases."""
 
+from dataclasses import replace
+
 import pytest
 
 pytest.importorskip("grpc_tools")
 
-from codegen.history import History, Rename, Span
+from codegen.history import History, Member, Rename, Span
 from codegen.protoc import SchemaError, compile_protos
 from codegen.sync.recover import recover
 from codegen.sync.update import update
@@ -14,13 +16,13 @@ HEAD = 'syntax = "proto3"; package xla; '
 
 @pytest.fixture
 def sync(tmp_path):
-    def sync(release, body, path="xla/a.proto", head=HEAD):
+    def sync(release, body, path="xla/a.proto", head=HEAD, migrations=None):
         source = tmp_path / "releases" / release
         (source / path).parent.mkdir(parents=True, exist_ok=True)
         (source / path).write_text(head + body)
         files = {file.name: file for file in compile_protos(source)}
         files[path].ClearField("source_code_info")
-        update(tmp_path, release, files, {})
+        update(tmp_path, release, files, migrations or {})
         return " ".join((tmp_path / "protos" / path).read_text().split())
 
     return sync
@@ -28,6 +30,10 @@ def sync(tmp_path):
 
 def history(tmp_path):
     return History.load(tmp_path / "protos")
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_removed_fields_values_and_types_come_back(sync, tmp_path):
@@ -51,21 +57,87 @@ def test_removed_fields_values_and_types_come_back(sync, tmp_path):
 
 def test_a_rename_is_told_from_a_reuse(sync, tmp_path):
     sync("1", "message A { int32 old = 1; int32 retyped = 2; int32 gap = 3; int32 moved = 4; }")
-    sync("2", "message A { int32 new = 1; string other = 2; int32 moved = 5; }")
-    text = sync("3", "message A { int32 new = 1; string other = 2; int32 later = 3; }")
+    known = {"migrations": {("xla.A", "1"): {"retyped": "other", "gap": "later"}}}
+    sync("2", "message A { int32 new = 1; string other = 2; int32 moved = 5; }", **known)
+    text = sync("3", "message A { int32 new = 1; string other = 2; int32 later = 3; }", **known)
     assert history(tmp_path).renames == [Rename("xla.A", 1, "old", "1")]
-    reused = {reuse.old for reuse in history(tmp_path).reuses}
+    reused = {str(reuse.old) for reuse in history(tmp_path).reuses}
     assert reused == {"int32 retyped = 2", "int32 gap = 3", "int32 moved = 4"}
     assert "named old until jaxlib 1." in text
-    assert (
-        "`int32 gap = 3` | 1 | `int32 later = 3`" in (tmp_path / "docs/reused-names.md").read_text()
-    )
+    assert "until jaxlib 1, XLA had `int32 gap = 3` (migrated). int32 later = 3;" in text
+    page = (tmp_path / "docs/reused-names.md").read_text()
+    assert "`int32 gap = 3` | 1 | `int32 later = 3` | migrated" in page
+
+
+@pytest.mark.parametrize(
+    "newer",
+    [
+        "string a = 1; B b = 2;",
+        "int32 a = 1; B b = 2;",
+        "int64 a = 3; B b = 2;",
+        "uint64 other = 1; B b = 2;",
+        "int64 a = 1; message C { string x = 1; } C b = 2;",
+        "int64 a = 1; message C { bool y = 1; bool x = 2; } C b = 2;",
+        "int64 a = 1; message C { B inner = 1; } C renamed = 2;",
+    ],
+)
+def test_a_reuse_with_no_migration_fails_by_name_and_writes_nothing(sync, tmp_path, newer):
+    unchanged = "message B { bool x = 1; bool y = 2; }"
+    sync("1", f"message A {{ int64 a = 1; B b = 2; }} {unchanged}")
+    before = snapshot(tmp_path / "protos")
+    with pytest.raises(SchemaError, match=r"'xla.A', '1'\): `(int64 a = 1|xla.B b = 2)` became"):
+        sync("2", f"message A {{ {newer} }} {unchanged}")
+    assert snapshot(tmp_path / "protos") == before
+
+
+def test_a_migration_must_give_each_member_a_place(sync):
+    sync("1", "message A { int32 a = 1; int32 b = 2; }")
+    with pytest.raises(SchemaError, match="`int32 b = 2` became `int32 a = 2`"):
+        sync("2", "message A { int32 a = 2; }", migrations={("xla.A", "1"): {}})
+
+
+def test_a_compatible_change_needs_no_migration(sync, tmp_path):
+    sync("1", "message A { int32 a = 1; string b = 2; bool c = 3; }")
+    sync("2", "message A { int64 a = 1; bytes b = 2; repeated bool c = 3; }")
+    assert [reuse.compatible for reuse in history(tmp_path).reuses] == [True] * 3
+    assert history(tmp_path).reuses[0].old == Member("a", 1, "int32")
+    assert (tmp_path / "docs/reused-names.md").read_text().count("| compatible |") == 3
+
+
+def test_members_with_no_successor_are_kept_under_spare_numbers(sync):
+    migrations = {("xla.A", "1"): {"a": "a"}, ("xla.A", "2"): {"b": "b"}}
+    sync("1", "message A { int32 a = 1; }")
+    sync("2", 'message A { string b = 1; reserved "a"; }', migrations=migrations)
+    text = sync("3", "message A { bool c = 1; }", migrations=migrations)
+    assert "int32 a = 10000;" in text
+    assert "string b = 10001;" in text
+
+
+def test_a_type_that_moved_names_its_successor_and_hands_down_its_fields(sync, tmp_path):
+    sync("1", "message A { B b = 1; } message B { int32 x = 1; int32 y = 2; } enum E { X = 0; }")
+    text = sync("2", "message A { C b = 1; enum E { X = 0; } } message C { int32 x = 1; }")
+    assert history(tmp_path).successors == {"xla.B": "xla.C", "xla.E": "xla.A.E"}
+    assert "succeeded by xla.C. message B" in text
+    assert "message C { int32 x = 1; // History: first in jaxlib 1, last in 1. int32 y = 2;" in text
+
+
+def test_a_declared_type_outlives_releases_that_lack_it(sync, tmp_path):
+    sync("1", "message A {} message Declared { int32 a = 1; }")
+    declared = replace(history(tmp_path), declared=["xla.Declared"])
+    (tmp_path / "protos/history.json").write_text(declared.to_json())
+    assert "doesn't carry it. message Declared { int32 a = 1; }" in sync("2", "message A {}")
+    assert history(tmp_path).span("xla.Declared.a").last is None
+
+
+def test_zigzag_fields_are_refused(sync):
+    with pytest.raises(SchemaError, match="xla.A.a: sint32"):
+        sync("1", "message A { sint64 a = 1; }")
 
 
 def test_an_old_name_that_returns_is_no_longer_an_alias(sync, tmp_path):
     sync("1", "message A { int32 a = 1; }")
     sync("2", "message A { int32 b = 1; }")
-    sync("3", "message A { int32 b = 1; int32 a = 2; }")
+    sync("3", "message A { int32 b = 1; int32 a = 2; }", migrations={("xla.A", "1"): {}})
     assert history(tmp_path).renames == []
 
 
@@ -89,15 +161,12 @@ def test_presence_survives_a_change_of_syntax(sync):
 
 
 def test_a_second_run_changes_nothing(sync, tmp_path):
-    def snapshot():
-        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-
     sync("1", "message A { int32 old = 1; oneof o { int32 x = 2; int32 y = 3; } bool r = 4; }")
-    newer = "message A { int32 new = 1; oneof o { int32 x = 2; } string s = 4; }"
+    newer = "message A { int32 new = 1; oneof o { int32 x = 2; } int32 r = 4; }"
     sync("2", newer)
-    before = snapshot()
+    before = snapshot(tmp_path)
     sync("2", newer)
-    assert snapshot() == before
+    assert snapshot(tmp_path) == before
 
 
 def test_an_older_release_is_refused(sync):

@@ -1,0 +1,122 @@
+"""Where each member went, when XLA gave its number or its name a new meaning.
+
+An entry is named by a type and by the last release that had the old meaning. The history knows the
+old names, numbers and types, so an entry says only what doesn't follow from them. A member goes to
+today's member of its name, and into the message that has since been put around it, unless the
+entry is a function or names another place.
+
+The sync command runs this file by itself, so it imports nothing from the package.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+# Fills today's message with those fields of the old one that changed, or gives their places.
+Migration: TypeAlias = Callable[[Any, Any], None] | Mapping[str, str]
+
+NOWHERE = ""
+_BY_NAME: Migration = {}
+
+
+def _kept(*names: str) -> Migration:
+    """For members with no successor. The sync command keeps them, under spare numbers."""
+    return {name: name for name in names}
+
+
+def _leaf_indices(shape: Any) -> Iterator[tuple[int, ...]]:
+    if not shape.tuple_shapes:
+        yield ()
+    for position, element in enumerate(shape.tuple_shapes):
+        yield from ((position, *index) for index in _leaf_indices(element))
+
+
+def _origin(old: Any, new: Any) -> None:
+    """Lists an element for each leaf. A shape used to stand for those that came from nowhere."""
+    has_shape = hasattr(old, "shape") and old.HasField("shape")
+    arrays = dict.fromkeys(_leaf_indices(old.shape) if has_shape else ())
+    for leaf in old.leaves:
+        if not hasattr(leaf, "original_array"):
+            arrays[tuple(leaf.leaf_shape_index)] = leaf
+        else:
+            known = leaf.HasField("original_array")
+            arrays[tuple(leaf.shape_index)] = leaf.original_array if known else None
+    for index, array in arrays.items():
+        element = new.elements.add(shape_index=index)
+        if array is not None:
+            element.original_array.instruction_name = array.instruction_name
+            element.original_array.shape_index.extend(array.shape_index)
+
+
+def _launch_dimensions(old: Any, new: Any) -> None:
+    """A count is a grid along x."""
+    for grid, count in (
+        (new.block_counts.coordinates, old.num_blocks),
+        (new.thread_counts_per_block.coordinates, old.num_threads_per_block),
+    ):
+        grid.x, grid.y, grid.z = min(count, 2**63 - 1), 1, 1
+
+
+def _program_format(old: Any, new: Any) -> None:
+    """Each plugin numbered its own formats, so the number is the only name there is."""
+    new.program_format = str(old.program_format)
+
+
+# What is old shows in the bytes, as they don't fit today's types.
+LAYOUTS: dict[tuple[str, str], Migration] = {
+    # The element that holds an array now says which leaf it is.
+    ("xla.OriginalArrayProto", "0.6.0"): {"leaf_shape_index": NOWHERE},
+    ("xla.OriginalValueProto", "0.6.0"): _origin,
+    ("xla.OriginalValueProto", "0.6.2"): _origin,
+    ("xla.OriginalValueProto", "0.7.1"): _origin,
+    ("xla.PjRtPartialProgramProto", "0.7.1"): _program_format,
+    ("xla.ScheduleProto", "0.5.3"): {
+        name: f"computation_schedules.{name}"
+        for name in ("computation_id", "instructions", "cycles_per_microsecond")
+    },
+    ("xla.ScheduleProto.SchedulerStatisticsProto", "0.8.0"): _BY_NAME,
+    ("xla.StreamExecutorGpuCrossHostRecvDescriptor", "0.11.1"): _kept("flag_handle", "flag_offset"),
+    ("xla.cpu.CompilationResultProto", "0.4.24"): _BY_NAME,
+    ("xla.cpu.KernelThunkProto", "0.9.0.1"): _BY_NAME,
+    ("xla.cpu.OneDnnMatMulConfig", "0.4.30"): {"fused_ops": "fusions.ops"},
+    ("xla.gpu.CollectiveBufferProto", "0.9.0.1"): _BY_NAME,
+    ("xla.gpu.CompilationCacheEntryProto", "0.12.1"): _BY_NAME,
+    ("xla.gpu.CompilationCacheEntryProto.LaunchDimensionsProto", "0.12.1"): _launch_dimensions,
+    ("xla.gpu.CompilationResultProto", "0.4.23"): {"hlo_module": "hlo_module_with_config"},
+    ("xla.gpu.ConditionalThunkProto", "0.8.1"): _BY_NAME,
+    ("xla.gpu.ConvolutionReorderBiasBuffers", "0.8.3"): _BY_NAME,
+    ("xla.gpu.ConvolutionReorderThunkProto", "0.8.3"): _kept("filter_dimensions"),
+    ("xla.gpu.ConvolutionThunkProto", "0.8.1"): _BY_NAME,
+    ("xla.gpu.CopyThunkProto", "0.8.1"): _BY_NAME,
+    ("xla.gpu.CuDnnFusionConfig", "0.4.25"): _kept("serialized_graph"),
+    ("xla.gpu.CuDnnFusionConfig", "0.9.2"): _kept("kind"),
+    ("xla.gpu.CubSortThunkProto", "0.9.0.1"): _kept("type", "value_type"),
+    ("xla.gpu.CublasLtMatmulThunkProto", "0.9.0.1"): _BY_NAME,
+    ("xla.gpu.CudnnThunkProto", "0.9.0.1"): _BY_NAME,
+    ("xla.gpu.CustomKernelThunkProto", "0.9.0.1"): _BY_NAME,
+    ("xla.gpu.DynamicMemcpyThunkProto", "0.9.0.1"): _BY_NAME,
+    ("xla.gpu.DynamicSliceThunkProto", "0.8.1"): _kept("offset_byte_sizes"),
+    ("xla.gpu.GpuNormDescriptorProto", "0.8.3"): _kept("scratch_size"),
+    ("xla.gpu.KernelThunkProto", "0.6.1"): {
+        "launch_block_counts": "launch_dimensions.block_counts",
+        "launch_thread_counts_per_block": "launch_dimensions.thread_counts_per_block",
+    },
+    ("xla.gpu.LaunchDimensionsProto", "0.6.1"): _launch_dimensions,
+    ("xla.gpu.MemzeroThunkProto", "0.8.1"): _BY_NAME,
+    ("xla.gpu.OffsetAsFunctionOfIndvarModulesMetadataProto", "0.7.2"): _BY_NAME,
+    ("xla.gpu.ThunkProto", "0.9.0.1"): _BY_NAME,
+    ("xla.gpu.TriangularSolveThunkProto", "0.8.3"): _BY_NAME,
+}
+
+# These fit today's types, so only the other fields of a DebugOptions can date them.
+OPTIONS: dict[tuple[str, str], Migration] = {
+    ("xla.DebugOptions", "0.5.0"): {
+        "xla_gpu_enable_experimental_pipeline_parallelism_opt": (
+            "xla_gpu_experimental_pipeline_parallelism_opt_level"
+        )
+    },
+    ("xla.DebugOptions.CommandBufferCmdType", "0.4.23"): _BY_NAME,
+    ("xla.DebugOptions.CommandBufferCmdType", "0.4.35"): {"DYNAMIC_SLICE": "DYNAMIC_SLICE_FUSION"},
+    ("xla.DebugOptions.CommandBufferUpdateMode", "0.10.2"): _kept("CAPTURE_CMD_NEVER_UPDATE"),
+}
+
+MIGRATIONS = LAYOUTS | OPTIONS
