@@ -59,6 +59,7 @@ def add_output(module: hlo.Module, extra: xla.HloInstructionProto) -> None:
 @contextmanager
 def hooked(change: Callable[[hlo.Module], None], stage: Any) -> Iterator[None]:
     """Applies `change` to all that XLA compiles meanwhile. A broken module raises, not aborts."""
+
     def callback(data: bytes) -> bytes:
         module = hlo.Module(xla.HloModuleProto.decode(data))
         change(module)
@@ -75,6 +76,7 @@ def hooked(change: Callable[[hlo.Module], None], stage: Any) -> Iterator[None]:
 
 def run_compiled(module: hlo.Module, like: Any, *arguments: Any) -> Any:
     """Runs a compiled module, or a part of one, in place of a stub that returns `like`."""
+
     def swap(stub: hlo.Module) -> None:
         stub.message.clone_from(module.message)
 

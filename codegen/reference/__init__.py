@@ -1,0 +1,1 @@
+"""Adds the schema's pages to the reference that `mkdocs build` makes."""
