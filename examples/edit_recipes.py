@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import jax.extend.mlir
 import jax.extend.xla
-import numpy as np
+from jaxlib import xla_client
 
-from xla_protos import hlo, literals, xla
+from xla_protos import hlo, xla
 
 
 def negate_dots(module: hlo.Module) -> None:
@@ -72,6 +72,18 @@ def hooked(change: Callable[[hlo.Module], None], stage: Any) -> Iterator[None]:
         yield
     finally:
         jax.extend.xla.clear_hlo_module_transformation(name="edit", stage=stage)
+
+
+def run_lowered(module: hlo.Module, *arguments: Any) -> Any:
+    """Compiles and runs a module from before optimization. Returns a list of its outputs."""
+    if problems := hlo.check(module):
+        raise ValueError(problems)
+    if any(i.opcode in ("fusion", "bitcast") for i in module.instructions()):
+        raise ValueError("hlo_to_stablehlo can abort on a compiled module; use run_compiled")
+    device = jax.devices()[0]
+    program = jax.extend.mlir.hlo_to_stablehlo(module.message.encode_to_vec())
+    executable = device.client.compile_and_load(program, [device], xla_client.CompileOptions())
+    return executable.execute([jax.device_put(argument) for argument in arguments])
 
 
 def run_compiled(module: hlo.Module, like: Any, *arguments: Any) -> Any:

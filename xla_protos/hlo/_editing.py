@@ -94,14 +94,14 @@ class Edit:
         awaited = self._module.control_predecessors(old)
         if awaited and id(old.proto) not in needed:
             for heir in [new] if needed and not scope.readers(new) else readers:
-                ids = [item.id for item in awaited if item.proto is not new.proto]
-                heir.control_predecessor_ids = dict.fromkeys([*heir.control_predecessor_ids, *ids])
+                ids = {item.id for item in awaited if item.proto is not new.proto}
+                heir.control_predecessor_ids.extend(sorted(ids - {*heir.control_predecessor_ids}))
         for reader in readers:
             for field in INPUT_FIELDS:
                 if ids := getattr(reader.proto, field)[:]:
                     items = scope.ids.resolve(ids, reader, field)
                     ids = [new.id if item.proto is old.proto else item.id for item in items]
-                    setattr(reader, field, ids if field == "operand_ids" else dict.fromkeys(ids))
+                    getattr(reader, field)[:] = ids if field == "operand_ids" else dict.fromkeys(ids)
         if is_root:
             scope.computation.root_id = new.id
         self._signature.replaced(old, new)
@@ -111,7 +111,7 @@ class Edit:
         scope = self._owner(instruction)
         members = self._members(scope, instruction, operands)
         scope.levels.admit(instruction, members)
-        instruction.operand_ids = [item.id for item in members]
+        instruction.operand_ids[:] = [item.id for item in members]
 
     def set_root(self, instruction: Instruction) -> None:
         """Makes an instruction the result of its computation."""

@@ -101,9 +101,11 @@ class ModuleIndex:
         return list(self.calls().holders().get(id(computation.proto), {}).values())
 
     def catch_up(self) -> None:
-        log = list(self.log.items())
+        log = self.log.copy()
         self.log.clear()
-        for (key, field), (_, head, tail) in log:
+        for (key, field), (_, head, tail) in log.items():
+            if field and (key, None) in log:
+                continue  # That entry covers this one, whose head and tail it may have touched.
             if key in self.owners:
                 self._instruction_edited(self.owners[key], self._instructions[key], field)
             elif key in self.computations:

@@ -20,7 +20,7 @@ def restore(index: ModuleIndex, signature: Signature) -> None:
         if computation.id in module.schedule.sequences:
             _reschedule(module.schedule.sequences[computation.id], scope, ordered)
         if _moved(scope.instructions, ordered):
-            computation.instructions = ordered
+            computation.instructions[:] = ordered
     index.catch_up()
     if index.calls_edited:
         _order_computations(index)
@@ -73,7 +73,7 @@ def _order_computations(index: ModuleIndex) -> None:
         called[id(index.owners[caller].computation.proto)] += targets
     ordered = in_order(index.listing.items, lambda each: called[id(each.proto)])
     if _moved(index.listing.items, ordered):
-        xla.HloModuleProto.wrap(index.module).computations = ordered
+        xla.HloModuleProto.wrap(index.module).computations[:] = ordered
 
 
 def _match_callers(index: ModuleIndex) -> None:
