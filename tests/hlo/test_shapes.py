@@ -1,4 +1,4 @@
-"""format_shape against XLA's own printing."""
+"""Shapes, against XLA's own printing and sizes."""
 
 import pytest
 from hypothesis import assume, given
@@ -67,3 +67,43 @@ def test_without_layout_and_with_a_newer_type():
         hlo.format_shape(xla.ShapeProto(element_type=xla.PrimitiveType(999)))
     with pytest.raises(TypeError, match="expected xla_protos.xla.ShapeProto, got NoneType"):
         hlo.format_shape(None)
+
+
+@given(st.sampled_from(NAMES), st.lists(st.integers(0, 5), max_size=4))
+def test_array_shape_is_the_one_that_xla_parses(name, dimensions):
+    theirs = xla.ShapeProto.decode(parsed(f"{name}{dimensions}").to_serialized_proto())
+    assert hlo.array_shape(xla.PrimitiveType[name.upper()], iter(dimensions)) == theirs
+
+
+def test_array_shape_refuses_what_is_no_array():
+    with pytest.raises(ContentError, match="TUPLE"):
+        hlo.array_shape(xla.PrimitiveType.TUPLE, [])
+    with pytest.raises(ContentError, match="negative"):
+        hlo.array_shape(xla.PrimitiveType.F32, [-1])
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("f32[]", 4),
+        ("bf16[3,0]", 0),
+        ("c128[2,3]", 96),
+        ("pred[9]", 9),
+        ("s4[3]{0}", 3),
+        ("s4[3]{0:E(4)}", 2),
+        ("u2[5]{0:E(2)}", 2),
+        ("f32[<=5]", 20),
+        ("f32[3,5]{1,0:T(8,128)}", 60),
+        ("(f32[2], (token[], s8[3]), ())", 11),
+        ("b(f32[2]{0})", 8),
+    ],
+)
+def test_byte_size(text, size):
+    shape = parsed(text) or pytest.skip("this XLA can't parse it")
+    assert hlo.byte_size(xla.ShapeProto.decode(shape.to_serialized_proto())) == size
+
+
+@pytest.mark.parametrize(("text", "cause"), [("f32[?]", "unbounded"), ("(opaque[])", "OPAQUE")])
+def test_a_shape_with_no_size(text, cause):
+    with pytest.raises(ContentError, match=cause):
+        hlo.byte_size(xla.ShapeProto.decode(parsed(text).to_serialized_proto()))

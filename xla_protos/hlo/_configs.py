@@ -1,5 +1,6 @@
 """Finds an instruction's backend config, wherever it is stored and whatever its type."""
 
+import json
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -88,5 +89,5 @@ def _as_json(instruction: Proto, config: Message) -> bytes:
             f" not as {name}",
             "pass that message, or for a custom call with a format of its own, bytes",
         )
-    # On one line, as HLO text has it. JSON has no line break inside a string.
-    return "".join(map(str.strip, config.to_json().split("\n"))).encode()
+    # On one line, as XLA writes it, since HLO text shows it as it is.
+    return json.dumps(json.loads(config.to_json()), separators=(",", ":")).encode()

@@ -1,0 +1,90 @@
+import tracemalloc
+
+import pytest
+from support import samples
+
+from xla_protos import ContentError, hlo, xla
+from xla_protos.tensorflow.profiler import XSpace
+
+Index = xla.StackFrameIndexProto
+
+
+def with_frames(parents, **metadata):
+    message = samples.module()
+    message.stack_frame_index = Index(
+        file_names=["a.py"],
+        function_names=["outer", "inner"],
+        file_locations=[
+            Index.FileLocation(file_name_id=1, function_name_id=n, line=n * 10) for n in (1, 2)
+        ],
+        stack_frames=[
+            Index.StackFrame(file_location_id=min(n, 2), parent_frame_id=parent)
+            for n, parent in enumerate(parents, 1)
+        ],
+    )
+    module = hlo.Module(message)
+    module.instruction("x").metadata = xla.OpMetadata(**metadata)
+    return module, module.instruction("x")
+
+
+def source(parents, **metadata):
+    module, x = with_frames(parents, **metadata)
+    return module.source(x)
+
+
+def test_frames_or_else_the_old_fields():
+    assert source([0, 1], stack_frame_id=2) == [("a.py", "inner", 20), ("a.py", "outer", 10)]
+    assert source([], source_file="b.py", source_line=3) == [("b.py", "", 3)]
+    assert source([0]) == []
+    with pytest.raises(ContentError, match="'x'.* cycle"):
+        source([2, 1], stack_frame_id=2)
+
+
+@pytest.mark.parametrize(("parents", "number"), [([], 1), ([0], 3), ([0], -1), ([0, 7], 2)])
+def test_a_stale_id_is_dropped(parents, number):
+    assert source(parents, stack_frame_id=number) == []
+    old = {"source_file": "b.py", "source_line": 3}
+    assert source(parents, stack_frame_id=number, **old) == [("b.py", "", 3)]
+
+
+def test_an_edit_to_the_tables_shows_at_once():
+    module, x = with_frames([0], stack_frame_id=1)
+    assert module.source(x) == [("a.py", "outer", 10)]
+    module.message.stack_frame_index.file_names[0] = "moved.py"
+    assert module.source(x) == [("moved.py", "outer", 10)]
+
+
+def test_no_stack_is_kept_after_it_is_returned():
+    depth = 300
+    module, x = with_frames(range(depth), stack_frame_id=1)
+    tracemalloc.start()
+    try:
+        for number in range(1, depth + 1):
+            x.metadata.stack_frame_id = number
+            assert len(module.source(x)) == number
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < depth**2  # Keeping every stack would take four times that, in pointers alone.
+
+
+def test_this_files_lines():
+    from support import oracle
+
+    def program(w, x):
+        return oracle.jax.numpy.tanh(x @ w)
+
+    module = hlo.Module(oracle.lowered(program))
+    (tanh,) = (i for i in module.instructions() if i.opcode == "tanh")
+    frame = module.source(tanh)[0]
+    assert (frame.file, frame.line) == (__file__, program.__code__.co_firstlineno + 1)
+    assert frame.function.endswith("program")
+
+
+def test_the_module_of_a_profile_is_a_copy():
+    space = XSpace.from_text("""planes { name: "/host:metadata"
+        stat_metadata { key: 1 value { name: "Hlo Proto" } }
+        event_metadata { key: 1 value { stats { metadata_id: 1 } } } }""")
+    space.planes[0].event_metadata[1].stats[0].bytes_value = samples.hlo_proto().encode_to_vec()
+    hlo.Module(space).message.name = "changed"
+    assert hlo.Module(space).message.name == "sample"
