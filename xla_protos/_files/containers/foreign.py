@@ -10,10 +10,6 @@ COMMENTS = rb"(?:\xef\xbb\xbf)?(?>\s++|(?://|#)[^\n]*+|/\*(?s:.*?)\*/)*+"
 _MLIR = rb'module\s*(?:@|attributes|\{\s*(?:\w+\.|["%/]))|func\.func\s|"builtin\.module"'
 
 FORMATS = {
-    COMMENTS + rb"(?:HloModule\s|ENTRY\s)": (
-        "HLO text, which is not protobuf",
-        "dump with --xla_dump_hlo_as_proto",
-    ),
     rb"ML\xefR|" + COMMENTS + rb"(?:" + _MLIR + rb")": (
         "MLIR, which is not protobuf",
         "dump with --xla_dump_hlo_as_proto, or save"

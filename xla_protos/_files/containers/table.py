@@ -10,6 +10,7 @@ from xla_protos._files.containers import (
     executable,
     foreign,
     framed,
+    hlo_text,
     pickled,
     riegeli,
     split_proto,
@@ -56,6 +57,7 @@ CONTAINERS = [
         "if it is whole, --xla_dump_hlo_as_proto writes its module",
     ),
     Container("framed", framed.recognizes, framed.peel),
+    Container("HLO text", hlo_text.recognizes, hlo_text.peel),
     *(_refused(foreign.starting(opening), *texts) for opening, texts in foreign.FORMATS.items()),
 ]
 
