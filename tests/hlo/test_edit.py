@@ -83,11 +83,17 @@ def circular():
 @pytest.mark.parametrize(
     ("step", "text"),
     [
-        (lambda e, i: e.add("main", op("abs"), [i("p")]), "'p' is in 'called', but 'abs' .* 'main'"),
+        (
+            lambda e, i: e.add("main", op("abs"), [i("p")]),
+            "'p' is in 'called', but 'abs' .* 'main'",
+        ),
         (lambda e, i: e.add("main", op("abs"), [i("x").clone()]), "'x' is not in this module"),
         (lambda e, i: e.add("main", op("abs", operand_ids=[77])), "'abs': operand_ids .* 77"),
         (lambda e, i: e.add("main", op("call", called_computation_ids=[9])), "'call': called"),
-        (lambda e, i: e.add(2, op("call", called_computation_ids=[3])), "cycle: 'called' .* 'main'"),
+        (
+            lambda e, i: e.add(2, op("call", called_computation_ids=[3])),
+            "cycle: 'called' .* 'main'",
+        ),
         (lambda e, i: e.add("main", op("parameter", parameter_number=1)), "whose next is 2"),
         (lambda e, i: e.set_operands(i("sum"), [i("x"), i("out")]), "cycle: 'sum' .* 'out'"),
         (lambda e, i: e.set_operands(i("sum"), [i("x"), i("call")]), "cycle: 'sum' .* 'call'"),
@@ -185,7 +191,9 @@ def test_parameters_come_and_go_with_all_that_lists_them():
     with module.edit() as edit:
         edit.replace_uses(x, y)
         edit.remove(x)
-        z = edit.add("main", op("parameter", "z", shape=xla.ShapeProto(element_type=11, dimensions=[4, 5])))
+        z = edit.add(
+            "main", op("parameter", "z", shape=xla.ShapeProto(element_type=11, dimensions=[4, 5]))
+        )
         edit.set_root(edit.add("main", tuple_of([z, out]), [z, out]))
     assert [(p.name, p.parameter_number) for p in module.parameters("main")] == [("y", 0), ("z", 1)]
     assert message.host_program_shape == module.entry.program_shape
@@ -258,7 +266,9 @@ def take_step(module, edit, random):
     def fuse():
         if body and len(module.parameters(body)) == 1:
             ids = [edit.add_computation(body).id]
-            edit.add(computation, op("fusion", fusion_kind="kLoop", called_computation_ids=ids), [a])
+            edit.add(
+                computation, op("fusion", fusion_kind="kLoop", called_computation_ids=ids), [a]
+            )
 
     def call():
         if callee is not module.entry and not callee.is_fusion_computation:

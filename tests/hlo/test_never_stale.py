@@ -153,7 +153,9 @@ def rewire(module, edit, item):
 
 
 def append(module, edit, item):
-    module.entry.instructions.append(op("abs", f"a{item.id}", id=item.id + 999, operand_ids=[item.id]))
+    module.entry.instructions.append(
+        op("abs", f"a{item.id}", id=item.id + 999, operand_ids=[item.id])
+    )
     assert module.users(item)[-1].opcode == "abs"
 
 
@@ -165,7 +167,9 @@ def insert(module, edit, item):
 
 def replace(module, edit, item):
     first, second = module.operands(item)
-    edit.replace_uses(item, edit.add("main", op("subtract"), [edit.add("main", op("abs"), [first]), second]))
+    edit.replace_uses(
+        item, edit.add("main", op("subtract"), [edit.add("main", op("abs"), [first]), second])
+    )
     edit.remove(item)
 
 

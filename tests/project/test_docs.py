@@ -13,7 +13,10 @@ from xla_protos import xla
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 MODULE = "dump/module_0001.jit_f.cpu_after_optimizations.hlo.pb"
 SNAPSHOT = "dump/module_0001.jit_f.snapshot.0.pb"
+TEXT = "dump/module_0001.jit_f.cpu_after_optimizations.txt"
 PROGRAM = """
+jax.config.update("jax_compilation_cache_dir", {cache!r})
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 def f(x):
     return jax.lax.fori_loop(0, 3, lambda _, y: jax.numpy.sort(y * 2), x)
 with jax.profiler.trace({folder!r}):
@@ -23,13 +26,14 @@ with jax.profiler.trace({folder!r}):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Has a dump, under the names that the docs use."""
+    """Has a dump and a compilation cache, under the names that the docs use."""
     raw, folder = tmp_path_factory.mktemp("raw"), tmp_path_factory.mktemp("docs")
-    flags = "--xla_dump_hlo_as_proto --xla_dump_hlo_snapshots"
-    oracle.dump(raw, flags, PROGRAM.format(folder=str(raw)))
+    flags = "--xla_dump_hlo_as_proto --xla_dump_hlo_as_text --xla_dump_hlo_snapshots"
+    oracle.dump(raw, flags, PROGRAM.format(folder=str(raw), cache=str(folder / "cache")))
     (folder / "dump").mkdir()
     for name, source in {
         MODULE: max(raw.glob("*jit_f.cpu_after_optimizations.hlo.pb")),
+        TEXT: max(raw.glob("*jit_f.cpu_after_optimizations.txt")),
         SNAPSHOT: max(raw.glob("*jit_f.snapshot.*.pb")),
         "dump/host.xplane.pb": max(raw.rglob("*.xplane.pb")),
         "dump/module_0001.jit_f.config.pbtxt": DATA / "layer.config.pbtxt",

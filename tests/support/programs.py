@@ -94,7 +94,9 @@ def chain(length):
     rows = [(op("parameter", "n0"),)]
     rows += [(op("add", f"n{n + 1}"), f"n{n}", "n0") for n in range(length)]
     main = _computation(1, "main", "wide", rows)
-    order = xla.HloScheduleProto.InstructionSequence(instruction_ids=[i.id for i in main.instructions])
+    order = xla.HloScheduleProto.InstructionSequence(
+        instruction_ids=[i.id for i in main.instructions]
+    )
     return hlo.Module(
         xla.HloModuleProto(
             computations=[main],

@@ -101,7 +101,9 @@ class Edit:
                 if ids := getattr(reader.proto, field)[:]:
                     items = scope.ids.resolve(ids, reader, field)
                     ids = [new.id if item.proto is old.proto else item.id for item in items]
-                    getattr(reader, field)[:] = ids if field == "operand_ids" else dict.fromkeys(ids)
+                    getattr(reader, field)[:] = (
+                        ids if field == "operand_ids" else dict.fromkeys(ids)
+                    )
         if is_root:
             scope.computation.root_id = new.id
         self._signature.replaced(old, new)

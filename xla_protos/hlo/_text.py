@@ -73,7 +73,7 @@ def _printed(module: Proto) -> str:
     for computation in module.computations:
         if computation.id in wrapped:
             _add_filler(module, computation)
-    text = hlo_text.with_signed_zeros(jaxlib_process.call("print", binary.serialize(module)))
+    text = hlo_text.with_signed_zeros(jaxlib_process.convert(binary.serialize(module)))
     text = re.sub(rf"(?m)^ *%{STAND_IN}\.\d+ = .*\n", "", text)
     return text.replace(f'custom-call(), custom_call_target="{STAND_IN}"', "constant({...})")
 

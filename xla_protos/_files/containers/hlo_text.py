@@ -55,7 +55,7 @@ def parse(text: str | bytes) -> Proto:
     text = with_signed_zeros(checked_text(text).replace("\r\n", "\n"))
     marked = re.sub(_ELISION, _stand_in, text, flags=re.S) if "..." in text else text
     try:
-        module = binary.parse(GetMessageClass(_MODULE), jaxlib_process.call("parse", marked))
+        module = binary.parse(GetMessageClass(_MODULE), jaxlib_process.convert(marked))
     except jaxlib_process.RefusedError as error:
         release = jaxlib_process.release()
         raise DecodeError(f"jaxlib {release} cannot parse this HLO text: {error}") from None

@@ -13,7 +13,7 @@ import tempfile
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from xla_protos._schema.errors import needing, printable
 
@@ -34,7 +34,7 @@ def release() -> str:
     return ".".join(re.findall(r"\d+", jaxlib.version.__version__)[:3])
 
 
-def call(job: Literal["parse", "print"], argument: str | bytes) -> Any:
+def convert(module: str | bytes) -> Any:
     """Returns a module's bytes for its text, or its text for its bytes."""
     release()
     idle = _idle[os.getpid()]  # A fork must leave its parent's workers alone.
@@ -43,7 +43,7 @@ def call(job: Literal["parse", "print"], argument: str | bytes) -> Any:
     except IndexError:
         worker = _Worker()
     try:
-        done, answer = worker.ask(job, argument)
+        done, answer = worker.ask(module)
     except BaseException:
         worker.stop()
         raise
@@ -65,11 +65,11 @@ class _Worker:
             start_new_session=True,  # Ctrl-C is for the caller, who may go on afterwards.
         )
 
-    def ask(self, job: str, argument: str | bytes) -> Any:
+    def ask(self, module: str | bytes) -> Any:
         self._log.seek(0)
         self._log.truncate()
         try:
-            self._process.stdin.write(marshal.dumps((job, argument)))
+            self._process.stdin.write(marshal.dumps(module))
             self._process.stdin.flush()
             return marshal.load(self._process.stdout)
         except (EOFError, BrokenPipeError):

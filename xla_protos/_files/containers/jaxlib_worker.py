@@ -13,16 +13,16 @@ def _serve() -> None:
     hlo = getattr(xla_client, "hlo", None) or xla_client._xla
     options = hlo.HloPrintOptions()
     options.print_large_constants = True
-    jobs = {
-        "parse": lambda text: hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto(),
-        "print": lambda data: hlo.HloModule.from_serialized_hlo_module_proto(data).to_string(
-            options
-        ),
-    }
+
+    def answer(question: str | bytes) -> object:
+        if isinstance(question, str):
+            return hlo.hlo_module_from_text(question).as_serialized_hlo_module_proto()
+        return hlo.HloModule.from_serialized_hlo_module_proto(question).to_string(options)
+
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        job, argument = marshal.load(sys.stdin.buffer)
+        question = marshal.load(sys.stdin.buffer)
         try:
-            answers.write(marshal.dumps((True, jobs[job](argument))))
+            answers.write(marshal.dumps((True, answer(question))))
         except Exception as error:
             answers.write(marshal.dumps((False, str(error))))
         answers.flush()
