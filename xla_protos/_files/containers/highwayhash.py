@@ -1,7 +1,7 @@
 """The 64-bit HighwayHash with riegeli's key, which no maintained package offers.
 
-The hash's state is four vectors of four 64-bit lanes. Each is one integer here, with a spare 64
-bits above every lane for carries, so that one operation serves all four lanes.
+The hash's state is four vectors of four 64-bit lanes. Each is one integer here, with a spare
+byte above every lane for carries, so that one operation serves all four lanes.
 """
 
 from collections.abc import Callable
@@ -11,8 +11,9 @@ from xla_protos._codecs.wire import Bytes
 
 _PACKET = 32
 _STRIDE = 1 << 16  # Bytes between reports of progress.
-_spread = Struct("<" + "Q8x" * 4).pack
-_halves = Struct("<" + "II8x" * 4).unpack_from
+_WIDTH = 36  # Bytes in a vector.
+_spread = Struct("<" + "Qx" * 4).pack
+_halves, _lows, _highs = (Struct("<" + lane * 4).unpack for lane in ("IIx", "I5x", "4xIx"))
 _lanes = Struct("<4Q")
 
 
@@ -30,8 +31,9 @@ _MUL0 = _vector(0xDBE6D5D5FE4CCE2F, 0xA4093822299F31D0, 0x13198A2E03707344, 0x24
 _MUL1 = _vector(0x3BD39E10CB0EF593, 0xC0ACF169B5F18A8C, 0xBE5466CF34E90C6C, 0x452821E638D01377)
 # Where each byte of a "zipper merge" comes from. With a vector's bytes as its table, `translate`
 # makes the whole shuffle one call. Byte 255 is always zero.
-_PAIR = [3, 20, 2, 5, 22, 1, 23, 0, *[255] * 8, 19, 4, 18, 21, 17, 6, 16, 7, *[255] * 8]
-_zipper = bytes([*_PAIR, *(min(place + 32, 255) for place in _PAIR)]).translate
+_PAIR = [3, 13, 2, 5, 15, 1, 16, 0, 255, 12, 4, 11, 14, 10, 6, 9, 7, 255]
+_zipper = bytes([*_PAIR, *(min(place + 18, 255) for place in _PAIR)]).translate
+_PAD = bytes(256 - _WIDTH)
 
 _State = tuple[int, int, int, int]
 
@@ -47,25 +49,27 @@ def highway_hash(data: Bytes, progress: Callable[[int], None] | None = None) -> 
     if rest := bytes(data[whole:]):
         state = _update_with_rest(state, rest)
     for _ in range(4):
-        a, b, c, d = (_swap_halves(state[0]) >> shift & 2**64 - 1 for shift in range(0, 512, 128))
+        a, b, c, d = (_swap_halves(state[0]) >> shift & 2**64 - 1 for shift in (0, 72, 144, 216))
         state = _update(state, _lanes.pack(c, d, a, b))
     return sum(state) & 2**64 - 1
 
 
 def _update(state: _State, packets: Bytes) -> _State:
     v0, v1, mul0, mul1 = state
-    number, spread, halves, zipper, mask = int.from_bytes, _spread, _halves, _zipper, _MASK
-    for packet in _lanes.iter_unpack(packets):
-        v1 = v1 + mul0 + number(spread(*packet), "little") & mask
-        bytes1 = v1.to_bytes(256, "little")
-        low_a, high_a, low_b, high_b, low_c, high_c, low_d, high_d = halves(bytes1)
-        _, a, _, b, _, c, _, d = halves(v0.to_bytes(64, "little"))
-        mul0 ^= number(spread(low_a * a, low_b * b, low_c * c, low_d * d), "little")
+    number, mask = int.from_bytes, _MASK
+    bytes0 = v0.to_bytes(_WIDTH, "little")
+    for a, b, c, d in _lanes.iter_unpack(packets):
+        v1 = v1 + mul0 + number(_spread(a, b, c, d), "little") & mask
+        bytes1 = v1.to_bytes(_WIDTH, "little")
+        low_a, high_a, low_b, high_b, low_c, high_c, low_d, high_d = _halves(bytes1)
+        a, b, c, d = _highs(bytes0)
+        mul0 ^= number(_spread(low_a * a, low_b * b, low_c * c, low_d * d), "little")
         v0 += mul1
-        a, _, b, _, c, _, d, _ = halves(v0.to_bytes(64, "little"))
-        mul1 ^= number(spread(high_a * a, high_b * b, high_c * c, high_d * d), "little")
-        v0 = v0 + number(zipper(bytes1), "little") & mask
-        v1 += number(zipper(v0.to_bytes(256, "little")), "little")
+        a, b, c, d = _lows(v0.to_bytes(_WIDTH, "little"))
+        mul1 ^= number(_spread(high_a * a, high_b * b, high_c * c, high_d * d), "little")
+        v0 = v0 + number(_zipper(bytes1 + _PAD), "little") & mask
+        bytes0 = v0.to_bytes(_WIDTH, "little")
+        v1 += number(_zipper(bytes0 + _PAD), "little")
     return v0, v1 & mask, mul0, mul1
 
 
