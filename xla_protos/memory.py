@@ -8,6 +8,7 @@ from xla_protos._schema.errors import ContentError, NotFoundError
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
 from xla_protos.hlo import Module
+from xla_protos.hlo._scope import LOCAL_BITS
 
 __all__ = ["Buffer", "Peak", "buffers", "peak"]
 
@@ -104,8 +105,10 @@ class _Assignment:
     def buffer(self, number: int) -> Buffer:
         logical = self.logical(number)
         at = logical.defined_at
-        try:
-            instruction = self._module.instruction(at.instruction_name or at.instruction_id)
+        try:  # A wide id names its computation, which saves indexing the fusions' bodies.
+            instruction = self._module.instruction(
+                at.instruction_name or at.instruction_id, at.instruction_id >> LOCAL_BITS or None
+            )
         except NotFoundError as error:
             cause = f"buffer {number} is not from this module, as {error.cause}"
             raise ContentError(cause) from None

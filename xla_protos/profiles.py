@@ -59,16 +59,15 @@ def events(space: "profiler.XSpace") -> list[Event]:
     for plane in proto_of(space, profiler.XSpace).planes:
         resolver, plane_name = _Plane(plane), plane.name
         for line in plane.lines:
-            line_name, origin = line.name, line.timestamp_ns * 1000
-            for event in line.events[:]:
+            line_name, line_id, origin = line.name, line.id, line.timestamp_ns * 1000
+            for event in line.events:
                 name, shared = resolver[event.metadata_id]
                 start, count = origin + event.offset_ps, event.num_occurrences or 1
-                stats = shared | resolver.stats(event.stats[:])
-                found.append(
-                    Event(
-                        plane_name, line_name, name, start, event.duration_ps, count, stats, line.id
-                    )
-                )
+                stats = resolver.stats(event.stats[:])
+                if shared:
+                    stats = shared | stats
+                row = plane_name, line_name, name, start, event.duration_ps, count, stats, line_id
+                found.append(tuple.__new__(Event, row))  # Event(*row) is a call in Python.
     return found
 
 
@@ -77,6 +76,7 @@ class _Plane(dict[int, tuple[str, dict[str, Stat]]]):
 
     def __init__(self, plane: Proto) -> None:
         self._plane = plane
+        self._which = profiler.XStat._pb2.WhichOneof  # On an instance it is slow to look up.
         self._names = {number: plane.stat_metadata[number].name for number in plane.stat_metadata}
 
     def __missing__(self, number: int) -> tuple[str, dict[str, Stat]]:
@@ -86,15 +86,14 @@ class _Plane(dict[int, tuple[str, dict[str, Stat]]]):
 
     def stats(self, stats: Iterable[Proto]) -> dict[str, Stat]:
         """Resolves the names and references. Of two with one name, XLA reads the first."""
-        names = self._names
+        names, which = self._names, self._which
         found: dict[str, Stat] = {}
         try:
             for stat in stats:
-                field = stat.WhichOneof("value")
-                value = field and getattr(stat, field)
-                found.setdefault(
-                    names[stat.metadata_id], names[value] if field == "ref_value" else value
-                )
+                if (name := names[stat.metadata_id]) not in found:
+                    field = which(stat, "value")
+                    value = field and getattr(stat, field)
+                    found[name] = names[value] if field == "ref_value" else value
         except KeyError as error:
             plane = excerpt(self._plane.name)
             raise ContentError(f"plane {plane}: stat_metadata lacks the id {error}") from None
