@@ -57,7 +57,7 @@ class Comparison:
             return False
         by_number = {member.number: member for member in after.members}
         numbers = {member.name: member.number for member in after.members}
-        put_back = [] if within else self.left_behind(old, new)
+        put_back = self.left_behind(old, new)
         return all(
             member.number in by_number
             and numbers.get(member.name, member.number) == member.number

@@ -5,10 +5,11 @@ from dataclasses import replace
 from itertools import count
 from typing import TypeAlias, TypeVar
 
-from codegen.history import History, Member, Rename, Reuse, Span
+from codegen.history import History, Rename, Reuse, Span
 from codegen.protoc import SchemaError
 from codegen.schema import Element, Enum, Field, File, Message, Value, homes, walk
-from codegen.sync.compatible import Comparison
+from codegen.sync.members import declared, put_back
+from codegen.sync.successors import Successors
 
 _Member = TypeVar("_Member", bound=Value)
 # The table in xla_protos/_codecs/migrations.py.
@@ -34,26 +35,6 @@ def _elements(files: list[File]) -> Iterator[Element]:
                 yield from nested.oneofs
 
 
-def _declared(member: Value) -> Member:
-    if not isinstance(member, Field):
-        return Member(member.name, member.number)
-    return Member(member.name, member.number, member.type, member.repeated, member.key or "")
-
-
-def _without(ranges: list[range], number: int) -> list[range]:
-    pieces = (
-        (range(r.start, min(r.stop, number)), range(max(r.start, number + 1), r.stop))
-        for r in ranges
-    )
-    return [piece for pair in pieces for piece in pair if piece]
-
-
-def _put_back(member: Value, owner: Message | Enum) -> None:
-    owner.members.append(member)  # type: ignore[arg-type]
-    owner.reserved_numbers = _without(owner.reserved_numbers, member.number)
-    owner.reserved_names = [name for name in owner.reserved_names if name != member.name]
-
-
 class _Merge:
     def __init__(
         self,
@@ -68,28 +49,24 @@ class _Merge:
         self._previous = history.releases[-1] if history.releases else release
         self._old_types = {t.full_name: t for file in old for t in walk(file)}
         self._new_types = {t.full_name: t for file in new for t in walk(file)}
-        self._comparison = Comparison(self._old_types, self._new_types)
+        self._successors = Successors(self._old_types, self._new_types)
         self._new_homes = homes(new)
         self._present = {element.full_name for element in _elements(new)}
         self._old_spans = {e.full_name: history.span(e.full_name) for e in _elements(old)}
         # When each element of the new release first came, where that was before this release.
         self._firsts: dict[str, str] = {}
-        # The types that a field held and now holds, where the new one reads the old one's bytes.
-        self._swapped: dict[str, str] = {}
 
     def run(self) -> list[File]:
         for name, new in self._new_types.items():
             if old := self._old_types.get(name):
                 self._merge_type(old, new)
-        for before, after in self._swapped.items():
-            self._hand_down(before, after)
+        self._successors.record(self._history, self._old_spans)
         files = {file.path: file for file in self._new}
         for file in self._old:
             gone = [t for t in file.types if t.full_name not in self._new_types]
             if gone:
                 self._home_for(file, files).types += gone
         merged = list(files.values())
-        self._note_successors()
         self._record(merged)
         return merged
 
@@ -130,18 +107,22 @@ class _Merge:
             heir, namesake = by_number.get(member.number), by_name.get(member.name)
             if heir and heir is namesake:
                 self._inherit(member, heir)
-                self._note_new_type(member, heir)
+                if declared(member) != declared(heir):
+                    self._note_reuse(member, heir)
             elif (
                 heir and not namesake and heir.name not in old_names and self._renamed(member, heir)
             ):
                 self._inherit(member, heir)
                 rename = Rename(owner.full_name, heir.number, member.name, self._last(member))
                 self._history.renames.append(rename)
+                was, now = declared(member), declared(heir)
+                if was.repeated != now.repeated:  # JSON shows that.
+                    self._history.reuses.append(Reuse(member.scope, was, rename.last, [now], True))
             elif heir or namesake:
                 self._note_reuse(member, *(other for other in (heir, namesake) if other))
                 displaced += [] if namesake else [member]
             else:
-                _put_back(member, owner)
+                put_back(member, owner)
         for member in displaced:
             self._follow_migration(member, new)
         self._retire_renames(owner.full_name, by_name, old)
@@ -168,22 +149,7 @@ class _Merge:
         if not (isinstance(old, Field) and isinstance(new, Field)):
             return True
         same_type = old.type == new.type or self._type_renamed(old, new)
-        return same_type and self._carries_over(old, new)
-
-    def _carries_over(self, old: Value, new: Value) -> bool:
-        """Says whether the old bytes read rightly, and notes a type that replaces another."""
-        compatible = self._comparison.compatible(old, new)
-        before, after = _declared(old).type, _declared(new).type
-        if compatible and before != after and after in self._new_types:
-            self._swapped[before] = after
-        return compatible
-
-    def _hand_down(self, before: str, after: str) -> None:
-        """Gives a type the removed fields of the one that it replaces."""
-        for field in self._comparison.left_behind(before, after):
-            heir = replace(field, scope=after, oneof=None)
-            self._old_spans[heir.full_name] = self._old_spans[field.full_name]
-            _put_back(heir, self._new_types[after])
+        return same_type and self._successors.carries_over(old, new, self._last(old))
 
     def _type_renamed(self, old: Field, new: Field) -> bool:
         return (
@@ -192,27 +158,10 @@ class _Merge:
             and new.type not in self._old_types
         )
 
-    def _note_new_type(self, old: Value, new: Value) -> None:
-        """Records a field that kept its name and number but holds something else."""
-        if not isinstance(old, Field) or not isinstance(new, Field):
-            return
-        if _declared(old) != _declared(new):
-            self._note_reuse(old, new)
-        before, after = self._old_types.get(old.type), self._new_types.get(new.type)
-        if old.type == new.type or not isinstance(before, Enum) or not isinstance(after, Enum):
-            return
-        # Text holds the old enum's value names. Most often, only their prefix changed.
-        for value in before.members:
-            heirs = [v for v in after.members if value.name.endswith(f"_{v.name}")]
-            if heirs:
-                heir = max(heirs, key=lambda v: len(v.name))
-                rename = Rename(after.full_name, heir.number, value.name, self._last(old))
-                self._history.renames.append(rename)
-
     def _note_reuse(self, old: Value, *takers: Value) -> None:
-        was, now = _declared(old), list(map(_declared, takers))
+        was, now = declared(old), list(map(declared, takers))
         retyped = was[:2] == now[0][:2]
-        compatible = retyped and self._carries_over(old, takers[0])
+        compatible = retyped and self._successors.carries_over(old, takers[0], self._last(old))
         self._history.reuses.append(Reuse(old.scope, was, self._last(old), now, compatible))
         if retyped:
             return
@@ -225,24 +174,11 @@ class _Merge:
         """Drops old names that are in use again."""
         for rename in [r for r in self._history.renames if r.owner == owner and r.name in by_name]:
             self._history.renames.remove(rename)
-            taker = _declared(by_name[rename.name])
+            taker = declared(by_name[rename.name])
             if taker.number != rename.number:
                 renamed = next(member for member in old if member.number == rename.number)
-                earlier = _declared(renamed)._replace(name=rename.name)
+                earlier = declared(renamed)._replace(name=rename.name)
                 self._history.reuses.append(Reuse(owner, earlier, rename.last, [taker], False))
-
-    def _note_successors(self) -> None:
-        """A type that has gone moved, if a namesake reads it or a field now holds another."""
-        successors = self._history.successors
-        for name in self._old_types:
-            if name in self._new_types:
-                successors.pop(name, None)
-            elif self._old_spans[name].last is None and (
-                heir := self._swapped.get(name) or self._comparison.moved(name)
-            ):
-                successors[name] = heir
-        for name, heir in successors.items():
-            successors[name] = successors.get(heir, heir)
 
     def _inherit(self, old: Element, new: Element) -> None:
         new.comment = old.comment
@@ -260,7 +196,7 @@ class _Merge:
             name = element.full_name
             if name in self._present:
                 span = Span(self._firsts.get(name, self._release), None)
-            elif any(f"{name}.".startswith(f"{declared}.") for declared in history.declared):
+            elif any(f"{name}.".startswith(f"{kept}.") for kept in history.declared):
                 span = self._old_spans[name]
             else:
                 span = Span(self._old_spans[name].first, self._last(element))

@@ -9,12 +9,15 @@ from google.protobuf.internal import api_implementation
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import wire
+from xla_protos._codecs.parts import PARSE_ERRORS as PARSE_ERRORS
+from xla_protos._codecs.parts import decoded
+from xla_protos._codecs.releases import has_options, in_own_numbers, quick_test
+from xla_protos._codecs.releases import migrated as migrated
+from xla_protos._codecs.releases import upgraded as upgraded
 from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.errors import DecodeError, EncodeError
 from xla_protos._schema.pool import Descriptor, Proto, packed_type, same_encoding
 
-# The pure-Python backend lets the second through.
-PARSE_ERRORS = (message.DecodeError, UnicodeDecodeError)
 _MOST_FIELDS_SEARCHED = 500_000
 _CHUNK = 1 << 24
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"\xfd7": "xz"}
@@ -38,22 +41,34 @@ def cannot_decode(descriptor: Descriptor, cause: object, remedy: str = "") -> De
 
 
 def parse(cls: Proto, data: Bytes) -> Proto:
-    """Decodes `data` as a pb2 class."""
+    """Decodes `data` as a pb2 class, with the meaning that its writer gave it."""
     try:
-        return cls.FromString(data)
+        proto = cls.FromString(data)
     except PARSE_ERRORS:
-        if compression := _COMPRESSED.get(bytes(data[:2])):
-            cause, remedy = f"it is compressed with {compression}", "xla_protos.load opens that"
-        else:
-            cause = _explain(cls.DESCRIPTOR, memoryview(data))
-            remedy = "check that the data is whole, binary and of this type"
-        raise cannot_decode(cls.DESCRIPTOR, cause, remedy) from None
+        if (new := upgraded(cls.DESCRIPTOR, data)) is data:
+            raise _refusal(cls.DESCRIPTOR, data) from None
+        return parse(cls, new)
+    return proto if quick_test(cls)(proto) else migrated(proto, data)
 
 
 def merge(proto: Proto, data: Bytes) -> None:
     """Decodes `data` into a pb2 message, or raises and leaves it as it was."""
-    parse(type(proto), data)  # The runtime would leave a failed merge half done.
+    cls: Proto = type(proto)
+    plain = decoded(cls, data)  # The runtime would leave a failed merge half done.
+    if plain is None or not quick_test(cls)(plain):
+        meant = parse(cls, data)
+        if plain is None or not equal(meant, plain):
+            data = meant.SerializeToString()
     proto.MergeFromString(data)
+
+
+def _refusal(descriptor: Descriptor, data: Bytes) -> DecodeError:
+    if compression := _COMPRESSED.get(bytes(data[:2])):
+        cause, remedy = f"it is compressed with {compression}", "xla_protos.load opens that"
+    else:
+        cause = _explain(descriptor, memoryview(data))
+        remedy = "check that it is whole, not damaged, binary and of this type"
+    return cannot_decode(descriptor, cause, remedy)
 
 
 def _explain(descriptor: Descriptor, data: memoryview) -> str:
@@ -81,9 +96,9 @@ def _first_fault(
     for number, _, start, end in islice(wire.records(data, 0, len(data)), _MOST_FIELDS_SEARCHED):
         field = descriptor.fields_by_number.get(number)
         index = seen[number] = seen.get(number, -1) + 1
-        if field and end <= len(data) and not _parses(cls, data[previous:end]):
+        if field and end <= len(data) and decoded(cls, data[previous:end]) is None:
             held = field.message_type
-            if held and _parses(GetMessageClass(held), data[start:end]):
+            if held and decoded(GetMessageClass(held), data[start:end]) is not None:
                 raise wire.WireError(wire.TOO_DEEP)  # It fails only for the levels above it.
             step = f"{field.name}[{index}]" if held and field.is_repeated else field.name
             return step, held, data[start:end]
@@ -91,25 +106,16 @@ def _first_fault(
     return None
 
 
-def _parses(cls: Proto, data: Bytes) -> bool:
-    try:
-        cls.FromString(data)
-    except PARSE_ERRORS:
-        return False
-    return True
-
-
 def unpack(packed: Proto) -> Proto | None:
     """Returns the message in an Any, or None if its type is foreign or its bytes are corrupt."""
     descriptor = packed_type(packed.type_url)
-    try:
-        return descriptor and GetMessageClass(descriptor).FromString(packed.value)
-    except PARSE_ERRORS:
-        return None
+    return descriptor and decoded(GetMessageClass(descriptor), packed.value)
 
 
 def serialize(proto: Proto) -> bytes:
-    """Encodes a pb2 message, with the same bytes every time."""
+    """Encodes a pb2 message, with the same bytes every time. Old options keep their numbers."""
+    if has_options(proto.__class__):
+        proto = in_own_numbers(proto)
     try:
         data: bytes = proto.SerializeToString(deterministic=True)
         if len(data) <= wire.MAX_BYTES:

@@ -18,6 +18,7 @@ from xla_protos._codecs.transcoding import (
     UnknownNameError,
     checked_text,
     packed_any,
+    read_any_release,
     slots_of,
 )
 from xla_protos._schema.errors import DecodeError
@@ -50,6 +51,9 @@ class JsonReader:
         return {name for name, _ in document} if type(document) is Object else set()
 
     def read(self, descriptor: Descriptor) -> Reading:
+        return read_any_release(self._read, descriptor)
+
+    def _read(self, descriptor: Descriptor) -> Reading:
         document, self._unknown = self._document(descriptor.full_name), []
         try:
             data = self._message(descriptor, document, 0)

@@ -6,6 +6,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from xla_protos._codecs import binary, wire
+from xla_protos._codecs.releases import in_own_names
 from xla_protos._codecs.unknown import refuse_to_drop
 from xla_protos._schema.errors import EncodeError, excerpt
 from xla_protos._schema.pool import (
@@ -22,6 +23,7 @@ from xla_protos._schema.pool import (
 def to_json(proto: Proto, skip_unknown: bool) -> str:
     if not skip_unknown:
         refuse_to_drop(proto, "JSON", inside_any=True)
+    proto = in_own_names(proto)
     try:
         document = json_format.MessageToDict(
             proto, preserving_proto_field_name=True, descriptor_pool=POOL

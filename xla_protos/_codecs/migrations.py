@@ -8,7 +8,7 @@ entry is a function or names another place.
 The sync command runs this file by itself, so it imports nothing from the package.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 # Fills today's message with those fields of the old one that changed, or gives their places.
@@ -23,28 +23,12 @@ def _kept(*names: str) -> Migration:
     return {name: name for name in names}
 
 
-def _leaf_indices(shape: Any) -> Iterator[tuple[int, ...]]:
-    if not shape.tuple_shapes:
-        yield ()
-    for position, element in enumerate(shape.tuple_shapes):
-        yield from ((position, *index) for index in _leaf_indices(element))
-
-
 def _origin(old: Any, new: Any) -> None:
-    """Lists an element for each leaf. A shape used to stand for those that came from nowhere."""
-    has_shape = hasattr(old, "shape") and old.HasField("shape")
-    arrays = dict.fromkeys(_leaf_indices(old.shape) if has_shape else ())
+    """A leaf had its array's fields beside its own index. The elements imply the shape."""
     for leaf in old.leaves:
-        if not hasattr(leaf, "original_array"):
-            arrays[tuple(leaf.leaf_shape_index)] = leaf
-        else:
-            known = leaf.HasField("original_array")
-            arrays[tuple(leaf.shape_index)] = leaf.original_array if known else None
-    for index, array in arrays.items():
-        element = new.elements.add(shape_index=index)
-        if array is not None:
-            element.original_array.instruction_name = array.instruction_name
-            element.original_array.shape_index.extend(array.shape_index)
+        array = new.elements.add(shape_index=leaf.leaf_shape_index).original_array
+        array.instruction_name = leaf.instruction_name
+        array.shape_index.extend(leaf.shape_index)
 
 
 def _launch_dimensions(old: Any, new: Any) -> None:
@@ -67,7 +51,7 @@ LAYOUTS: dict[tuple[str, str], Migration] = {
     ("xla.OriginalArrayProto", "0.6.0"): {"leaf_shape_index": NOWHERE},
     ("xla.OriginalValueProto", "0.6.0"): _origin,
     ("xla.OriginalValueProto", "0.6.2"): _origin,
-    ("xla.OriginalValueProto", "0.7.1"): _origin,
+    ("xla.OriginalValueProto", "0.7.1"): {"leaves": "elements", "shape": NOWHERE},
     ("xla.PjRtPartialProgramProto", "0.7.1"): _program_format,
     ("xla.ScheduleProto", "0.5.3"): {
         name: f"computation_schedules.{name}"

@@ -21,6 +21,7 @@ from xla_protos._codecs.transcoding import (
     UnknownNameError,
     checked_text,
     packed_any,
+    read_any_release,
     slots_of,
 )
 from xla_protos._schema.errors import DecodeError, excerpt
@@ -109,6 +110,9 @@ class TextReader:
         return {name for _, name, _ in self._unknown}
 
     def read(self, descriptor: Descriptor) -> Reading:
+        return read_any_release(self._read, descriptor)
+
+    def _read(self, descriptor: Descriptor) -> Reading:
         self._root, self._unknown = descriptor, []
         data, _ = self._message(descriptor, _STATEMENT.finditer(self._text), "", 0)
         skipped, line, previous = [], 1, 0

@@ -4,17 +4,20 @@ Both turn their input into the binary format, which the protobuf runtime then de
 native call. That is many times quicker than setting fields one by one from Python.
 """
 
+import re
 import struct
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._codecs import binary, wire
+from xla_protos._codecs import binary, releases, wire
+from xla_protos._codecs.parts import decoded
 from xla_protos._codecs.wire import varint
 from xla_protos._schema.errors import DecodeError, UnknownFieldError, UnknownFieldWarning, excerpt
 from xla_protos._schema.pool import ANY, OLD_NAMES, POOL, Descriptor, Field, Proto, is_map
@@ -73,6 +76,45 @@ class Reading(NamedTuple):
             + (f" and {len(at) - _LINES_SHOWN} more)" if len(at) > _LINES_SHOWN else ")")
             for (owner, name), at in lines.items()
         )
+
+
+def read_any_release(read: Callable[[Descriptor], Reading], descriptor: Descriptor) -> Reading:
+    """Reads text or JSON in the layout that fits it. The data is as a binary file would have it."""
+    try:
+        reading = read(descriptor)
+    except DecodeError as error:
+        if (old := _read_old(read, descriptor, re.findall(r"[\w.]+", error.cause), None)) is None:
+            raise
+        reading = old
+    else:
+        if reading.skipped:
+            owners = [skipped.owner for skipped in reading.skipped]
+            reading = _read_old(read, descriptor, owners, reading) or reading
+    cls: Proto = GetMessageClass(descriptor)
+    proto = decoded(cls, reading.data) if releases.has_options(cls) else None
+    if proto is not None and (renumbered := releases.in_own_numbers(proto)) is not proto:
+        return reading._replace(data=renumbered.SerializeToString())
+    return reading
+
+
+def _read_old(
+    read: Callable[[Descriptor], Reading],
+    descriptor: Descriptor,
+    suspects: list[str],
+    best: Reading | None,
+) -> Reading | None:
+    """Returns the reading that skips the fewest names, if the types at fault ever changed."""
+    from xla_protos._codecs.old_layouts import releases_for_text, rewrite
+    from xla_protos._codecs.old_types import with_old_layout
+
+    for release in releases_for_text(descriptor, suspects):
+        with suppress(DecodeError):
+            _, data, skipped = read(with_old_layout(descriptor, release))
+            if best is None or len(skipped) < len(best.skipped):
+                best = Reading(descriptor, rewrite(descriptor, data, release), skipped)
+            if not skipped:
+                break
+    return best
 
 
 def checked_text(text: object) -> str:
