@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from hashlib import blake2b
+from hashlib import sha256
 
 from xla_protos import xla
 from xla_protos._codecs.binary import serialize
 from xla_protos._schema.errors import ContentError
-from xla_protos._schema.pool import Proto
+from xla_protos._schema.pool import Proto, copy_of
 from xla_protos.hlo import _oldest_forms as oldest
+from xla_protos.hlo._numbering import digest
 
 # Values that XLA reads an unset field as.
 _IMPLIED = {
@@ -70,6 +71,9 @@ _BY_TYPE: dict[str, Callable[[Proto], None]] = {
 
 def simplify(proto: Proto) -> None:
     """Takes a module, computation or instruction that has lost its names, ids and metadata."""
+    if proto.DESCRIPTOR.name == "HloInstructionProto" and proto.WhichOneof("replica_group_list"):
+        with suppress(ContentError):
+            oldest.restate_groups(proto)
     for field, value in proto.ListFields():
         name, held = field.name, field.message_type
         if held is None:
@@ -79,15 +83,36 @@ def simplify(proto: Proto) -> None:
         if rewrite := _BY_TYPE.get(held.full_name):
             for item in value if field.is_repeated else [value]:
                 rewrite(item)
-        if (name in oldest.BLANK_WHEN_EMPTY or name == "precision_config") and not value.ByteSize():
+        if oldest.is_blank(name, value):
             proto.ClearField(name)
 
 
-def simplify_instruction(instruction: Proto) -> None:
-    with suppress(ContentError):
-        oldest.restate_groups(instruction)
-    simplify(instruction)
+class Hashes:
+    """Hashes messages as simplified. Most of them recur, so each encoding is worked out once."""
+
+    def __init__(self) -> None:
+        self.instructions: dict[bytes, bytes] = {}
+        self._others: dict[tuple[type, bytes], bytes] = {}
+
+    def of(self, proto: Proto) -> bytes:
+        key = type(proto), proto.SerializeToString()
+        if key not in self._others:
+            self._others[key] = _hashed(proto)
+        return self._others[key]
+
+    def of_instruction(self, instruction: Proto) -> bytes:
+        if instruction.comparison_order:  # What that means depends on the operands.
+            return self.of(instruction)
+        key = instruction.SerializeToString()
+        if key not in self.instructions:
+            self.instructions[key] = _hashed(instruction)
+        return self.instructions[key]
 
 
-def hashed(proto: Proto) -> bytes:
-    return blake2b(serialize(proto), digest_size=16).digest()
+def _hashed(proto: Proto) -> bytes:
+    simplify(proto)
+    if not (hasattr(proto, "frontend_attributes") and proto.HasField("frontend_attributes")):
+        return sha256(serialize(proto)).digest()
+    copy = copy_of(proto)  # protobuf's backends each have their own order for a map's keys.
+    copy.frontend_attributes.ClearField("map")
+    return digest(sha256(serialize(copy)).digest(), sorted(proto.frontend_attributes.map.items()))

@@ -10,6 +10,8 @@ from xla_protos._codecs.unknown import join
 from xla_protos._schema.history import release_key, span
 from xla_protos._schema.pool import Field, Proto, is_map
 
+_PARTS = ("computations", "instructions")  # Each of them is searched apart, as it has a name.
+
 
 class Find(NamedTuple):
     """A field of `holder`, which is None if the schema lacks it too, and how to tell of it."""
@@ -36,7 +38,7 @@ def find(proto: Proto, wanted: Callable[[str], bool], path: str = "") -> Iterato
     for field, value in proto.ListFields():
         if wanted(field.full_name):
             yield Find(proto, field, join(path, field.name))
-        elif field.message_type or field.enum_type:
+        elif (field.message_type or field.enum_type) and field.name not in _PARTS:
             yield from _inside(proto, field, value, wanted, join(path, field.name))
     for number in dict.fromkeys(unknown.field_number for unknown in UnknownFieldSet(proto)):  # type: ignore[attr-defined]
         yield Find(proto, None, join(path, f"<{number}>"))

@@ -1,7 +1,7 @@
 """Lists how two modules differ, instruction by instruction."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
@@ -10,7 +10,7 @@ from xla_protos._schema.pool import Proto
 from xla_protos._wrappers import differences
 from xla_protos._wrappers.differences import Difference
 from xla_protos._wrappers.packages import wrapper_class
-from xla_protos.hlo._contents import simplify_instruction
+from xla_protos.hlo._contents import Hashes, simplify
 from xla_protos.hlo._fingerprint import Body, Form
 from xla_protos.hlo._matching import match
 from xla_protos.hlo._module import Module
@@ -47,7 +47,8 @@ def diff(left: Module, right: Module) -> list[Change]:
     Instructions are paired by what they do and where they stand, never by name or id. Raises
     `ContentError` for a dangling or repeated id.
     """
-    a, b = Form(left), Form(right)
+    hashes = Hashes()
+    a, b = Form(left, hashes), Form(right, hashes)
     if a.fingerprint == b.fingerprint:
         return []
     changes = list(_Comparison(a, b).changes())
@@ -64,12 +65,18 @@ class _Comparison:
         self._taken: set[int] = set()
         self._pairs: dict[int, dict[int, int]] = {}
         self._pair_from(left.entry, right.entry)
-        spare: dict[bytes, list[int]] = defaultdict(list)
-        for index, body in enumerate(right.bodies):
-            spare[body.digest].append(index)
-        for index, body in reversed(list(enumerate(left.bodies))):  # Callers are stored last.
-            while spare[body.digest] and index not in self._partners:
-                self._pair_from(index, spare[body.digest].pop())
+        self._pair_leftovers(lambda body: body.digest)
+        self._pair_leftovers(lambda body: (body.own, body.contents[body.root]))
+
+    def _pair_leftovers(self, key: Callable[[Body], Hashable]) -> None:
+        """Pairs computations whose callers have no partners, if they have callers at all."""
+        spare: dict[Hashable, list[int]] = defaultdict(list)
+        for index, body in enumerate(self._right.bodies):
+            if index not in self._taken:
+                spare[key(body)].append(index)
+        for index, body in reversed(list(enumerate(self._left.bodies))):  # Callers are stored last.
+            while index not in self._partners and spare[key(body)]:
+                self._pair_from(index, spare[key(body)].pop())
 
     def _pair_from(self, left: int, right: int) -> None:
         """Pairs two computations, and then those that their paired instructions call."""
@@ -84,8 +91,10 @@ class _Comparison:
             self._pairs[left] = pairs = match(a, b)
             for at, callees in a.callees.items():
                 for x, y in zip(callees, b.callees.get(pairs.get(at, -1), ()), strict=False):
-                    same = self._left.bodies[x].digest == self._right.bodies[y].digest
-                    (pending.appendleft if same else pending.append)((x, y))
+                    if self._left.bodies[x].digest == self._right.bodies[y].digest:
+                        pending.appendleft((x, y))
+                    elif a.instructions[at].opcode == b.instructions[pairs[at]].opcode:
+                        pending.append((x, y))
 
     def changes(self) -> Iterator[Change]:
         left, right = self._left, self._right
@@ -125,10 +134,8 @@ class _Comparison:
     ) -> list[Difference]:
         found = []
         if a.contents[x] != b.contents[y]:
-            simplify_instruction(a.instructions[x])
-            simplify_instruction(b.instructions[y])
             found = _between(a.instructions[x], b.instructions[y])
-        if list(map(pairs.get, a.operands[x])) != b.operands[y]:
+        if tuple(map(pairs.get, a.operands[x])) != b.operands[y]:
             found += [
                 Difference(f"operand_ids[{slot}]", _name(a, i), _name(b, j))
                 for slot, i, j in _unpaired(a.operands[x], b.operands[y], pairs)
@@ -175,6 +182,8 @@ def _schedules(a: Body, b: Body, pairs: Mapping[int, int]) -> list[Difference]:
 
 
 def _between(left: Proto, right: Proto) -> list[Difference]:
+    simplify(left)
+    simplify(right)
     wrap = wrapper_class(left.DESCRIPTOR).wrap
     return differences.diff(wrap(left), wrap(right))
 

@@ -1,11 +1,12 @@
 """A module's canonical form, on which both the fingerprint and the diff rest."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from hashlib import sha256
 
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import Proto, copy_of
-from xla_protos.hlo import _contents
+from xla_protos.hlo._contents import Hashes
 from xla_protos.hlo._module import Module
 from xla_protos.hlo._numbering import Digraph, described, digest, numbered, operands_first
 from xla_protos.hlo._oldest_forms import restate_comparison, restate_config
@@ -30,7 +31,7 @@ def fingerprint(module: Module) -> str:
     Ids, names, stored order, metadata and the choice among XLA's encodings don't count. The value
     may change with this package's version. Raises `ContentError` for a dangling or repeated id.
     """
-    return Form(module).fingerprint
+    return Form(module, Hashes()).fingerprint
 
 
 def proto_of_module(module: Module) -> Proto:
@@ -39,34 +40,52 @@ def proto_of_module(module: Module) -> Proto:
     return module.message.proto
 
 
+class Indices(dict[int, int]):
+    """Stored positions by id. Only the bits in `mask` tell ids apart."""
+
+    def __init__(self, ids: list[int], mask: int, owner: Proto) -> None:
+        super().__init__(zip(ids, range(len(ids)), strict=True))
+        self._mask, self._masked = mask, {number & mask: at for at, number in enumerate(ids)}
+        if len(self._masked) < len(ids):
+            twice = next(n for at, n in enumerate(ids) if self._masked[n & mask] != at)
+            raise ContentError(f"the id {twice} is used twice in {excerpt(owner.name)}")
+
+    def __missing__(self, number: int) -> int:
+        if number & self._mask not in self._masked:
+            raise KeyError(number)
+        return self._masked[number & self._mask]
+
+    def of(self, ids: Iterable[int], holder: Proto, field: str) -> tuple[int, ...]:
+        try:
+            return tuple(map(self.__getitem__, ids))
+        except KeyError as error:
+            raise dangling(f"{excerpt(holder.name)}: {field}", *error.args) from None
+
+
 class Form:
     """A module as graphs of hashes. Computations and instructions go by their stored index."""
 
-    def __init__(self, module: Module) -> None:
-        self.source = proto_of_module(module)
+    def __init__(self, module: Module, hashes: Hashes) -> None:
+        self.source, self.hashes = proto_of_module(module), hashes
         self.rest = rest = copy_of(self.source)  # Ends as what is in no computation.
-        self.hashes: dict[bytes, bytes] = {}  # By an instruction's bytes, as most of them recur.
-        self.indices = _indexed(
-            [computation.id for computation in rest.computations], "computations"
-        )
+        self.indices = Indices([computation.id for computation in rest.computations], -1, rest)
         self.entry = self.indices[module.entry.id]
-        self.bodies = [Body(self, index) for index in range(len(rest.computations))]
-        for number in rest.schedule.sequences:
-            if number not in self.indices:
-                raise dangling("the schedule", number)
+        self.sequences = dict(rest.schedule.sequences)
+        self.indices.of(self.sequences, rest, "the schedule")
+        self.bodies = [Body(self, index) for index in range(len(self.indices))]
         if rest.HasField("schedule"):
             rest.schedule.ClearField("sequences")
         for name in _MODULE_IGNORES:
             rest.ClearField(name)
-        _contents.simplify(rest)
 
         calls = [[index for row in body.callees.values() for index in row] for body in self.bodies]
-        for index in operands_first(range(len(calls)), calls):
-            calls[index] = self.bodies[index].finish(self.bodies)
+        callers = Counter(index for row in calls for index in row)
+        known: dict[Hashable, tuple[dict[int, int], bytes]] = {}
+        for index in operands_first([self.entry, *range(len(calls))], calls):
+            calls[index] = self.bodies[index].finish(self.bodies, callers, known)
         graph = Digraph([body.digest for body in self.bodies], calls, {})
         numbers = numbered(graph, [self.entry])
-        whole = _contents.hashed(rest) + described(graph, numbers, numbers)
-        self.fingerprint = sha256(whole).hexdigest()
+        self.fingerprint = sha256(hashes.of(rest) + described(graph, numbers)).hexdigest()
 
 
 class Body:
@@ -76,88 +95,79 @@ class Body:
     """
 
     def __init__(self, form: Form, index: int) -> None:
-        self.source = form.source.computations[index]
+        self.source = source = form.source.computations[index]
         self.rest = rest = form.rest.computations[index]
-        instructions = rest.instructions[:]
-        self._indices = _indexed([item.id & LOCAL_MASK for item in instructions], rest.name)
-        self.operands = [self._resolved(item, "operand_ids") for item in instructions]
-        self.predecessors: dict[int, list[int]] = {}
-        self.callees: dict[int, list[int]] = {}
-        self.contents = [self._hash(form, at, item) for at, item in enumerate(instructions)]
-        self.instructions = instructions
-        self.root = self._resolved(rest, "root_id", [rest.root_id])[0]
-        self.schedule: list[int] | None = None
-        self._extra = b""
-        if rest.id in form.rest.schedule.sequences:
-            sequence = form.rest.schedule.sequences[rest.id]
-            self.schedule = self._resolved(rest, "the schedule", sequence.instruction_ids[:])
+        self.instructions = rest.instructions
+        ids, operand_ids, encoded = [], [], []
+        for item in self.instructions:  # Most of the time goes here, so it does the least.
+            ids.append(item.id)
+            operand_ids.append(item.operand_ids[:])
+            clear = item.ClearField
+            clear("name")
+            clear("id")
+            clear("operand_ids")
+            clear("metadata")
+            encoded.append(item.SerializeToString())
+        self._indices = indices = Indices(ids, LOCAL_MASK, source)
+        try:
+            self.operands = tuple([tuple(map(indices.__getitem__, row)) for row in operand_ids])
+        except KeyError:
+            for item in source.instructions:
+                indices.of(item.operand_ids, item, "operand_ids")
+        self.predecessors: dict[int, tuple[int, ...]] = {}
+        self.callees: dict[int, tuple[int, ...]] = {}
+        known = form.hashes.instructions.get
+        self.contents = [known(data) or self._hash(form, at) for at, data in enumerate(encoded)]
+        self.labels = self.contents[:]
+        self.root = indices.of([rest.root_id], source, "root_id")[0]
+        self.schedule: tuple[int, ...] | None = None
+        self.own = b""  # Stands for all but its instructions, such as its signature.
+        if (sequence := form.sequences.get(rest.id)) is not None:
+            self.schedule = indices.of(sequence.instruction_ids[:], source, "the schedule")
             sequence.ClearField("instruction_ids")
-            self._extra = sequence.SerializeToString()
+            self.own = sequence.SerializeToString()
         for name in "name", "id", "root_id", "instructions":
             rest.ClearField(name)
-        _contents.simplify(rest)
-        self.labels = self.contents[:]
+        if rest.HasField("program_shape"):
+            rest.program_shape.ClearField("parameter_names")
+        self.own += form.hashes.of(rest)
         self.numbers: dict[int, int] = {}
         self.digest = b""
 
-    def finish(self, bodies: Sequence["Body"]) -> list[int]:
-        """Hashes it, once its callees are. Returns those in canonical order."""
-        for at, callees in self.callees.items():
-            self.labels[at] = digest(self.contents[at], [bodies[index].digest for index in callees])
-        graph = Digraph(self.labels, self.operands, self.predecessors)
-        self.numbers = numbers = numbered(graph, [*(self.schedule or ()), self.root])
-        self.digest = digest(
-            _contents.hashed(self.rest),
-            described(graph, numbers, numbers),
-            numbers[self.root],
-            self.schedule and [numbers[at] for at in self.schedule],
-            self._extra,
-        )
-        callers = sorted(self.callees, key=numbers.__getitem__)
-        return [index for at in callers for index in self.callees[at]]
-
-    def _resolved(self, holder: Proto, field: str, ids: list[int] | None = None) -> list[int]:
-        indices = self._indices
-        ids = getattr(holder, field)[:] if ids is None else ids
-        try:
-            return [indices[number & LOCAL_MASK] for number in ids]
-        except KeyError:
-            number = next(number for number in ids if number & LOCAL_MASK not in indices)
-            raise dangling(f"{excerpt(holder.name)}: {field}", number) from None
-
-    def _hash(self, form: Form, at: int, item: Proto) -> bytes:
-        clear = item.ClearField
-        if item.control_predecessor_ids:
-            self.predecessors[at] = self._resolved(item, "control_predecessor_ids")
-            clear("control_predecessor_ids")
-        if item.called_computation_ids:
-            try:
-                self.callees[at] = [form.indices[number] for number in item.called_computation_ids]
-            except KeyError as error:
-                raise dangling(
-                    f"{excerpt(item.name)}: called_computation_ids", *error.args
-                ) from None
-            clear("called_computation_ids")
+    def _hash(self, form: Form, at: int) -> bytes:
+        """Takes out what else depends on the module around an instruction, and hashes the rest."""
+        item = self.instructions[at]
+        item.name = self.source.instructions[at].name  # For errors.
+        if ids := item.control_predecessor_ids[:]:
+            self.predecessors[at] = self._indices.of(ids, item, "control_predecessor_ids")
+        if ids := item.called_computation_ids[:]:
+            self.callees[at] = form.indices.of(ids, item, "called_computation_ids")
         if item.opcode == "compare" and self.operands[at]:
-            restate_comparison(
-                item, self.rest.instructions[self.operands[at][0]].shape.element_type
-            )
+            restate_comparison(item, self.instructions[self.operands[at][0]].shape.element_type)
         restate_config(form.source, item)
-        clear("name")
-        clear("id")
-        clear("operand_ids")
-        clear("metadata")
-        clear("original_value")
-        data = item.SerializeToString()
-        if data not in form.hashes:
-            _contents.simplify_instruction(item)
-            form.hashes[data] = _contents.hashed(item)
-        return form.hashes[data]
+        for name in "name", "control_predecessor_ids", "called_computation_ids", "original_value":
+            item.ClearField(name)
+        return form.hashes.of_instruction(item)
 
-
-def _indexed(ids: list[int], where: str) -> dict[int, int]:
-    indices = {number: index for index, number in enumerate(ids)}
-    if len(indices) < len(ids):
-        twice = next(number for index, number in enumerate(ids) if indices[number] != index)
-        raise ContentError(f"{excerpt(where)}: the id {twice} is used twice")
-    return indices
+    def finish(
+        self,
+        bodies: Sequence["Body"],
+        callers: Mapping[int, int],
+        known: dict[Hashable, tuple[dict[int, int], bytes]],
+    ) -> list[int]:
+        """Numbers and hashes it, once its callees are. Returns those in canonical order."""
+        ranks = self.labels[:]  # Of two dead twins, one may call a computation that is shared.
+        for at, callees in self.callees.items():
+            self.labels[at] = b"".join([self.contents[at], *[bodies[i].digest for i in callees]])
+            ranks[at] = self.labels[at] + repr([callers[index] for index in callees]).encode()
+        edges = self.operands, tuple(self.predecessors.items())
+        key = self.own, self.root, self.schedule, edges, *ranks
+        if (found := known.get(key)) is None:
+            graph = Digraph(self.labels, self.operands, self.predecessors)
+            numbers = numbered(graph._replace(labels=ranks), [*(self.schedule or ()), self.root])
+            order = self.schedule and [numbers[at] for at in self.schedule]
+            whole = digest(self.own, described(graph, numbers), numbers[self.root], order)
+            found = known[key] = numbers, whole
+        self.numbers, self.digest = found
+        in_order = sorted(self.callees, key=self.numbers.__getitem__)
+        return [index for at in in_order for index in self.callees[at]]

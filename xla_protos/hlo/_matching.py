@@ -6,11 +6,13 @@ likeness is tried only when the stronger ones have run out.
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
 
 from xla_protos.hlo._fingerprint import Body
 from xla_protos.hlo._numbering import operands_first
 
 Key = Callable[["_Side", int], Hashable]
+_RESULT = -1  # Stands for the computation's caller, whose one operand is the root.
 
 
 class _Side:
@@ -18,18 +20,37 @@ class _Side:
         self.body, self.operands = body, body.operands
         self.partners: dict[int, int] = {}
         self.pairs: dict[int, int] = {}  # The same number on both sides.
-        self.users: list[list[int]] = [[] for _ in body.operands]
         # Equal for instructions that compute the same from the same, on either side.
-        self.values = [-1] * len(body.operands)
+        self.values = found = [-1] * len(body.operands)
         self.order = list(operands_first(body.numbers, body.operands))
         for at in self.order:
-            key = body.labels[at], *[self.values[operand] for operand in body.operands[at]]
-            self.values[at] = values.setdefault(key, len(values))
-            for operand in dict.fromkeys(body.operands[at]):
-                self.users[operand].append(at)
+            key = body.labels[at], *map(found.__getitem__, body.operands[at])
+            found[at] = values.setdefault(key, len(values))
+
+    @cached_property
+    def users(self) -> dict[int, list[int]]:
+        users = defaultdict(list)
+        for at in self.order:
+            for operand in dict.fromkeys(self.operands[at]):
+                users[operand].append(at)
+        return users
 
     def free(self, nodes: Iterable[int]) -> list[int]:
         return [at for at in nodes if at not in self.partners]
+
+    def alone(self, nodes: Iterable[int], key: Key) -> dict[Hashable, int]:
+        """Maps each key that just one of the free nodes has to that node."""
+        free = self.free(nodes)
+        keys = [key(self, at) for at in free]
+        last = dict(zip(keys, free, strict=True))
+        for value, at in zip(keys, free, strict=True):
+            if last.get(value, at) != at:
+                del last[value]
+        return last
+
+    def parameters(self) -> list[int]:
+        leaves = self.free(at for at in self.order if not self.operands[at])
+        return [at for at in leaves if self.body.instructions[at].opcode == "parameter"]
 
     def value(self, at: int) -> Hashable:
         return self.values[at]
@@ -49,10 +70,6 @@ class _Side:
         found = tuple(self.pairs.get(operand) for operand in self.operands[at])
         return found if found and None not in found else object()
 
-    def parameter(self, at: int) -> Hashable:
-        instruction = self.body.instructions[at]
-        return instruction.parameter_number if instruction.opcode == "parameter" else object()
-
 
 def match(left: Body, right: Body) -> dict[int, int]:
     """Maps the index of each left instruction that has a partner to that partner's."""
@@ -66,27 +83,33 @@ class _Matcher:
         values: dict[Hashable, int] = {}
         self._left, self._right = _Side(left, values), _Side(right, values)
         self._rules: list[tuple[Callable[[int, int, Key], None], Key]] = [
-            (self._neighbors, _Side.value),
-            (self._neighbors, _Side.label),
+            (self._operands, _Side.label),
+            (self._users, _Side.value),
+            (self._users, _Side.label),
             (self._past_one, _Side.label),
-            (self._neighbors, _Side.content),
-            (self._neighbors, _Side.opcode),
+            (self._operands, _Side.content),
+            (self._users, _Side.content),
+            (self._operands, _Side.opcode),
+            (self._users, _Side.opcode),
             (self._past_one, _Side.opcode),
-            (self._neighbors, _Side.inputs),
+            (self._operands, _Side.inputs),
+            (self._users, _Side.inputs),
         ]
         self._found: list[tuple[int, int]] = []
 
     def run(self) -> dict[int, int]:
         left, right = self._left, self._right
         self._unique(left.order, right.order, _Side.value)
-        self._unique(left.order, right.order, _Side.parameter)
+        self._unique(left.parameters(), right.parameters(), _Side.opcode)
         self._found.append((_RESULT, _RESULT))
         done = [0] * len(self._rules)
         self._spread(done)
         for key in _Side.value, _Side.label:
-            waiting = _grouped(right, right.order, key)
-            for a in left.order:
-                others = waiting.get(key(left, a), deque())
+            waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+            for b in right.free(right.order):
+                waiting[key(right, b)].append(b)
+            for a in left.free(left.order):
+                others = waiting[key(left, a)]
                 while others and a not in left.partners:
                     self._pair(a, others.popleft())
                     self._spread(done)
@@ -103,7 +126,7 @@ class _Matcher:
                 continue
             rule, key = self._rules[level]
             before = len(found)
-            while done[level] < before == len(found):
+            while done[level] < len(found) and (len(found) == before or not level):
                 rule(*found[done[level]], key)
                 done[level] += 1
             if len(found) > before:
@@ -118,10 +141,10 @@ class _Matcher:
 
     def _unique(self, lefts: Sequence[int], rights: Sequence[int], key: Key) -> None:
         """Pairs those that alone have some key, on both sides."""
-        others = _grouped(self._right, rights, key)
-        for value, group in _grouped(self._left, lefts, key).items():
-            if len(group) == 1 == len(others.get(value, ())):
-                self._pair(group[0], others[value][0])
+        others = self._right.alone(rights, key)
+        for value, a in self._left.alone(lefts, key).items():
+            if value in others:
+                self._pair(a, others[value])
 
     def _slots(self, a: int, b: int) -> list[tuple[int, int]]:
         """Returns the operands, position by position, where neither has a partner."""
@@ -132,26 +155,17 @@ class _Matcher:
             slots = zip(left.operands[a], right.operands[b], strict=False)
         return [(x, y) for x, y in slots if x not in left.partners and y not in right.partners]
 
-    def _neighbors(self, a: int, b: int, key: Key) -> None:
-        left, right = self._left, self._right
+    def _operands(self, a: int, b: int, key: Key) -> None:
         for x, y in self._slots(a, b):
-            if key(left, x) == key(right, y):
+            if key(self._left, x) == key(self._right, y):
                 self._pair(x, y)
-        if a != _RESULT and (users := left.free(left.users[a])):
-            self._unique(users, right.users[b], key)
+
+    def _users(self, a: int, b: int, key: Key) -> None:
+        if users := self._left.free(self._left.users[a]):
+            self._unique(users, self._right.users[b], key)
 
     def _past_one(self, a: int, b: int, key: Key) -> None:
         """Looks for an operand behind an instruction that only one side has."""
         for x, y in self._slots(a, b):
             self._unique([x], self._right.operands[y], key)
             self._unique(self._left.operands[x], [y], key)
-
-
-_RESULT = -1  # Stands for the computation's caller, whose one operand is the root.
-
-
-def _grouped(side: _Side, nodes: Iterable[int], key: Key) -> dict[Hashable, deque[int]]:
-    groups: dict[Hashable, deque[int]] = defaultdict(deque)
-    for at in side.free(dict.fromkeys(nodes)):
-        groups[key(side, at)].append(at)
-    return groups

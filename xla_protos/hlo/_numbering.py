@@ -1,8 +1,10 @@
 """Orders a graph's nodes by its structure alone, so that how it was stored doesn't show."""
 
+import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from hashlib import blake2b
+from hashlib import sha256
+from itertools import chain
 from typing import NamedTuple
 
 # Each sweep tells dead nodes apart by what lies one more turn away, from operands to users and
@@ -26,7 +28,7 @@ class Digraph(NamedTuple):
 
 def digest(*parts: object) -> bytes:
     """Hashes bytes, numbers, strings, and lists and tuples of them."""
-    return blake2b(repr(parts).encode(), digest_size=16).digest()
+    return sha256(repr(parts).encode()).digest()
 
 
 def operands_first(nodes: Iterable[int], operands: Sequence[Sequence[int]]) -> Iterator[int]:
@@ -60,21 +62,18 @@ def numbered(graph: Digraph, first: Iterable[int]) -> dict[int, int]:
     return numbers
 
 
-def described(graph: Digraph, numbers: Mapping[int, int], nodes: Iterable[int]) -> bytes:
-    """Hashes nodes and their edges, as numbered. Equal results mean equal graphs."""
-    nodes = list(nodes)
-    labels, operands, predecessors = graph
-    return digest(
-        blake2b(b"".join([labels[node] for node in nodes])).digest(),
-        [len(operands[node]) for node in nodes],
-        [numbers[operand] for node in nodes for operand in operands[node]],
-        predecessors
-        and [
-            (numbers[node], sorted({numbers[other] for other in predecessors[node]}))
-            for node in nodes
-            if node in predecessors
-        ],
+def described(graph: Digraph, numbers: Mapping[int, int]) -> bytes:
+    """Hashes the nodes and their edges, as numbered. Equal results mean equal graphs."""
+    labels = list(map(graph.labels.__getitem__, numbers))
+    rows = list(map(graph.operands.__getitem__, numbers))
+    counts = [len(labels), *map(len, labels), *map(len, rows)]
+    counts += map(numbers.__getitem__, chain.from_iterable(rows))
+    others = sorted(
+        (numbers[node], sorted({numbers[other] for other in row}))
+        for node, row in graph.predecessors.items()
     )
+    parts = [struct.pack(f"<{len(counts)}I", *counts), *labels, repr(others).encode()]
+    return sha256(b"".join(parts)).digest()
 
 
 class _Rest:

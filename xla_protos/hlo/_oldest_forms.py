@@ -18,19 +18,23 @@ _WRITTEN_FOR = "0.12.2"
 _Type = xla.OpSharding.Type
 _REDUCTION = "sdy::reduction_op"  # The tiled form keeps that in its metadata.
 
-# XLA writes these even when they hold nothing, and reads them the same when they are unset.
-BLANK_WHEN_EMPTY = frozenset(
-    {
-        "block_scaling_config",
-        "buffer_donor",
-        "frontend_attributes",
-        "input_output_alias",
-        "result_accuracy",
-        "sparsity_config",
-        "statistics_viz",
-        "window",
-    }
-)
+# XLA writes these even when they ask for nothing, and reads them the same when they are unset.
+_BLANKS = {
+    "block_scaling_config": [b""],
+    "buffer_donor": [b""],
+    "frontend_attributes": [b""],
+    "input_output_alias": [b""],
+    "precision_config": [b""],
+    "result_accuracy": [b"", b"\x08\x00"],  # The second is `mode: DEFAULT`.
+    "sparsity_config": [b""],
+    "statistics_viz": [b""],
+    "window": [b""],
+}
+
+
+def is_blank(name: str, value: Proto) -> bool:
+    """Says whether a field with this name and value might as well be unset."""
+    return name in _BLANKS and value.SerializeToString() in _BLANKS[name]
 
 
 def _understood(proto: Proto) -> bool:
@@ -104,8 +108,8 @@ def drop_sharding_metadata(sharding: Proto) -> None:
     for index in reversed(range(len(sharding.metadata))):
         if sharding.metadata[index].op_type != _REDUCTION:
             del sharding.metadata[index]
-    if sharding.HasField("named_sharding"):
-        sharding.named_sharding.ClearField("metadata")
+    if hasattr(sharding, "named_sharding") and sharding.HasField("named_sharding"):
+        drop_sharding_metadata(sharding.named_sharding)
 
 
 def _from_named(sharding: Proto, named: Proto) -> None:

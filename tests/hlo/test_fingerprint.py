@@ -1,0 +1,317 @@
+"""What `hlo.fingerprint` counts and ignores. `same` holds `hlo.diff` to the same answer."""
+
+import itertools
+import os
+import random
+
+import pytest
+from hypothesis import given
+from support import messages, python, samples, stray
+from support.graphs import RANDOMS, build, disguised, random_module, random_text
+
+from xla_protos import ContentError, hlo, xla
+from xla_protos._schema.pool import is_map
+
+
+def same(left, right):
+    agree = hlo.fingerprint(left) == hlo.fingerprint(right)
+    assert agree == (hlo.diff(left, right) == []) == (hlo.diff(right, left) == [])
+    return agree
+
+
+def root_with(text, module=""):
+    """A module whose root, a `compare` of floats or an `add`, has these fields too."""
+    made = build("r add a a; a parameter")
+    proto = made.message.proto
+    proto.MergeFrom(xla.HloModuleProto.from_text(module).proto)
+    proto.computations[0].instructions[0].MergeFrom(xla.HloInstructionProto.from_text(text).proto)
+    return hlo.Module(made.message)
+
+
+@given(RANDOMS)
+def test_ids_names_metadata_and_stored_order_do_not_count(rng):
+    module = random_module(rng)
+    before = module.message.encode_to_vec()
+    assert same(module, disguised(module, rng))
+    assert module.message.encode_to_vec() == before
+
+
+def isomorphic(left, right):
+    def edges(module, numbers):
+        return {
+            numbers[i.id % 1000]: (
+                [numbers[other % 1000] for other in i.operand_ids],
+                {numbers[other % 1000] for other in i.control_predecessor_ids},
+            )
+            for i in module.instructions()
+        }
+
+    orders = [(0, *rest) for rest in itertools.permutations(range(1, len(left.instructions())))]
+    return edges(left, orders[0]) in [edges(right, order) for order in orders]
+
+
+def test_small_graphs_agree_exactly_when_they_are_isomorphic():
+    rng, groups = random.Random(0), {}
+    for _ in range(400):
+        module = build(random_text(rng, 4))
+        groups.setdefault(hlo.fingerprint(module), []).append(module)
+    assert any(len(group) > 1 for group in groups.values())
+    assert all(isomorphic(group[0], other) for group in groups.values() for other in group)
+    firsts = [group[0] for group in groups.values()][:40]
+    assert not any(isomorphic(*pair) for pair in itertools.combinations(firsts, 2))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (["r add a a; a exp x; x parameter"], ["r add a b; a exp x; b exp x; x parameter"]),
+        (["r exp x; x parameter"], ["r exp x; x parameter; dead exp x"]),
+        (["r sub x y; x parameter; y parameter1"], ["r sub y x; x parameter; y parameter1"]),
+        (["r exp x; x parameter"], ["x parameter; r exp x"]),
+        (["r add a b; a iota ^b; b iota"], ["r add a b; a iota; b iota ^a"]),
+        (
+            ["r iota; a rng; b rng; c add a b; d add b a"],
+            ["r iota; a rng; b rng; c add a a; d add b b"],
+        ),
+        (["r call a @1; a call @1", "x iota"], ["r call a @1; a call @2", "x iota", "x iota"]),
+        (["r iota"], ["r iota", "unused iota"]),
+        (["r while @1 @2", "x iota", "x rng"], ["r while @2 @1", "x iota", "x rng"]),
+    ],
+)
+def test_structure_counts(left, right):
+    assert not same(build(*left), build(*right))
+    assert "fingerprint" not in str(hlo.diff(build(*left), build(*right)))
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["r iota; a call @1; b call @2; c map @1", "x iota", "x iota"],
+        ["r iota; a rng; b rng; c add a b; d add b a; e rng; f rng; g add e e; h add f f"],
+        ["r iota; s rng; a neg s; b neg s; c neg a; d neg b; e abs c; f exp d"],
+        ["r neg a; a neg r; b neg c; c neg b"],  # XLA refuses cycles, but they must not hang us.
+        ["r call @1", "x call @0"],
+    ],
+)
+def test_dead_code_that_looks_alike_has_one_order(texts):
+    rng, module = random.Random(0), build(*texts)
+    assert len({hlo.fingerprint(disguised(module, rng)) for _ in range(20)}) == 1
+
+
+IGNORED = {
+    "HloModuleProto": "name id pjrt_id entry_computation_name payloads stack_frame_index"
+    " original_value_recovery_table",
+    "HloComputationProto": "name",
+    "HloInstructionProto": "name metadata original_value",
+    "ProgramShapeProto": "parameter_names",
+    "OpSharding": "metadata",
+    "NamedShardingProto": "metadata",
+}
+# The tests of structure and of encodings cover these.
+LINKS = {
+    "HloModuleProto": "entry_computation_id computations schedule",
+    "HloComputationProto": "id root_id instructions",
+    "HloInstructionProto": "id operand_ids control_predecessor_ids called_computation_ids"
+    " backend_config_payload",
+}
+
+
+def listed(table, field):
+    return field.name in table.get(field.containing_type.name, "").split()
+
+
+def paths(descriptor, seen, above=()):
+    """Each field, under each field that holds its message. None is one that the schema lacks."""
+    for field in descriptor.fields:
+        if listed(LINKS, field) or (above[-1:], field) in seen:
+            continue
+        seen.add((above[-1:], field))
+        if field.message_type and not is_map(field) and not listed(IGNORED, field):
+            yield from paths(field.message_type, seen, (*above, field))
+        else:
+            yield (*above, field)
+    yield (*above, None)
+
+
+def with_field(level, path, rng):
+    """Returns a module with all but the last field of a path, and one with that too."""
+    made = build("r add a a; a parameter").message
+    holder = [made.proto, made.proto.computations[0], made.proto.computations[0].instructions[0]][
+        level
+    ]
+    for field in path[:-1]:
+        holder = getattr(holder, field.name)
+        holder = holder.add() if field.is_repeated else holder
+        holder.SetInParent()
+        if field.message_type.name == "NamedShardingProto":
+            holder.replicated_axes.add()  # So that no other encoding can hold it.
+        if field.message_type.name == "OpSharding":
+            holder.type = xla.OpSharding.Type.OTHER
+        if field.name.endswith(("group_list", "device_list")):
+            holder.MergeFromString(stray(999))  # Likewise.
+    before, field = made.clone(), path[-1]
+    if field is None:
+        holder.MergeFromString(stray(rng.randint(1000, 9999)))
+    elif is_map(field):
+        getattr(holder, field.name)["key"] = "value"
+    elif field.message_type:
+        held = getattr(holder, field.name)
+        messages.fill(held.add() if field.is_repeated else held, rng)
+    else:
+        while (
+            not (value := messages.scalar(field, rng))
+            or value == getattr(holder, field.name)
+            or (value == 1 and field.name.endswith(("group_count", "alignment_in_elements")))
+        ):
+            pass
+        if field.is_repeated:
+            getattr(holder, field.name).append(value)
+        else:
+            setattr(holder, field.name, value)
+    return hlo.Module(before), hlo.Module(made)
+
+
+TYPES = [xla.HloModuleProto, xla.HloComputationProto, xla.HloInstructionProto]
+FIELDS = [
+    (level, path) for level, t in enumerate(TYPES) for path in paths(t().proto.DESCRIPTOR, set())
+]
+
+
+def test_every_field_of_the_schema_counts_but_for_names_and_metadata():
+    rng = random.Random(0)
+    assert len(FIELDS) > 500
+    for level, path in FIELDS:
+        left, right = with_field(level, path, rng)
+        ignored = path[-1] is not None and listed(IGNORED, path[-1])
+        names = [field and field.name for field in path]
+        assert (hlo.fingerprint(left) == hlo.fingerprint(right)) == ignored, names
+        if rng.random() < 0.2:
+            assert (hlo.diff(left, right) == []) == ignored, names
+
+
+MESH = 'mesh { axes { name: "x" size: 2 } axes { name: "y" size: 2 } }'
+GROUPS = "replica_groups { replica_ids: [0, 2] } replica_groups { replica_ids: [1, 3] }"
+IOTA = "iota_reshape_dims: [2, 2] iota_transpose_perm: [1, 0]"
+IOTA_GROUPS = f"num_replica_groups: 2 num_devices_per_group: 2 {IOTA}"
+TILED = "type: OTHER tile_assignment_dimensions: [2, 2]"
+PARTIAL = "replicate_on_last_tile_dim: true"
+Y = "axes { mesh_axis_index: 1 }"
+ALIKE = [
+    [
+        "",
+        "frontend_attributes {} statistics_viz {} sparsity_config {} feature_group_count: 1",
+        "precision_config { operand_precision: [DEFAULT, DEFAULT] }",
+        "shape { is_dynamic_dimension: false layout { tail_padding_alignment_in_elements: 1 } }",
+        "result_accuracy { mode: DEFAULT } collective_device_list {}",
+    ],
+    [
+        GROUPS,
+        f"collective_device_list {{ {GROUPS} }}",
+        f"collective_device_list {{ iota_replica_group_list {{ {IOTA_GROUPS} }} }}",
+        f"iota_collective_device_list {{ {IOTA_GROUPS} }}",
+        f"mesh_axes_replica_group_list {{ {MESH} axes {{ mesh_axis_index: 0 }} }}",
+    ],
+    [f"mesh_axes_replica_group_list {{ {MESH} {Y} }}"],
+    [
+        'backend_config: "one"',
+        'backend_config_payload { value: "one" }',
+        'backend_config_payload { id: 1 } backend_config: "hidden"',
+    ],
+    ["backend_config_payload { id: 0 }"],
+    [
+        'opcode: "compare"',
+        'opcode: "compare" comparison_type: "FLOAT"',
+        'opcode: "compare" comparison_order: "PARTIAL"',
+    ],
+    [
+        'opcode: "compare" comparison_type: "TOTALORDER"',
+        'opcode: "compare" comparison_order: "TOTAL" comparison_type: "FLOAT"',
+    ],
+    ['opcode: "compare" comparison_order: "WEAK"'],
+    ["sharding {}", f"sharding {{ named_sharding {{ {MESH} }} metadata {{ op_name: 'a' }} }}"],
+    [
+        f"sharding {{ {TILED} tile_assignment_devices: [0, 2, 1, 3] {PARTIAL} }}",
+        f"sharding {{ {TILED} tile_assignment_devices: [2, 0, 1, 3] last_tile_dims: REPLICATED }}",
+        f"sharding {{ {TILED} {IOTA} {PARTIAL} }}",
+        f"""sharding {{ named_sharding {{ {MESH}
+            dim_shardings {{ {Y} is_closed: true }} }} }}""",
+    ],
+    [f"sharding {{ named_sharding {{ {MESH} dim_shardings {{ {Y} }} }} }}"],
+    [f"sharding {{ {TILED} {IOTA} }}"],
+    [
+        "sharding { type: MAXIMAL tile_assignment_devices: 3 }",
+        "sharding { named_sharding { mesh { device_ids: 3 } } }",
+    ],
+    ["sharding { type: UNREDUCED }"],
+    [
+        "sharding { type: UNREDUCED metadata { op_type: 'sdy::reduction_op' op_name: 'MAX' } }",
+        f"""sharding {{ named_sharding {{ {MESH} reduction_op: MAX
+            unreduced_axes {{}} unreduced_axes {{ mesh_axis_index: 1 }} }} }}""",
+    ],
+    ["literal { f32s: 0.0 }"],
+    ["literal { f32s: -0.0 }"],
+    ["literal { f32s: nan }", "literal { f32s: nan }"],
+]
+
+
+def test_which_encoding_holds_a_value_does_not_count_and_the_value_does():
+    rows = [[root_with(text, 'payloads: ["zero", "one"]') for text in row] for row in ALIKE]
+    for row, texts in zip(rows, ALIKE, strict=True):
+        for module, text in zip(row, texts, strict=True):
+            assert same(row[0], module), text
+    assert len({hlo.fingerprint(row[0]) for row in rows}) == len(rows)
+
+
+def test_the_schedule_counts():
+    def scheduled(*ids):
+        made = build("r add a b; a iota; b rng").message
+        made.proto.schedule.sequences[1].instruction_ids[:] = ids
+        return hlo.Module(made)
+
+    module = scheduled(1001, 1002, 1000)
+    assert same(module, disguised(module, random.Random(0)))
+    assert not same(module, scheduled(1002, 1001, 1000))
+    assert not same(module, build("r add a b; a iota; b rng"))
+    for holder in (lambda schedule: schedule), (lambda schedule: schedule.sequences[1]):
+        other = module.message.clone()
+        holder(other.proto.schedule).MergeFromString(stray(999))
+        assert not same(module, hlo.Module(other))
+
+
+def test_ids_of_every_style_agree():
+    wide = [2 << 32 | 1, 2 << 32 | 2, 2 << 32 | 3, 1 << 32 | 4]
+    plain = hlo.Module(samples.module())
+    assert same(plain, hlo.Module(samples.module(wide)))
+    assert same(plain, hlo.Module(samples.module(wide, [1, 2, 3, 4])))
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("operand_ids: 7", "'r': operand_ids holds the dangling id 7"),
+        ("control_predecessor_ids: 7", "'r': control_predecessor_ids holds the dangling id 7"),
+        ("called_computation_ids: 7", "'r': called_computation_ids holds the dangling id 7"),
+        ("backend_config_payload { id: 7 }", "'r': backend_config_payload.id holds the dangling"),
+        ("id: 1001", "the id 1001 is used twice in 'c0'"),
+    ],
+)
+def test_a_broken_link_is_named(text, error):
+    with pytest.raises(ContentError, match=error):
+        hlo.fingerprint(root_with(text))
+
+
+def test_a_message_is_not_a_module():
+    with pytest.raises(TypeError, match=r"expected an hlo\.Module, got HloModuleProto"):
+        hlo.fingerprint(samples.module())
+
+
+def test_another_process_and_the_other_protobuf_backend_agree():
+    keys = " ".join(f'map {{ key: "{key}" value: "v" }}' for key in ["b", "ab", "a", "é", "abc"])
+    module = root_with(f"frontend_attributes {{ {keys} }} literal {{ f32s: [nan, 0.1] }}")
+    program = (
+        "import sys; from xla_protos import hlo, xla\n"
+        "print(hlo.fingerprint(hlo.Module(xla.HloModuleProto.decode(bytes.fromhex(sys.argv[1])))))"
+    )
+    environment = os.environ | {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"}
+    done = python("-c", program, module.message.encode_to_vec().hex(), env=environment)
+    assert done.stdout.strip() == hlo.fingerprint(module)
