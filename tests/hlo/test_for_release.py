@@ -215,6 +215,8 @@ X = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 @oracle.needs(0, 10, 2)
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_program_that_needs_a_newer_xla_is_refused(name):
+    if name == "sinh" and oracle.VERSION < (0, 12, 2):
+        pytest.skip("this JAX may lower sinh to older opcodes")
     with pytest.raises(ContentError, match=f"has .*{name}, "):
         hlo.for_release(hlo.Module(oracle.lowered(REFUSED[name], [X])), "0.4.35")
 
