@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import jax
@@ -56,18 +57,20 @@ def add_output(module: hlo.Module, extra: xla.HloInstructionProto) -> None:
         edit.set_root(edit.add(module.entry, new, outputs))
 
 
+def callback(change: Callable[[hlo.Module], None], data: bytes) -> bytes:
+    """Raises for a broken module, on which XLA might abort."""
+    module = hlo.Module(xla.HloModuleProto.decode(data))
+    change(module)
+    if problems := hlo.check(module):
+        raise ValueError(problems)
+    return module.message.encode_to_vec()
+
+
 @contextmanager
 def hooked(change: Callable[[hlo.Module], None], stage: Any) -> Iterator[None]:
-    """Applies `change` to all that XLA compiles meanwhile. A broken module raises, not aborts."""
-
-    def callback(data: bytes) -> bytes:
-        module = hlo.Module(xla.HloModuleProto.decode(data))
-        change(module)
-        if problems := hlo.check(module):
-            raise ValueError(problems)
-        return module.message.encode_to_vec()
-
-    jax.extend.xla.register_hlo_module_transformation(callback, name="edit", stage=stage)
+    """Applies `change` to all that XLA compiles meanwhile."""
+    hook = partial(callback, change)
+    jax.extend.xla.register_hlo_module_transformation(hook, name="edit", stage=stage)
     try:
         yield
     finally:

@@ -42,6 +42,15 @@ _CALLEES = _by_opcode(
     scatter sort""",
     "select-and-scatter while",
 )
+NEEDED_FIELDS = {
+    "compare": ["comparison_direction"],
+    "convolution": ["window", "convolution_dimension_numbers"],
+    "dot": ["dot_dimension_numbers"],
+    "fusion": ["fusion_kind"],
+    "gather": ["gather_dimension_numbers"],
+    "pad": ["padding_config"],
+    "scatter": ["scatter_dimension_numbers"],
+}
 # XLA reads the first of these that is set.
 _GROUP_FIELDS = (
     "mesh_axes_replica_group_list",
@@ -60,6 +69,13 @@ def counts(opcode: str, operands: int, callees: int) -> Iterator[str]:
     needed = operands - 1 if opcode == "conditional" else _CALLEES.get(opcode, callees)
     if callees != needed:
         yield f"calls {callees} computations, but this {excerpt(opcode)} takes {needed}"
+
+
+def fields(instruction: Proto) -> Iterator[str]:
+    for name in NEEDED_FIELDS[instruction.opcode]:
+        value = getattr(instruction, name)
+        if not (value if isinstance(value, str) else instruction.HasField(name)):
+            yield f"has no {name}"
 
 
 def shape(whole: Proto) -> Iterator[str]:
@@ -81,7 +97,14 @@ def shape(whole: Proto) -> Iterator[str]:
             yield f"has the minor_to_major {excerpt(order)} for {len(sizes)} dimensions"
 
 
-def literal(value: Proto, expected: Proto) -> Iterator[str]:
+def constant(instruction: Proto) -> Iterator[str]:
+    if instruction.HasField("literal"):
+        yield from _literal(instruction.literal, instruction.shape)
+    else:
+        yield "is a constant with no literal"
+
+
+def _literal(value: Proto, expected: Proto) -> Iterator[str]:
     actual = value.shape
     if not compatible(actual, expected):
         yield "has a literal of another shape than its own"
@@ -89,12 +112,12 @@ def literal(value: Proto, expected: Proto) -> Iterator[str]:
         if len(value.tuple_literals) != len(actual.tuple_shapes):
             yield "has a literal whose tuple_literals don't fit its shape"
         for part, part_shape in zip(value.tuple_literals, expected.tuple_shapes, strict=False):
-            yield from literal(part, part_shape)
+            yield from _literal(part, part_shape)
     elif element := ELEMENTS.get(actual.element_type):
         order = actual.layout.minor_to_major[:]
         if not actual.HasField("layout"):
             yield "has a literal with no layout"
-        elif expected.HasField("layout") and order != expected.layout.minor_to_major[:]:
+        elif not expected.HasField("layout") or order != expected.layout.minor_to_major[:]:
             yield "has a literal of another layout than its own"
         data = getattr(value, element.field)
         each = element.size if isinstance(data, bytes) else 2 if element.name[0] == "c" else 1

@@ -10,7 +10,7 @@ from xla_protos.hlo import _check_parts as parts
 from xla_protos.hlo._check_entry import entry_problems
 from xla_protos.hlo._module import Module
 from xla_protos.hlo._replica_groups import GROUPED
-from xla_protos.hlo._scope import LOCAL_BITS, LOCAL_MASK, thread_of
+from xla_protos.hlo._scope import INPUT_FIELDS, LOCAL_BITS, LOCAL_MASK, thread_of
 
 # XLA makes a slot for every id up to a computation's largest. This many take about 200 MB.
 SPARSE_ID = 10_000_000
@@ -30,7 +30,7 @@ class Problem(NamedTuple):
 def check(module: Module) -> list[Problem]:
     """Returns what is wrong with a module's structure. Bad content never makes it raise.
 
-    It doesn't infer shapes or read an opcode's own attributes: XLA's verifier does that.
+    It doesn't infer shapes, or judge an opcode or the values of its attributes: XLA does that.
     """
     if not isinstance(module, Module):
         raise TypeError(f"expected an hlo.Module, got {type(module).__name__}")
@@ -44,10 +44,11 @@ class _Checker:
         self.module = module
         self.computations = module.computations[:]
         self.by_id = {computation.id: computation for computation in self.computations}
+        self.sequences = dict(module.schedule.sequences)
         self.problems: list[Problem] = []
         self.names: list[str] = []
         self.parameters: dict[int, list[Proto]] = {}  # Of each computation read so far.
-        self.called: set[int] = {module.entry_computation_id}
+        self.called: set[int] = set()
         self.fused: set[int] = set()
         self.sound: set[object] = set()  # Shapes and counts repeat, so each is judged once.
 
@@ -70,8 +71,8 @@ class _Checker:
         return self.problems
 
     def report(self, holder: Proto, *messages: str) -> None:
-        where = holder.name or f"id {holder.id}"
-        self.problems += [Problem(where, message) for message in messages]
+        for message in messages:
+            self.problems.append(Problem(holder.name or f"id {holder.id}", message))
 
     def judge(self, item: Proto, key: object, messages: Iterable[str]) -> None:
         if found := list(messages):
@@ -89,10 +90,15 @@ class _Checker:
         items = computation.instructions[:]
         places = _Places(computation, items)
         sound, earlier, parameters = self.sound, set[int](), []
+        sequence = self.sequences.get(computation.id)
         for item, number in zip(items, places.ids, strict=True):
             operands, callees = item.operand_ids[:], item.called_computation_ids
-            if item.control_predecessor_ids or not earlier.issuperset(operands):
-                self.report(item, *places.inputs(item))
+            controls = item.control_predecessor_ids
+            inputs = operands + controls[:] if controls else operands
+            if not earlier.issuperset(inputs):
+                self.report(item, *places.misplaced(item))
+            if sequence is not None:
+                places.inputs.append(inputs)
             earlier.add(number)
             opcode = item.opcode
             if (form := (opcode, len(operands), len(callees))) not in sound:
@@ -106,15 +112,16 @@ class _Checker:
             if opcode == "parameter":
                 parameters.append(item)
             elif opcode == "constant":
-                if item.HasField("literal"):
-                    self.report(item, *parts.literal(item.literal, item.shape))
-                else:
-                    self.report(item, "is a constant with no literal")
+                self.report(item, *parts.constant(item))
+            elif opcode in parts.NEEDED_FIELDS:
+                self.report(item, *parts.fields(item))
             elif opcode in _COLLECTIVES:
                 self.report(item, *parts.groups(item))
         self.identities(computation, places)
         self.numbers(parameters)
         self.parameters[computation.id] = parameters
+        if sequence is not None:
+            self.sequence(places, sequence.instruction_ids[:])
 
     def identities(self, computation: Proto, places: "_Places") -> None:
         items, ids = places.items, places.ids
@@ -165,36 +172,33 @@ class _Checker:
             (self.fused if item.opcode == "fusion" else self.called).add(number)
 
     def schedule(self) -> None:
-        sequences = self.module.schedule.sequences
-        threads = {thread_of(self.by_id[number]) for number in sequences if number in self.by_id}
-        for computation in self.computations:
-            number = computation.id
-            if number in sequences:
-                self.sequence(computation, sequences[number].instruction_ids[:])
-            elif number == self.module.entry_computation_id or (
-                number in self.called
-                and number not in self.fused
-                and thread_of(computation) in threads
+        threads = {thread_of(self.by_id[number]) for number in self.sequences.keys() & self.by_id}
+        for number, computation in self.by_id.items():
+            runs = number in self.called and number not in self.fused
+            if number not in self.sequences and (
+                number == self.module.entry_computation_id
+                or (runs and thread_of(computation) in threads)
             ):
                 self.report(computation, "has no sequence in the schedule")
 
-    def sequence(self, computation: Proto, ids: list[int]) -> None:
-        places = _Places(computation, computation.instructions[:])
+    def sequence(self, places: "_Places", ids: list[int]) -> None:
         items, seen = places.items, set[int]()
         for number in ids:
             position = places.find(number)
             if position is None:
-                self.report(computation, f"has the dangling id {number} in the schedule")
+                self.report(places.computation, f"has the dangling id {number} in the schedule")
                 continue
-            item = items[position]
-            if position in seen:
-                self.report(item, "is in the schedule twice")
-            for read in map(places.find, item.operand_ids[:] + item.control_predecessor_ids[:]):
-                if read is not None and read not in seen:
-                    self.report(item, f"is not scheduled after {excerpt(items[read].name)}")
-            seen.add(position)
-        for position in sorted(set(range(len(items))) - seen):
-            self.report(items[position], "is not in the schedule")
+            if places.ids[position] in seen:
+                self.report(items[position], "is in the schedule twice")
+            if not seen.issuperset(places.inputs[position]):
+                for read in map(places.find, places.inputs[position]):
+                    if read is not None and places.ids[read] not in seen:
+                        name = excerpt(items[read].name)
+                        self.report(items[position], f"is not scheduled after {name}")
+            seen.add(places.ids[position])
+        for item, number in zip(items, places.ids, strict=True):
+            if number not in seen:
+                self.report(item, "is not in the schedule")
 
 
 class _Places:
@@ -203,6 +207,7 @@ class _Places:
     def __init__(self, computation: Proto, items: list[Proto]) -> None:
         self.computation, self.items = computation, items
         self.ids: list[int] = [item.id for item in items]
+        self.inputs: list[list[int]] = []  # Of each instruction, if there is a sequence to check.
         self.by_local_id = {number & LOCAL_MASK: at for at, number in enumerate(self.ids)}
 
     def find(self, number: int) -> int | None:
@@ -211,9 +216,9 @@ class _Places:
             return position
         return position if number >> LOCAL_BITS in (0, self.computation.id) else None
 
-    def inputs(self, item: Proto) -> Iterator[str]:
+    def misplaced(self, item: Proto) -> Iterator[str]:
         own = self.by_local_id[item.id & LOCAL_MASK]
-        for field in ("operand_ids", "control_predecessor_ids"):
+        for field in INPUT_FIELDS:
             for number in getattr(item, field)[:]:
                 position = self.find(number)
                 if position is None:

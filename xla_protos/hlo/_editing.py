@@ -7,12 +7,13 @@ from typing import Self
 from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
 from xla_protos._schema.pool import Proto, copy_of
 from xla_protos._wrappers.message import proto_of
+from xla_protos._wrappers.watching import edited
 from xla_protos.hlo._fresh import Fresh
 from xla_protos.hlo._graph import Graph
 from xla_protos.hlo._module_index import ModuleIndex
 from xla_protos.hlo._ordering import cycle, in_order
 from xla_protos.hlo._restoring import restore
-from xla_protos.hlo._scope import INPUT_FIELDS, Computation, Instruction, Scope
+from xla_protos.hlo._scope import INPUT_FIELDS, LOCAL_MASK, Computation, Instruction, Scope
 from xla_protos.hlo._shape_trees import without_layout
 from xla_protos.hlo._signature import Signature, drop_parameter
 
@@ -60,7 +61,7 @@ class Edit:
         if new.called_computation_ids:
             self._refuse_recursion(scope.computation, Instruction.wrap(new))
         if new.opcode == "parameter":
-            number = scope.opcodes.count("parameter")
+            number = len(scope.unordered_parameters)
             if new.parameter_number not in (0, number):
                 raise ContentError(
                     f"{excerpt(new.name)} can't be parameter {new.parameter_number} of"
@@ -91,19 +92,13 @@ class Edit:
         if not needed <= _keys([old, *scope.inputs(old)]):  # Else no reader can come before it.
             for reader in readers:
                 scope.levels.admit(reader, [new])
-        awaited = self._module.control_predecessors(old)
-        if awaited and id(old.proto) not in needed:
+        if id(old.proto) not in needed:
+            awaited = {item.id for item in self._module.control_predecessors(old)} - {new.id}
             for heir in [new] if needed and not scope.readers(new) else readers:
-                ids = {item.id for item in awaited if item.proto is not new.proto}
-                heir.control_predecessor_ids.extend(sorted(ids - {*heir.control_predecessor_ids}))
+                if more := awaited.difference(heir.control_predecessor_ids):
+                    heir.control_predecessor_ids.extend(sorted(more))
         for reader in readers:
-            for field in INPUT_FIELDS:
-                if ids := getattr(reader.proto, field)[:]:
-                    items = scope.ids.resolve(ids, reader, field)
-                    ids = [new.id if item.proto is old.proto else item.id for item in items]
-                    getattr(reader, field)[:] = (
-                        ids if field == "operand_ids" else dict.fromkeys(ids)
-                    )
+            _substitute(reader.proto, old.id & LOCAL_MASK, new.id)
         if is_root:
             scope.computation.root_id = new.id
         self._signature.replaced(old, new)
@@ -143,7 +138,7 @@ class Edit:
         """
         index, new = self._index(), Computation.wrap(copy_of(proto_of(computation, Computation)))
         draft = Scope(new)
-        for item in in_order(draft.instructions, draft.inputs):
+        for item in draft.in_order():
             self._module.called_computations(item)
         root = draft.root() if draft.instructions else None
         inputs = {field: links.targets() for field, links in draft.links.items()}
@@ -224,9 +219,18 @@ class Edit:
                 later.parameter_number -= 1
 
 
+def _substitute(reader: Proto, local_id: int, new_id: int) -> None:
+    for field in INPUT_FIELDS:
+        stored = getattr(reader, field)
+        ids = [new_id if number & LOCAL_MASK == local_id else number for number in stored[:]]
+        if new_id in ids:
+            stored[:] = ids if field == "operand_ids" else list(dict.fromkeys(ids))
+            edited(reader, field)
+
+
 def _complete(instruction: Proto) -> None:
     """XLA aborts on an array with no layout, once it has assigned layouts."""
-    for array in without_layout(instruction.shape):
+    for array in without_layout(instruction.shape) + without_layout(instruction.literal.shape):
         array.layout.SetInParent()
         array.layout.minor_to_major.extend(reversed(range(len(array.dimensions))))
 

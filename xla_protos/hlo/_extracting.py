@@ -18,8 +18,8 @@ def extract(module: Module, instructions: Instruction | Iterable[Instruction]) -
 
     Its parameters are any among them, by number, and then the operands from outside, in order of
     first use. Its result is each one that is the root, is used outside or is unused, in stored
-    order: a tuple if there are several. Raises `ContentError` if there are no instructions, or
-    they are from several computations.
+    order: a tuple if there are several. A whole computation keeps its own result. Raises
+    `ContentError` if there are no instructions, or they are from several computations.
     """
     if not isinstance(module, Module):
         raise TypeError(f"expected an hlo.Module, got {type(module).__name__}")
@@ -77,6 +77,8 @@ def _outputs(
         return item.proto is root.proto or (needed and item.opcode != "parameter")
 
     root = module.root(parent)
+    if len(chosen) == len(parent.instructions):
+        return [root]
     return list(filter(is_output, chosen.values())) or list(chosen.values())
 
 

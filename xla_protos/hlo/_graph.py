@@ -7,7 +7,7 @@ from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
 from xla_protos.hlo._module_index import ModuleIndex, callees
-from xla_protos.hlo._scope import Computation, Instruction, looked_up
+from xla_protos.hlo._scope import Computation, Instruction, Scope, looked_up
 
 
 class Graph:
@@ -62,7 +62,7 @@ class Graph:
 
     def parent(self, instruction: Instruction) -> Computation:
         """Returns the computation that holds it. Raises `NotFoundError` if none here does."""
-        return self._current().owner(instruction).computation
+        return self._owner(instruction).computation
 
     def shape(self, instruction: Instruction) -> xla.ShapeProto:
         """Returns its shape, live. Raises `ContentError` if it has none."""
@@ -73,12 +73,14 @@ class Graph:
 
     def operands(self, instruction: Instruction) -> list[Instruction]:
         """Returns the inputs in order. One that is used twice appears twice."""
-        ids = self._current().owner(instruction).ids
-        return ids.resolve(instruction.proto.operand_ids[:], instruction, "operand_ids")
+        scope, proto = self._owner(instruction), instruction.proto
+        if not scope.ids.others and (known := scope.operands.known(id(proto))):
+            return known[:]
+        return scope.ids.resolve(proto.operand_ids[:], instruction, "operand_ids")
 
     def users(self, instruction: Instruction) -> list[Instruction]:
         """Returns the instructions that have this one as an operand, each once, in stored order."""
-        scope = self._current().owner(instruction)
+        scope = self._owner(instruction)
         if scope.ids.others:
             scope.ids.refuse_twins()
         users = scope.operands.holders().get(id(instruction.proto))
@@ -90,7 +92,7 @@ class Graph:
 
     def control_predecessors(self, instruction: Instruction) -> list[Instruction]:
         """Returns the instructions that must run before it, though it doesn't read them."""
-        ids, field = self._current().owner(instruction).ids, "control_predecessor_ids"
+        ids, field = self._owner(instruction).ids, "control_predecessor_ids"
         return ids.resolve(getattr(instruction.proto, field)[:], instruction, field)
 
     def called_computations(self, instruction: Instruction) -> list[Computation]:
@@ -119,6 +121,12 @@ class Graph:
     @cached_property
     def _index(self) -> ModuleIndex:
         return ModuleIndex(self._proto)
+
+    def _owner(self, instruction: Instruction) -> Scope:
+        index = self._index
+        if not index.log and type(instruction) is Instruction:  # The usual case, without a call.
+            return index.owners.get(id(instruction.proto)) or index.owner(instruction)
+        return self._current().owner(instruction)
 
     def _current(self) -> ModuleIndex:
         index = self._index

@@ -88,9 +88,6 @@ class Index(Generic[T]):
             return []
         return [*self.others.get(value, {}).values(), self.first[value]]
 
-    def count(self, value: str | int) -> int:
-        return (value in self.first) + len(self.others.get(value, ()))
-
     def add(self, item: T) -> None:
         value = self._read(item) & self._mask if self._mask else self._read(item)
         if self.first.setdefault(value, item) is not item:
@@ -138,6 +135,10 @@ class Edges(Generic[T, U]):
         if self._unresolved:
             self._resolve_all()
         return self._targets
+
+    def known(self, key: int) -> list[U] | None:
+        """Returns what an item refers to, if that has been worked out since it last changed."""
+        return self._targets.get(key)
 
     def holders(self) -> dict[int, dict[int, T]]:
         """By a target's identity, the items that refer to it. Read it with `get`."""

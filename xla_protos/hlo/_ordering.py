@@ -46,9 +46,8 @@ def cycle(reader: Any, needed: Any) -> ContentError:
 class Levels(Generic[T]):
     """A number for each item, above those of its inputs, so that most new edges need no search."""
 
-    def __init__(self, items: list[T], inputs: Neighbours[T], readers: Neighbours[T]) -> None:
+    def __init__(self, ordered: list[T], inputs: Neighbours[T], readers: Neighbours[T]) -> None:
         self._inputs, self._readers = inputs, readers
-        ordered = in_order(items, inputs)
         self._levels: dict[int, float] = {id(item.proto): n for n, item in enumerate(ordered)}
         self._unplaced: dict[int, T] = {}
         self._turns = count(2)

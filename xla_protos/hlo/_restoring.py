@@ -3,8 +3,8 @@
 from collections import defaultdict
 from itertools import pairwise
 
-from xla_protos import xla
 from xla_protos._schema.pool import Proto
+from xla_protos._wrappers.watching import edited
 from xla_protos.hlo._indexes import T
 from xla_protos.hlo._module_index import ModuleIndex
 from xla_protos.hlo._ordering import in_order
@@ -13,21 +13,25 @@ from xla_protos.hlo._signature import Signature, describe
 
 
 def restore(index: ModuleIndex, signature: Signature) -> None:
-    module, scopes = index.module, list(map(index.scope, index.edited.values()))
-    for scope in scopes:
-        computation, ordered = scope.computation, in_order(scope.instructions, scope.inputs)
+    sequences = index.module.schedule.sequences
+    for scope in map(index.scope, index.edited.values()):
+        computation, ordered = scope.computation, scope.in_order()
         describe(computation.proto.program_shape, scope)
-        if computation.id in module.schedule.sequences:
-            _reschedule(module.schedule.sequences[computation.id], scope, ordered)
-        if _moved(scope.instructions, ordered):
-            computation.instructions[:] = ordered
-    index.catch_up()
+        if computation.id in sequences:
+            _reschedule(sequences[computation.id], scope, ordered)
+        _store(computation.proto, "instructions", scope.instructions, ordered)
     if index.calls_edited:
         _order_computations(index)
         _match_callers(index)
     signature.restore()
-    index.catch_up()
     index.edited, index.calls_edited = {}, False
+
+
+def _store(owner: Proto, field: str, before: list[T], after: list[T]) -> None:
+    if _moved(before, after):
+        places = {id(item.proto): place for place, item in enumerate(after)}
+        getattr(owner, field).sort(key=lambda proto: places[id(proto)])
+        edited(owner, field)
 
 
 def _moved(before: list[T], after: list[T]) -> bool:
@@ -51,7 +55,9 @@ def _reschedule(sequence: Proto, scope: Scope, ordered: list[Instruction]) -> No
                 following[place].append(item)
             elif not scope.readers(item):
                 loose.append(item)
-    draft = [each for place, item in enumerate(old.values()) for each in (item, *following[place])]
+    draft = [
+        i for place, item in enumerate(old.values()) for i in (item, *following.get(place, ()))
+    ]
     last = len(draft) - bool(draft and draft[-1] is scope.root())
     draft[last:last] = loose
 
@@ -72,8 +78,7 @@ def _order_computations(index: ModuleIndex) -> None:
     for caller, targets in index.calls().targets().items():
         called[id(index.owners[caller].computation.proto)] += targets
     ordered = in_order(index.listing.items, lambda each: called[id(each.proto)])
-    if _moved(index.listing.items, ordered):
-        xla.HloModuleProto.wrap(index.module).computations[:] = ordered
+    _store(index.module, "computations", index.listing.items, ordered)
 
 
 def _match_callers(index: ModuleIndex) -> None:
@@ -93,6 +98,5 @@ def _match_callers(index: ModuleIndex) -> None:
             and computation.id not in sequences
             and thread_of(computation) in threads
         ):
-            scope = index.scope(computation)
-            ordered = in_order(scope.instructions, scope.inputs)
+            ordered = index.scope(computation).in_order()
             sequences[computation.id].instruction_ids.extend(item.id for item in ordered)

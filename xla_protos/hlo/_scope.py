@@ -8,7 +8,7 @@ from xla_protos import xla
 from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos.hlo._indexes import Edges, Follower, Index, Listing, T
-from xla_protos.hlo._ordering import Levels, Neighbours
+from xla_protos.hlo._ordering import Levels, Neighbours, in_order
 
 Instruction: TypeAlias = xla.HloInstructionProto
 Computation: TypeAlias = xla.HloComputationProto
@@ -51,6 +51,21 @@ class Ids(Index[Instruction]):
             raise ContentError(f"instructions {names} both have the id {number}")
 
 
+class Parameters(dict[int, Instruction]):
+    """A computation's parameters, by identity."""
+
+    def add(self, item: Instruction) -> None:
+        if item.opcode == "parameter":
+            self[id(item.proto)] = item
+
+    def discard(self, item: Instruction) -> None:
+        self.pop(id(item.proto), None)
+
+    def edited(self, item: Instruction, field: str | None) -> None:
+        self.discard(item)
+        self.add(item)
+
+
 class Scope:
     """One computation, and the indexes over it that have been asked for.
 
@@ -74,8 +89,9 @@ class Scope:
         return self._follow(Index(self.instructions, "name"))
 
     @cached_property
-    def opcodes(self) -> Index[Instruction]:
-        return self._follow(Index(self.instructions, "opcode"))
+    def unordered_parameters(self) -> Parameters:
+        found = {id(item.proto): item for item in self.instructions if item.opcode == "parameter"}
+        return self._follow(Parameters(found))
 
     @cached_property
     def operands(self) -> Links:
@@ -97,14 +113,22 @@ class Scope:
 
     @cached_property
     def levels(self) -> Levels[Instruction]:
-        return self._follow(Levels(self.instructions, self.inputs, self.readers))
+        return self._follow(Levels(self.in_order(), self.inputs, self.readers))
 
     def root(self) -> Instruction:
         return self.ids.resolve([self.computation.root_id], self.computation, "root_id")[0]
 
     def parameters(self) -> list[Instruction]:
-        found = sorted(self.opcodes.find("parameter"), key=self.listing.rank)
+        found = list(self.unordered_parameters.values())
+        if not self.pristine:  # So that two with one number come in stored order.
+            found.sort(key=self.listing.rank)
         return sorted(found, key=lambda item: item.parameter_number)
+
+    def in_order(self) -> list[Instruction]:
+        """Returns the instructions in stored order, but each after its inputs."""
+        operands, controls = self.operands.targets(), self.controls.targets()
+        inputs = operands | {key: operands.get(key, []) + more for key, more in controls.items()}
+        return in_order(self.instructions, lambda item: inputs.get(id(item.proto), ()))
 
     def _follow(self, index: F) -> F:
         self.followers.append(index)

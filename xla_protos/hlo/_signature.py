@@ -99,7 +99,7 @@ class Signature:
         """After partitioning, a new parameter or output is each device's own: manual."""
         module, manual = self._index.module, xla.OpSharding(type=_Sharding.MANUAL).proto
         if given := module.spmd_parameters_shardings:
-            given.extend([manual] * (scope.opcodes.count("parameter") - len(given)))
+            given.extend([manual] * (len(scope.unordered_parameters) - len(given)))
         before, now = self._sharding, [place for place, _ in leaves(scope.root().proto.shape)]
         unmoved = now == list(self._origins) and all(moves.get(place) == place for place in now)
         if unmoved or not self._origins or not module.HasField("spmd_output_sharding"):
