@@ -33,6 +33,15 @@ def test_ids_are_the_lowest_free_in_the_modules_style_and_names_are_unique(style
     assert hlo.check(module) == []
 
 
+def test_views_of_lists_stay_live():
+    module = program()
+    x, total = named(module, "x sum")
+    instructions, operand_ids = module.entry.instructions, total.operand_ids
+    with module.edit() as edit:
+        edit.replace_uses(x, sine := edit.add("main", op("sine"), [x]))
+    assert (instructions[3:5], operand_ids[0]) == ([sine, total], sine.id)
+
+
 def test_an_empty_block_changes_nothing():
     module = program()
     with module.edit():

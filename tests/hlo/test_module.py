@@ -100,6 +100,18 @@ def test_a_dangling_id_names_who_holds_it(number):
         (lambda: module.entry)()
 
 
+def test_the_reason_for_no_schedule_is_the_true_one():
+    module = hlo.Module(samples.module())
+    with pytest.raises(ContentError, match="leaves it out"):
+        module.schedule("body")
+    module.instruction("call").opcode = "fusion"
+    with pytest.raises(ContentError, match="a fusion's body"):
+        module.schedule("body")
+    module.message.schedule = None
+    with pytest.raises(ContentError, match="before XLA's scheduler"):
+        module.schedule("body")
+
+
 def test_two_instructions_with_one_id():
     module = hlo.Module(samples.module((1, 1, 3, 4)))
     with pytest.raises(ContentError, match="'x' and 'call' both have the id 1"):
