@@ -1,13 +1,14 @@
 """Unlike JAX programs, each of which grows with a number of layers.
 
 `python -m benchmarks.programs NAME MEGABYTES FILE` writes one as an HloProto of about that size.
-JAX runs only in that process, as the measurements fork.
+If the file's name has "compiled" in it, the program is compiled, and its executable and its riegeli
+dump, where XLA can write one, go beside it. JAX runs only in that process, as the measurements fork.
 """
 
 import os
+import shutil
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,6 @@ from jax import lax
 from xla_protos import xla
 
 _array: Any = jax.ShapeDtypeStruct
-# Compiling more than this takes minutes, so larger modules are as lowered.
-_LARGEST_COMPILED = 1
 
 
 def transformer(layers: int) -> Any:
@@ -83,7 +82,7 @@ def sharded(layers: int) -> Any:
 
 
 def solver(layers: int) -> Any:
-    """Spectral steps with random constants. Nothing was tuned on this one."""
+    """Spectral steps with random constants."""
     random = np.random.default_rng(1)
 
     def run(u: Any) -> Any:
@@ -96,14 +95,46 @@ def solver(layers: int) -> Any:
     return jax.jit(run).lower(_array((24,), "float32"))
 
 
-def _module(program: Callable[[int], Any], layers: int, megabytes: float) -> bytes:
-    lowered = program(layers)
-    if megabytes <= _LARGEST_COMPILED:
-        module = lowered.compile().runtime_executable().hlo_modules()[0]
-    else:
-        module = lowered.compiler_ir("hlo")
-    decoded = xla.HloModuleProto.decode(module.as_serialized_hlo_module_proto())
-    return xla.HloProto(hlo_module=decoded).encode_to_vec()
+def experts(layers: int) -> Any:
+    """The gradient of routed experts inside scans, at random sizes. Nothing was tuned on this."""
+    random = np.random.default_rng(2)
+    sizes = [(int(random.integers(2, 9)), int(random.integers(4, 99))) for _ in range(layers)]
+
+    def loss(weights: Any, tokens: Any) -> Any:
+        for router, bank in weights:
+
+            def step(state: Any, token: Any, router: Any = router, bank: Any = bank) -> Any:
+                gates = jax.nn.softmax((token + state) @ router)
+                chosen = jnp.argsort(gates)[-2:]
+                hidden = jax.nn.silu(jnp.einsum("d,kdh->kh", token, bank[chosen]))
+                mixed = gates[chosen] @ jnp.einsum("kh,kdh->kd", hidden, bank[chosen])
+                return jnp.where(mixed > 0, state, mixed), mixed
+
+            tokens = tokens + lax.scan(step, tokens[0], tokens)[1]
+        return jnp.cumsum(tokens, 0).sum()
+
+    weights = [(_array((12, n), "float32"), _array((n, 12, h), "float32")) for n, h in sizes]
+    return jax.jit(jax.grad(loss)).lower(weights, _array((7, 12), "float32"))
+
+
+def _write_lowered(lowered: Any, path: Path) -> None:
+    data = lowered.compiler_ir("hlo").as_serialized_hlo_module_proto()
+    path.write_bytes(xla.HloProto(hlo_module=xla.HloModuleProto.decode(data)).encode_to_vec())
+
+
+def _write_compiled(lowered: Any, path: Path) -> None:
+    with tempfile.TemporaryDirectory() as dump:
+        # The machine code is never run, so none of the time goes into optimizing it.
+        options = {"xla_dump_to": dump, "xla_backend_optimization_level": 0}
+        options |= {"xla_dump_hlo_as_proto": True, "xla_embed_ir_in_executable": False}
+        options |= {"xla_dump_hlo_as_riegeli": True} if jax.__version_info__ >= (0, 11) else {}
+        executable = lowered.compile(options).runtime_executable()
+        path.with_suffix(".executable").write_bytes(
+            executable.client.serialize_executable(executable)
+        )
+        for ending, target in [("hlo.pb", path), ("riegeli", path.with_suffix(".riegeli"))]:
+            for found in Path(dump).glob(f"*after_optimizations.{ending}"):
+                shutil.move(found, target)
 
 
 def _profile(megabytes: float) -> bytes:
@@ -115,14 +146,17 @@ def _profile(megabytes: float) -> bytes:
         return next(Path(folder).rglob("*.xplane.pb")).read_bytes()
 
 
-def make(name: str, megabytes: float) -> bytes:
+def make(name: str, megabytes: float, path: Path) -> None:
     if name == "profile":
-        return _profile(megabytes)
-    program = {f.__name__: f for f in (transformer, convnet, sharded, solver)}[name]
-    trial = 2 if megabytes <= _LARGEST_COMPILED else 20
-    layers = round(trial * megabytes * 1e6 / len(_module(program, trial, megabytes)))
-    return _module(program, max(layers, 1), megabytes)
+        path.write_bytes(_profile(megabytes))
+        return
+    program = {f.__name__: f for f in (transformer, convnet, sharded, solver, experts)}[name]
+    write = _write_compiled if "compiled" in path.name else _write_lowered
+    with tempfile.TemporaryDirectory() as scratch:
+        trial, layers = Path(scratch, path.name), 2 if megabytes < 1 else 10
+        write(program(layers), trial)
+        write(program(max(round(layers * megabytes * 1e6 / trial.stat().st_size), 1)), path)
 
 
 if __name__ == "__main__":
-    Path(sys.argv[3]).write_bytes(make(sys.argv[1], float(sys.argv[2])))
+    make(sys.argv[1], float(sys.argv[2]), Path(sys.argv[3]))
