@@ -1,23 +1,28 @@
 """Makes real inputs with JAX, then prints each feature's cost beside a peer's, as Markdown."""
 
 import argparse
+import os
 import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import product
 from pathlib import Path
 
-from benchmarks import access, formats, growth, rows
+import jax  # As users have it: its many objects make each garbage collection slower.
+
+from benchmarks import access, editing, formats, growth, rivals, rows
 from benchmarks.rows import Row
 
 _CHECKOUT = Path(__file__).resolve().parents[1]
 _DATA = _CHECKOUT / "examples" / "data"
+_LARGEST_TEXT = 5  # In MB: text_format takes minutes on 50.
 
 
-def _input(folder: Path, program: str, megabytes: float) -> Path:
-    path = folder / f"{program}-{megabytes:g}MB.{'xplane' if program == 'profile' else 'hlo'}.pb"
+def _input(folder: Path, program: str, megabytes: float, form: str = "") -> Path:
+    kind = f"{form}-{megabytes:g}MB.hlo" if form else f"{megabytes:g}MB.xplane"
+    path = folder / f"{program}-{kind}.pb"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-m", "benchmarks.programs", program, str(megabytes), str(path)]
@@ -26,27 +31,31 @@ def _input(folder: Path, program: str, megabytes: float) -> Path:
 
 
 def _rows(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    folder, sizes = options.inputs.resolve(), sorted(options.sizes)
-    metadata, profile = _DATA / "layer.metadata.textproto", _input(folder, "profile", 1)
-    yield from formats.start_up(
-        options.tensorflow, _input(folder, options.programs[0], sizes[0]), scratch
-    )
+    folder, metadata = options.inputs.resolve(), _DATA / "layer.metadata.textproto"
+    yield from formats.start_up(options.tensorflow)
     yield from access.edits()
     yield from access.arrays(64)
-    yield from access.events(profile)
-    yield from formats.binary(profile, scratch)
-    for path in (_DATA / "layer.config.pbtxt", metadata, profile, *options.files):
-        yield from formats.textual(path)
-    yield from growth.others(metadata, profile)
-    for program in options.programs:
-        paths = [_input(folder, program, size) for size in sizes]
-        for size, path in zip(sizes, paths, strict=True):
-            yield from formats.binary(path, scratch)
-            yield from access.walks(path)
-            if size <= options.largest_text:
-                yield from formats.textual(path)
-        for small, large in list(pairwise(paths))[-1:]:
-            yield from growth.modules(large, small)
+    yield from rivals.events(_input(folder, "profile", 10))
+    profile = _input(folder, "profile", 1)
+    if not options.quick:
+        for path in (_DATA / "layer.config.pbtxt", metadata, profile, *options.files):
+            yield from formats.textual(path, scratch)
+        yield from growth.others(metadata, profile)
+    for program, form, size in product(options.programs, options.forms, sorted(options.sizes)):
+        path = _input(folder, program, size, form)
+        yield from formats.binary(path, scratch)
+        yield from access.walks(path)
+        yield from rivals.modules(path, scratch)
+        yield from editing.insertion(path)
+        if form == "compiled":
+            yield from editing.configs(path)
+            yield from rivals.compiled(path, scratch)
+        if size <= _LARGEST_TEXT and not (options.quick and form == "compiled"):
+            yield from formats.textual(path, scratch)
+        if not options.quick:
+            yield from formats.commands(path, scratch)
+            if size == max(options.sizes):
+                yield from growth.modules(path, _input(folder, program, size / 10, form))
 
 
 def main() -> None:
@@ -56,20 +65,26 @@ def main() -> None:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    programs = ["transformer", "convnet", "sharded", "solver"]
+    programs = ["transformer", "convnet", "sharded", "solver", "experts"]
+    forms, inputs = ["lowered", "compiled"], _CHECKOUT / "build" / "inputs" / jax.__version__
     add("files", nargs="*", type=Path, help="more files for the text and JSON rows")
-    add("--programs", nargs="+", choices=programs, default=programs, help="what to compile")
+    add("--quick", action="store_true", help="one program at 5 MB, in about five minutes")
+    add("--programs", nargs="+", choices=programs, default=programs, help="what to make")
+    add("--forms", nargs="+", choices=forms, default=forms, help="how far to take it")
     add("--sizes", nargs="+", type=float, default=[0.1, 5, 50], help="module sizes, in MB")
-    add("--largest-text", type=float, default=5, help="text_format takes minutes on 50 MB")
+    add("--patience", type=float, default=7, help="seconds after which a row stops repeating")
     add("--only", type=re.compile, default="", help="a pattern for `work | input | peer`")
     add("--tensorflow", default=sys.executable, metavar="PYTHON", help="a Python that has it")
-    add("--inputs", type=Path, default=_CHECKOUT / "build" / "inputs", help="keeps the inputs")
+    add("--inputs", type=Path, default=inputs, help="keeps the inputs")
+    if parser.parse_args().quick:
+        parser.set_defaults(programs=["experts"], sizes=[5], patience=1.5)
     options = parser.parse_args()
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"  # For the sharded one.
     print(rows.HEADING, flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         for row in _rows(options, Path(scratch)):
             if options.only.search(" | ".join(row[:3])):
-                print(rows.run(row), flush=True)
+                print(rows.run(row, options.patience), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Rows for reading and editing fields, and for arrays and profiles."""
+"""Rows for reading and editing fields, and for arrays."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +9,7 @@ import numpy as np
 
 import xla_protos
 from benchmarks.rows import Row, on
-from xla_protos import hlo, literals, profiles, xla
+from xla_protos import hlo, literals, xla
 from xla_protos.pb2.xla import xla_data_pb2
 from xla_protos.pb2.xla.service import hlo_pb2
 
@@ -38,11 +38,11 @@ def walks(path: Path) -> Iterator[Row]:
         ]
 
     name, read, load = path.name, path.read_bytes, partial(xla_protos.load, path)
-    yield Row("walk", name, "raw", on(load, walk), on(lambda: load().proto, walk), 1.3)
+    yield Row("walk", name, "raw", on(load, walk), on(lambda: load().proto, walk), 1.25)
     table = on(read, partial(hlo.instruction_table, columns=["name"]))
-    yield Row("instruction_table, 1 column", name, "raw", table, on(read, one_column), 0.25, 0.25)
+    yield Row("instruction_table, 1 column", name, "raw", table, on(read, one_column), 0.2)
     table = on(read, partial(hlo.instruction_table, columns=_FIVE))
-    yield Row("instruction_table, 5 columns", name, "raw", table, on(read, five_columns), 0.5, 0.5)
+    yield Row("instruction_table, 5 columns", name, "raw", table, on(read, five_columns), 0.45)
 
 
 def edits() -> Iterator[Row]:
@@ -58,7 +58,9 @@ def edits() -> Iterator[Row]:
     same: dict[str, Any] = {
         "assign a scalar": lambda i: setattr(i, "name", "add"),
         "assign an enum": lambda i: setattr(i, "fft_type", xla.FftType.IFFT),
+        "read a scalar": lambda i: i.name,
         "read an enum": lambda i: i.fft_type,
+        "read a message": lambda i: i.frontend_attributes,
         "append a scalar": lambda i: i.operand_ids.append(1),
         "set a map entry": put,
     }
@@ -90,7 +92,7 @@ def edits() -> Iterator[Row]:
             on(new, partial(repeatedly, ours)),
             on(lambda: new().proto, partial(repeatedly, theirs)),
         )
-        yield Row(work, f"{len(_REPEATS)} times", "raw", *sides)
+        yield Row(work, f"{len(_REPEATS)} times", "raw", *sides, 2)
 
 
 def arrays(megabytes: int) -> Iterator[Row]:
@@ -110,31 +112,6 @@ def arrays(megabytes: int) -> Iterator[Row]:
             return literals.from_numpy(array())
 
         sides = on(array, literals.from_numpy), on(array, by_list)
-        yield Row("from_numpy", label, "raw", *sides, 0.1 if goals else None)
+        yield Row("from_numpy", label, "raw", *sides, 0.07 if goals else None)
         sides = on(literal, literals.to_numpy), on(literal, as_array)
-        yield Row("to_numpy", label, "raw", *sides, 1.2 if goals else None)
-
-
-def events(path: Path) -> Iterator[Row]:
-    """The input is an XSpace."""
-
-    def by_hand(space: Any) -> object:
-        return [
-            (
-                plane.event_metadata[event.metadata_id].name,
-                line.timestamp_ns * 1000 + event.offset_ps,
-                event.duration_ps,
-                {
-                    plane.stat_metadata[stat.metadata_id].name: getattr(
-                        stat, stat.WhichOneof("value")
-                    )
-                    for stat in event.stats
-                },
-            )
-            for plane in space.proto.planes
-            for line in plane.lines
-            for event in line.events
-        ]
-
-    load: Any = partial(xla_protos.load, path)
-    yield Row("profiles.events", path.name, "raw", on(load, profiles.events), on(load, by_hand))
+        yield Row("to_numpy", label, "raw", *sides)

@@ -20,23 +20,30 @@ from xla_protos.pb2 import POOL
 _TENSORFLOW = "from tensorflow.compiler.xla.service import hlo_pb2"
 
 
-def start_up(tensorflow_python: str, small_file: Path, scratch: Path) -> Iterator[Row]:
+def start_up(tensorflow_python: str) -> Iterator[Row]:
     ours = partial(peers.importing, sys.executable)
     tensorflow = partial(peers.importing, tensorflow_python, _TENSORFLOW)
-    statement = "from xla_protos import xla"
-    yield Row("import", "", "TensorFlow", partial(ours, statement), tensorflow, 1 / 40, 1 / 15)
-    first_use = partial(ours, f"{statement}; xla.HloModuleProto()")
-    yield Row("import and first use", "", "TensorFlow", first_use, tensorflow, 1 / 40, 1 / 15)
-    bare = partial(ours, "import google.protobuf.descriptor_pool")
-    for arguments in (
-        ["info", small_file],
-        ["show", small_file],
-        ["convert", small_file, scratch / "out.json"],
-        ["diff", small_file, small_file],
-    ):
-        command: Any = [sys.executable, "-m", "xla_protos", *arguments]
+    first_use = partial(ours, "from xla_protos import xla; xla.HloModuleProto()")
+    yield Row("import and first use", "", "TensorFlow", first_use, tensorflow, 1 / 40)
+
+
+def commands(path: Path, scratch: Path) -> Iterator[Row]:
+    """The input is a module."""
+    decoding = partial(
+        peers.importing, sys.executable, f"import xla_protos; xla_protos.load({str(path)!r})"
+    )
+    for words, paths in [
+        ("info", [path]),
+        ("check", [path]),
+        ("show", [path]),
+        ("show --hlo", [path]),
+        ("convert", [path, scratch / "out.pb.gz"]),
+        ("diff", [path, path]),
+        ("diff --hlo", [path, path]),
+    ]:
+        command: Any = [sys.executable, "-m", "xla_protos", *words.split(), *paths]
         side = partial(process, command)
-        yield Row(f"xla-protos {arguments[0]}", small_file.name, "importing protobuf", side, bare)
+        yield Row(f"xla-protos {words}", path.name, "a script that loads it", side, decoding)
 
 
 def binary(path: Path, scratch: Path) -> Iterator[Row]:
@@ -70,7 +77,7 @@ def binary(path: Path, scratch: Path) -> Iterator[Row]:
     yield row("encode_to_vec", load, cls.encode_to_vec, lambda m: m.proto.SerializeToString(), 1.05)
     yield row("clone", load, cls.clone, copy, 1.05)
     yield row("==", pair, lambda p: p[0] == p[1], lambda p: p[0].proto == p[1].proto, 1.05)
-    yield row("load", read, lambda _: load(), lambda _: raw.FromString(read()), 1.5)
+    yield row("load", read, lambda _: load(), lambda _: raw.FromString(read()), 1.1)
     yield row(
         "merge", read, lambda data: cls().merge(data), lambda data: raw().MergeFromString(data)
     )
@@ -85,7 +92,7 @@ def binary(path: Path, scratch: Path) -> Iterator[Row]:
     yield Row("decode", name, "protobuf-py", on(read, cls.decode), theirs)
 
 
-def textual(path: Path) -> Iterator[Row]:
+def textual(path: Path, scratch: Path) -> Iterator[Row]:
     """The input is any file."""
     name, load = path.name, partial(xla_protos.load, path)
     cls = type(load())
@@ -109,6 +116,23 @@ def textual(path: Path) -> Iterator[Row]:
     yield Row("from_json", name, "json_format", on(json, cls.from_json), parse)
     printed = on(load, lambda message: json_format.MessageToJson(message.proto, **pool))
     yield Row("to_json", name, "json_format", on(load, cls.to_json), printed)
+
+    def rival() -> Any:
+        return peers.protobuf_py_class(raw.DESCRIPTOR.full_name).from_binary(load().encode_to_vec())
+
+    yield Row(
+        "to_json", name, "protobuf-py", on(load, cls.to_json), on(rival, lambda m: m.to_json())
+    )
+    parse = on(lambda: (type(rival()), json()), lambda pair: pair[0].from_json(pair[1]))
+    yield Row("from_json", name, "protobuf-py", on(json, cls.from_json), parse)
+    for encoding, write in (("text", text), ("JSON", json)):
+
+        def unnamed(write: Any = write) -> Path:
+            (scratch / "unnamed").write_text(write(), encoding="utf-8")
+            return scratch / "unnamed"
+
+        sides = on(unnamed, xla_protos.load), on(unnamed, partial(xla_protos.load, type=cls))
+        yield Row(f"load of {encoding}, type inferred", name, "type given", *sides, 1.2, 1.2)
     if cls is xla.HloProto:
         protoc = partial(peers.protoc, full_name="xla.HloProto")
         yield Row(

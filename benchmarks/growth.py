@@ -6,26 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import xla_protos
+from benchmarks.editing import insert_negations
 from benchmarks.rows import Row, on
-from xla_protos import hlo, passes, profiles, xla
+from xla_protos import hlo, memory, passes, profiles, xla
 
 
 def _row(
     work: str, label: str, prepare: Callable[[Any], Any], run: Any, sizes: Any, scale: float = 10
 ) -> Row:
     whole, tenth = (on(partial(prepare, size), run) for size in sizes)
-    return Row(work, label, f"itself on 1/{scale:.3g}", whole, tenth, 1.2 * scale, 1.2 * scale)
+    return Row(work, label, f"itself on 1/{scale:.3g}", whole, tenth, 1.5 * scale, 1.5 * scale)
 
 
 def modules(large: Path, small: Path) -> Iterator[Row]:
     """The inputs are HloProtos of one program."""
 
-    def scheduled(path: Path) -> xla.HloModuleProto:
-        module = hlo.load(path).message
-        for computation in module.proto.computations:
-            order = module.proto.schedule.sequences[computation.id].instruction_ids
-            order[:] = [instruction.id for instruction in computation.instructions]
-        return module
+    def message(path: Path) -> xla.HloModuleProto:
+        return hlo.load(path).message
+
+    def whole(ask: Callable[[hlo.Module], object]) -> Any:
+        return lambda message: ask(hlo.Module(message))
+
+    def rename_and_look_up(module: hlo.Module) -> None:
+        for instruction in module.instructions():
+            instruction.name += "x"
+            module.users(module.instruction(instruction.name))
 
     def each(ask: Callable[[hlo.Module, xla.HloInstructionProto], object]) -> Any:
         def run(message: xla.HloModuleProto) -> None:
@@ -35,14 +40,13 @@ def modules(large: Path, small: Path) -> Iterator[Row]:
 
         return run
 
-    def schedules(message: xla.HloModuleProto) -> object:
-        module = hlo.Module(message)
-        return list(map(module.schedule, module.computations()))
+    def schedules(module: hlo.Module) -> object:
+        return list(map(module.schedule, module.message.proto.schedule.sequences))
 
     def edited(path: Path) -> tuple[xla.HloModuleProto, xla.HloModuleProto]:
         other = hlo.load(path)
         for instruction in other.instructions()[::10]:
-            instruction.name += "!"
+            instruction.tuple_index += 1
         return hlo.load(path).message, other.message
 
     def filter_and_reverse(message: xla.HloModuleProto) -> None:
@@ -52,23 +56,37 @@ def modules(large: Path, small: Path) -> Iterator[Row]:
 
     works: dict[str, Any] = {
         "Module.instruction": each(lambda module, i: module.instruction(i.id)),
-        "Module.operands": each(hlo.Module.operands),
-        "Module.users": each(hlo.Module.users),
-        "Module.called_computations": each(hlo.Module.called_computations),
+        "Module.operands, users": each(lambda module, i: (module.operands(i), module.users(i))),
+        "Module.parent, called_computations": each(
+            lambda module, i: (module.parent(i), module.called_computations(i))
+        ),
         "Module.source": each(hlo.Module.source),
-        "Module.backend_config": each(hlo.Module.backend_config),
-        "Module.schedule": schedules,
-        "format_shape": each(lambda _, i: i.shape and hlo.format_shape(i.shape)),
-        "replica_groups": each(lambda _, i: hlo.replica_groups(i)),
+        "Module.config": each(hlo.Module.config),
+        "Module.schedule": whole(schedules),
+        "Module.collectives": whole(hlo.Module.collectives),
+        "format_shape, byte_size": each(
+            lambda module, i: (hlo.format_shape(module.shape(i)), hlo.byte_size(module.shape(i)))
+        ),
+        "hlo.check": whole(hlo.check),
+        "hlo.fingerprint": whole(hlo.fingerprint),
+        "hlo.extract": whole(lambda module: hlo.extract(module, module.entry.instructions)),
+        "hlo.for_release": whole(lambda module: hlo.for_release(module, "0.10.2")),
+        "Module.edit": lambda message: insert_negations(hlo.Module(message.clone())),
+        "rename and look up": lambda message: rename_and_look_up(hlo.Module(message.clone())),
         "filter and reverse lists": filter_and_reverse,
-        "repr": repr,
     }
     scale = large.stat().st_size / small.stat().st_size
     for work, run in works.items():
-        yield _row(work, large.name, scheduled, run, (large, small), scale)
-    yield _row(
-        "diff", large.name, edited, lambda pair: xla_protos.diff(*pair), (large, small), scale
-    )
+        yield _row(work, large.name, message, run, (large, small), scale)
+    for work, compare in {
+        "diff": lambda pair: xla_protos.diff(*pair),
+        "hlo.diff": lambda pair: hlo.diff(*map(hlo.Module, pair)),
+    }.items():
+        yield _row(f"{work}, a tenth changed", large.name, edited, compare, (large, small), scale)
+    if "compiled" in large.name:
+        yield _row(
+            "memory.buffers", large.name, xla_protos.load, memory.buffers, (large, small), scale
+        )
 
 
 def others(metadata: Path, profile: Path) -> Iterator[Row]:
@@ -93,8 +111,8 @@ def others(metadata: Path, profile: Path) -> Iterator[Row]:
         entries = xla.FrontendAttributes().map
         for number in range(count):
             entries[str(number)] = "value"
-        for key in entries:
-            del entries[key]
+        while entries:
+            entries.popitem()
 
     def replace_each(count: int) -> None:
         items = xla.ShapeProto(tuple_shapes=[xla.ShapeProto()] * count).tuple_shapes

@@ -18,7 +18,6 @@ Side: TypeAlias = Callable[[], Callable[[], object]]
 
 _TURN_SECONDS = 0.03
 _TURNS = 9
-_PATIENCE_SECONDS = 7
 
 
 class Cost(NamedTuple):
@@ -30,10 +29,11 @@ class NotInstalledError(Exception):
     """A peer can't run here."""
 
 
-def compare(*sides: Side) -> list[Cost | None]:
+def compare(*sides: Side, patience: float) -> list[Cost | None]:
     """Returns each side's best time, and its first run's growth in resident memory.
 
-    The sides take turns, so that a slow spell of the machine hits none of them alone.
+    The sides take turns, so that a slow spell of the machine hits none of them alone. No new
+    turn starts after `patience` seconds.
     """
     context, workers = multiprocessing.get_context("fork"), []
     for side in sides:
@@ -49,7 +49,7 @@ def compare(*sides: Side) -> list[Cost | None]:
             if is_installed:
                 pipe.send(None)
                 found.append(pipe.recv())
-        if time.monotonic() - started > _PATIENCE_SECONDS:
+        if time.monotonic() - started > patience:
             break
     for worker, _, _ in workers:
         worker.kill()
@@ -64,7 +64,6 @@ def _serve(side: Side, pipe: Connection) -> None:
         pipe.send(False)
         return
     gc.collect()
-    gc.freeze()
     ctypes.CDLL(None).malloc_trim(0)
     pipe.send(True)
     while pipe.recv() is None:

@@ -24,13 +24,13 @@ def importing(python: str, statement: str) -> Callable[[], Cost]:
 
 
 def protobuf_py_class(full_name: str) -> Any:
-    registry = _require("protobuf.wkt").FileDescriptorSet.from_binary(_schema()).to_registry()
+    registry = require("protobuf.wkt").FileDescriptorSet.from_binary(_schema()).to_registry()
     return registry.message(full_name).type
 
 
 def protoc(action: str, full_name: str, data: bytes) -> Callable[[], Cost]:
     """`action` is "encode", from text, or "decode", to text."""
-    _require("grpc_tools")
+    require("grpc_tools")
     folder = tempfile.TemporaryDirectory()
     Path(folder.name, "schema").write_bytes(_schema())
     Path(folder.name, "input").write_bytes(data)
@@ -43,12 +43,16 @@ def protoc(action: str, full_name: str, data: bytes) -> Callable[[], Cost]:
     return run
 
 
+def jaxlib_hlo() -> Any:
+    return require("jaxlib.xla_client").hlo
+
+
 def _schema() -> bytes:
     files = (FileDescriptorProto.FromString(file.serialized_pb) for file in FILES)
     return FileDescriptorSet(file=files).SerializeToString()
 
 
-def _require(module: str) -> Any:
+def require(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:

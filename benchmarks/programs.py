@@ -2,7 +2,7 @@
 
 `python -m benchmarks.programs NAME MEGABYTES FILE` writes one as an HloProto of about that size.
 If the file's name has "compiled" in it, the program is compiled, and its executable and its riegeli
-dump, where XLA can write one, go beside it. JAX runs only in that process, as the measurements fork.
+dump, where XLA can write one, go beside it. It is a process of its own, as the measurements fork.
 """
 
 import os

@@ -36,8 +36,8 @@ def on(prepare: Callable[[], T], work: Callable[[T], object]) -> Side:
     return side
 
 
-def run(row: Row) -> str:
-    ours, theirs = compare(row.ours, row.theirs)
+def run(row: Row, patience: float) -> str:
+    ours, theirs = compare(row.ours, row.theirs, patience=patience)
     assert ours
     cells = [row.work, row.input, row.peer, _time(ours.seconds)]
     if theirs is None:

@@ -3,32 +3,38 @@
 import sys
 
 import pytest
-from support import DATA, samples
+from support import CHECKOUT, DATA, oracle, python
 
-from xla_protos import save
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux"),
+    oracle.needs(0, 10, 2),
+]
 
-pytest.importorskip("numpy")
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")
-
-from benchmarks import access, formats, growth
+from benchmarks import access, editing, formats, growth, rivals
 from benchmarks.measure import NotInstalledError
+from xla_protos import save
 from xla_protos.tensorflow.profiler import XSpace
 
 
+@pytest.mark.slow
 def test_our_side_of_every_row_and_each_installed_peer(tmp_path):
-    module, profile = tmp_path / "m.hlo.pb", tmp_path / "p.xplane.pb"
-    proto = samples.hlo_proto()
-    proto.hlo_module.computations[1].instructions[2].shape = samples.shape(2)
-    save(proto, module)
-    save(XSpace.from_text("planes { event_metadata { key: 0 } lines { events {} } }"), profile)
+    module, profile = tmp_path / "compiled.hlo.pb", tmp_path / "p.xplane.pb"
+    python("-m", "benchmarks.programs", "transformer", "0.01", module, cwd=CHECKOUT)
+    space = "planes { name: 'p' event_metadata { key: 0 } lines { events {} } }"
+    save(XSpace.from_text(space), profile)
     rows = [
-        *formats.start_up("false", module, tmp_path),
+        *formats.start_up("false"),
+        *formats.commands(module, tmp_path),
         *formats.binary(module, tmp_path),
-        *formats.textual(module),
+        *formats.textual(module, tmp_path),
         *access.walks(module),
         *access.edits(),
         *access.arrays(1),
-        *access.events(profile),
+        *editing.insertion(module),
+        *editing.configs(module),
+        *rivals.modules(module, tmp_path),
+        *rivals.compiled(module, tmp_path),
+        *rivals.events(profile),
         *growth.modules(module, module),
     ]
     missing = set()
@@ -40,4 +46,4 @@ def test_our_side_of_every_row_and_each_installed_peer(tmp_path):
             missing.add(row.peer)
     for row in growth.others(DATA / "layer.metadata.textproto", profile):
         row.theirs()()  # The same work, on the smaller input.
-    assert {"TensorFlow"} <= missing <= {"TensorFlow", "protoc", "protobuf-py"}
+    assert {"TensorFlow"} <= missing <= {"TensorFlow", "XProf", "protoc", "protobuf-py"}
