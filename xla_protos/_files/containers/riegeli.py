@@ -5,6 +5,7 @@ header interrupts whatever is there. Both kinds of header start with a hash of t
 """
 
 import struct
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -37,16 +38,40 @@ def check(source: Source) -> None:
         pass
 
 
-def records(source: Source) -> Iterator[memoryview]:
-    for chunk in _Reader(source).chunks():
-        if chunk.kind == b"r":
-            try:
-                yield from _records_in(chunk, source.job)
-            except wire.WireError:
-                raise _damaged("a chunk's sizes are corrupt") from None
-        elif chunk.kind not in _NO_RECORDS:
-            what = "transposed records" if chunk.kind == b"t" else f"chunks of type {chunk.kind!r}"
-            raise DecodeError(f"it is a riegeli file with {what}, which XLA doesn't write")
+class Records:
+    """The records of a file, to be taken in order."""
+
+    def __init__(self, source: Source) -> None:
+        self._job, self._chunks = source.job, _Reader(source).chunks()
+        self._sizes: deque[int] = deque()
+        self._values = memoryview(b"")
+
+    def remain(self) -> bool:
+        while not self._sizes:
+            self._values = memoryview(b"")  # Frees the last chunk before the next is read.
+            chunk = next(self._chunks, None)
+            if chunk is None:
+                return False
+            self._sizes, self._values = _contents(chunk, self._job)
+        return True
+
+    def joined(self, count: int) -> Iterator[memoryview]:
+        """Yields the next `count` records, joined where they share a chunk."""
+        while count:
+            if not self.remain():
+                raise _cut_short()
+            taken = [self._sizes.popleft() for _ in range(min(count, len(self._sizes)))]
+            count -= len(taken)
+            with self._values[: sum(taken)] as part:
+                self._values = self._values[len(part) :]
+                yield part
+
+    def one(self) -> bytes:
+        return b"".join(map(bytes, self.joined(1)))
+
+    def __iter__(self) -> Iterator[bytes]:
+        while self.remain():
+            yield self.one()
 
 
 class _Reader:
@@ -96,12 +121,12 @@ class _Reader:
         self._need(len(buffer))
         self._position += len(buffer)
         if self._source.stream.readinto(buffer) != len(buffer):  # type: ignore[attr-defined]
-            raise cut_short()
+            raise _cut_short()
         return buffer
 
     def _need(self, size: int) -> None:
         if self._position + size > self._source.size:
-            raise cut_short()
+            raise _cut_short()
 
     def _checked(self, header: memoryview, position: int) -> memoryview:
         if highway_hash(header[8:]) != int.from_bytes(header[:8], "little"):
@@ -109,22 +134,28 @@ class _Reader:
         return header
 
 
-def _records_in(chunk: _Chunk, job: Job) -> Iterator[memoryview]:
-    """The data is a codec, the length of the sizes, the sizes, and the records."""
-    length, start = wire.read_varint(chunk.data, 1)
-    codec = chunk.data[0]
-    sizes = _decompress(codec, chunk.data[start : start + length], 10 * chunk.records)
+def _contents(chunk: _Chunk, job: Job) -> tuple[deque[int], memoryview]:
+    """Returns the records' sizes and bytes. Before those come a codec and the sizes' length."""
+    if chunk.kind in _NO_RECORDS:
+        return deque(), memoryview(b"")
+    if chunk.kind != b"r":
+        what = "transposed records" if chunk.kind == b"t" else f"chunks of type {chunk.kind!r}"
+        raise DecodeError(f"it is a riegeli file with {what}, which XLA doesn't write")
     job.spend(max(chunk.records_size, chunk.records))
-    values = _decompress(codec, chunk.data[start + length :], chunk.records_size)
-    at = end = 0
-    for _ in range(chunk.records):
-        size, at = wire.read_varint(sizes, at)
-        end += size
-        if end > len(values):
-            raise _damaged("a record runs past its chunk")
-        yield values[end - size : end]
-    if (at, end) != (len(sizes), len(values)) or end != chunk.records_size:
+    try:
+        length, start = wire.read_varint(chunk.data, 1)
+        codec = chunk.data[0]
+        varints = _decompress(codec, chunk.data[start : start + length], 10 * chunk.records)
+        values = _decompress(codec, chunk.data[start + length :], chunk.records_size)
+        sizes, at = deque[int](), 0
+        while at < len(varints):
+            size, at = wire.read_varint(varints, at)
+            sizes.append(size)
+    except wire.WireError:
+        raise _damaged("a chunk's sizes are corrupt") from None
+    if len(sizes) != chunk.records or not sum(sizes) == len(values) == chunk.records_size:
         raise _damaged("a chunk's sizes don't add up")
+    return sizes, values
 
 
 def _decompress(codec: int, data: memoryview, most: int) -> memoryview:
@@ -147,7 +178,7 @@ def _decompress(codec: int, data: memoryview, most: int) -> memoryview:
         raise _damaged(f"its {name} data is corrupt: {error}") from None
 
 
-def cut_short() -> DecodeError:
+def _cut_short() -> DecodeError:
     return DecodeError("its riegeli data is cut short", "copy or dump it again")
 
 

@@ -5,8 +5,8 @@ A profile has no manifest.
 """
 
 import re
-from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, groupby
+from operator import methodcaller
 
 from google.protobuf.message_factory import GetMessageClass
 
@@ -23,26 +23,18 @@ _NEWER = "upgrade xla_protos"
 
 
 def peel(source: Source) -> Reading | Proto:
-    records = riegeli.records(source)
-    first = _next(records)
+    records = riegeli.Records(source)
+    first = records.one()
     if not _TYPE_NAME_FIRST.match(first):
         return profile_records.merge(chain([first], records))
     manifest = binary.parse(GetMessageClass(_MANIFEST), first)
-    name = manifest.result_proto_type
-    if name == tpu.SPLIT_TYPE:
-        return tpu.from_records((data for _, data in _steps(manifest, records)), source.job)
-    if not (descriptor := packed_type(name)):
-        raise DecodeError(f"it is a split {excerpt(name)}, which is no type of ours", _NEWER)
-    proto = GetMessageClass(descriptor)()
-    for index, (step, data) in enumerate(_steps(manifest, records), 1):
-        try:
-            _apply(step, data, proto)
-        except binary.PARSE_ERRORS as error:
-            if isinstance(error, DecodeError):
-                raise
-            raise binary.cannot_decode(descriptor, f"record {index} is damaged") from None
-        del data  # Or it stays while the next chunk is read.
-    return proto
+    if manifest.result_proto_type == tpu.SPLIT_TYPE:
+        result = tpu.from_records([records.one() for _ in manifest.records], source.job)
+    else:
+        result = _assemble(manifest, records)
+    if records.remain():
+        raise DecodeError("it has more records than its manifest lists, as if two were joined")
+    return result
 
 
 def read(source: Source, descriptor: Descriptor) -> Proto:
@@ -53,30 +45,33 @@ def read(source: Source, descriptor: Descriptor) -> Proto:
     return proto
 
 
-def _next(records: Iterator[memoryview]) -> memoryview:
-    if (record := next(records, None)) is None:
-        raise riegeli.cut_short()
-    return record
+def _assemble(manifest: Proto, records: riegeli.Records) -> Proto:
+    name = manifest.result_proto_type
+    if not (descriptor := packed_type(name)):
+        raise DecodeError(f"it is a split {excerpt(name)}, which is no type of ours", _NEWER)
+    proto: Proto = GetMessageClass(descriptor)()
+    for merges, steps in groupby(manifest.records, methodcaller("HasField", "proto_merge_record")):
+        if not merges:
+            for step in steps:
+                _override(proto, step, records.one())
+            continue
+        for data in records.joined(len(list(steps))):
+            try:
+                proto.MergeFromString(data)
+            except binary.PARSE_ERRORS:
+                raise binary.cannot_decode(descriptor, "a record is damaged") from None
+    return proto
 
 
-def _steps(manifest: Proto, records: Iterator[memoryview]) -> Iterator[tuple[Proto, memoryview]]:
-    for step in manifest.records:
-        yield step, _next(records)
-    if next(records, None) is not None:
-        raise DecodeError("it has more records than its manifest lists, as if two were joined")
-
-
-def _apply(step: Proto, data: memoryview, proto: Proto) -> None:
-    if step.HasField("proto_merge_record"):
-        proto.MergeFromString(data)
-        return
+def _override(proto: Proto, step: Proto, value: bytes) -> None:
+    """Assigns the field, as protobuf can't decode one of over 2 GiB."""
     path = step.field_override_record.field_path
     plain = len(path) == 1 and not path[0].WhichOneof("index")
     field = plain and proto.DESCRIPTOR.fields_by_number.get(path[0].field_number)
     # XLA passes over a kind of record that it doesn't know, but that would lose its content.
     if not field or field.is_repeated or field.type not in (field.TYPE_STRING, field.TYPE_BYTES):
         raise DecodeError("its manifest has a kind of record that is not known", _NEWER)
-    # Assigned, as protobuf can't decode a field of over 2 GiB.
-    setattr(
-        proto, field.name, str(data, "utf-8") if field.type == field.TYPE_STRING else bytes(data)
-    )
+    try:
+        setattr(proto, field.name, value)
+    except ValueError:
+        raise binary.cannot_decode(proto.DESCRIPTOR, f"{field.name} is not UTF-8") from None

@@ -27,7 +27,7 @@ def peel(source: Source) -> Reading:
     return _reading(with_config, fields_of(rest), source.job)
 
 
-def from_records(records: Iterable[wire.Bytes], job: Job) -> Reading:
+def from_records(records: Iterable[bytes], job: Job) -> Reading:
     """Reads the form that is a split proto."""
     fields = {key: value for record in records for key, value in fields_of(record).items()}
     with_config = fields.get(_MODULE_FIELD, memoryview(b""))
