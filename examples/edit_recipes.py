@@ -15,13 +15,27 @@ from jaxlib import xla_client
 
 from xla_protos import hlo, xla
 
+Instruction = xla.HloInstructionProto
+
 
 def negate_dots(module: hlo.Module) -> None:
     """Inserts after every dot, wherever it is."""
     with module.edit() as edit:
         for dot in [i for i in module.instructions() if i.opcode == "dot"]:
-            new = xla.HloInstructionProto(opcode="negate", shape=dot.shape)
-            edit.replace_uses(dot, edit.add(module.parent(dot), new, [dot]))
+            parent, new = module.parent(dot), Instruction(opcode="negate", shape=dot.shape)
+            if module.message.schedule is not None and not parent.is_fusion_computation:
+                new = fused(edit, new)
+            edit.replace_uses(dot, edit.add(parent, new, [dot]))
+
+
+def fused(edit: hlo.Edit, unary: Instruction) -> Instruction:
+    """Returns a fusion to add instead. After the scheduler, the CPU runs arithmetic only in one."""
+    body = edit.add_computation(xla.HloComputationProto(name=f"fused_{unary.opcode}"))
+    parameter = edit.add(body, Instruction(opcode="parameter", shape=unary.shape))
+    edit.set_root(edit.add(body, unary, [parameter]))
+    return Instruction(
+        opcode="fusion", fusion_kind="kLoop", shape=unary.shape, called_computation_ids=[body.id]
+    )
 
 
 def expand_tangents(module: hlo.Module) -> None:
@@ -30,10 +44,10 @@ def expand_tangents(module: hlo.Module) -> None:
         for tan in [i for i in module.instructions() if i.opcode == "tan"]:
             parent, operands = module.parent(tan), module.operands(tan)
             parts = [
-                edit.add(parent, xla.HloInstructionProto(opcode=opcode, shape=tan.shape), operands)
+                edit.add(parent, Instruction(opcode=opcode, shape=tan.shape), operands)
                 for opcode in ("sine", "cosine")
             ]
-            divide = xla.HloInstructionProto(opcode="divide", shape=tan.shape)
+            divide = Instruction(opcode="divide", shape=tan.shape)
             edit.replace_uses(tan, edit.add(parent, divide, parts))
             edit.remove(tan)
 
@@ -46,14 +60,14 @@ def remove_sines(module: hlo.Module) -> None:
             edit.remove(sine)
 
 
-def add_output(module: hlo.Module, extra: xla.HloInstructionProto) -> None:
+def add_output(module: hlo.Module, extra: Instruction) -> None:
     """Makes one more of the entry's values an output. The hook doesn't allow this."""
     with module.edit() as edit:
         root = module.root(module.entry)
         outputs = [*(module.operands(root) if root.opcode == "tuple" else [root]), extra]
         shapes = [module.shape(output) for output in outputs]
         shape = xla.ShapeProto(element_type=xla.PrimitiveType.TUPLE, tuple_shapes=shapes)
-        new = xla.HloInstructionProto(opcode="tuple", shape=shape)
+        new = Instruction(opcode="tuple", shape=shape)
         edit.set_root(edit.add(module.entry, new, outputs))
 
 

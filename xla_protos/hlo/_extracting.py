@@ -111,7 +111,8 @@ def _entry(module: Module, parent: Computation, chosen: dict[int, Instruction]) 
 def _order_as_scheduled(module: Module, original: Computation, draft: Computation) -> None:
     """A new computation is scheduled in stored order."""
     schedule = module.message.schedule
-    if schedule and original.id in schedule.sequences:
+    several = sum(item.opcode != "parameter" for item in draft.instructions) > 1
+    if several and schedule and original.id in schedule.sequences:
         places = {
             n & LOCAL_MASK: p for p, n in enumerate(schedule.sequences[original.id].instruction_ids)
         }
