@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -89,11 +90,12 @@ def test_with_a_type_only_no_config_is_none():
     assert module.config(x, Gpu) == Gpu()
 
 
-def test_a_real_mlir_dictionary():
-    module = hlo.load(CHECKOUT / "tests" / "helpers" / "data" / "svd.hlo_module.pb")
-    (call,) = (i for i in module.instructions() if i.opcode == "custom-call")
-    assert module.backend_config(call) == b"{mode = 65 : ui8}"
-    assert [i for i in module.instructions() if module.config(i)] == []
+def test_the_recipe_runs_on_a_real_mlir_dictionary(capsys):
+    section = (CHECKOUT / "docs" / "recipes.md").read_text().split("every backend config")[1]
+    recipe = section.split("```")[1].removeprefix("python")
+    path = CHECKOUT / "tests" / "helpers" / "data" / "svd.hlo_module.pb"
+    exec(re.sub('"dump/.*"', "path", recipe), {"hlo": hlo, "path": path})
+    assert capsys.readouterr().out.endswith(" b'{mode = 65 : ui8}'\n")
 
 
 @pytest.mark.parametrize(
