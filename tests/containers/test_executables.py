@@ -77,6 +77,10 @@ def test_a_header_whose_length_looks_like_a_pickle():
     assert executables.loads(data).backend == "cpu"
 
 
+def test_an_executable_that_its_user_pickled():
+    assert executables.loads(pickle.dumps({"key": b"\x80\x04.", "f": GPU})).backend == "gpu"
+
+
 def test_load_verifies_a_program_that_it_leaves_closed(file):
     path = file(FORMS["gpu split inside"].replace(b"cubin", b"cabin"))
     with pytest.raises(DecodeError, match="doesn't match its checksum"):

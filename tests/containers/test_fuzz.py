@@ -83,7 +83,7 @@ def test_damage_ends_in_a_result_or_an_error_of_ours():
     caps = "r.setrlimit(r.RLIMIT_AS, (2**30,) * 2); r.setrlimit(r.RLIMIT_CPU, (120,) * 2)"
     run = f"runpy.run_path({__file__!r}, run_name='__main__')"
     script = f"import resource as r, runpy; {caps}; {run}"
-    done = python("-W", "error", "-c", script, 1500, cwd=CHECKOUT / "tests")
+    done = python("-W", "error", "-c", script, 1000, cwd=CHECKOUT / "tests")
     counts = dict(line.rsplit(maxsplit=1) for line in done.stdout.splitlines())
     assert counts.keys() == {"opened", "refused"}
     assert min(map(int, counts.values())) > 100

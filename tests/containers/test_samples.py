@@ -61,8 +61,25 @@ def test_the_tpu_entry(place):
     assert (executable.backend, executable.compile_seconds) == ("tpu", 1)
     assert executable.compile_options.executable_build_options.num_replicas == 1
     assert executable.compiled is executable.buffer_assignment is None
+    assert hlo.check(executable.module) == []
 
 
 def test_a_table_from_the_bytes_of_a_module_whose_name_looks_like_a_message():
     data = (SAMPLES / "faults" / "long_name.hlo.pb").read_bytes()
     assert len(hlo.instruction_table(data, ["name"])["name"]) == 4
+
+
+def test_a_table_of_a_field_that_had_another_layout():
+    path = SAMPLES / "faults" / "origin-0.6.0.hlo_module.pb"
+    column = "original_value.is_synthetic_call"
+    assert set(hlo.instruction_table(path, [column])[column]) == {False}
+
+
+@pytest.mark.parametrize("path", ["gpu_train_step.hlo.pb.xz", "public-tpu/*-cache"])
+def test_a_compiled_module_comes_back_from_hlo_text(path):
+    if pytest.importorskip("support.oracle").VERSION < (0, 12, 2):
+        pytest.skip("an older XLA lacks what these modules use")
+    module = hlo.load(next(SAMPLES.glob(path)))
+    back = hlo.from_text(hlo.to_text(module))
+    assert {i.name for i in back.instructions()} == {i.name for i in module.instructions()}
+    assert back.message.device_assignment == module.message.device_assignment

@@ -143,6 +143,19 @@ def test_an_async_computation_keeps_its_names():
     assert again(module).message == module.message
 
 
+def test_encodings_that_the_installed_xla_may_not_know():
+    module = hlo.from_text(TEXT)
+    n = module.instruction("n")
+    n.opcode, n.dimensions = "all-gather", [0]
+    groups = xla.IotaReplicaGroupListProto(num_replica_groups=2, num_devices_per_group=1)
+    groups.iota_reshape_dims, groups.iota_transpose_perm = [2], [0]
+    n.collective_device_list = xla.CollectiveDeviceListProto(iota_replica_group_list=groups)
+    n.backend_config_payload = xla.Payload(value=b'{"wait_on_operation_queues":[],"a":1}')
+    back = again(module)
+    assert hlo.replica_groups(back.instruction("n")) == [[0], [1]]
+    assert back.backend_config(back.instruction("n")).endswith(b'"a":1}')
+
+
 def test_a_module_made_by_hand_gets_default_layouts():
     module = hlo.from_text(TEXT)
     for name in "xny":
@@ -186,6 +199,17 @@ def test_an_abort_in_xla_is_an_error_and_the_next_call_works():
     with pytest.raises(DecodeError, match="jaxlib aborted: .*Check"):
         hlo.from_text(scheduled_badly)
     assert hlo.from_text(TEXT).message.name == "m"
+
+
+@settings(max_examples=40)
+@given(st.integers(0, len(ASYNC)), st.integers(0, 9), st.text('{}()[]"\\,=019.x\0é', max_size=3))
+def test_damaged_text_gives_a_module_or_one_line(at, cut, new):
+    try:
+        outcome = repr(hlo.from_text(ASYNC[:at] + new + ASYNC[at + cut :]))
+    except DecodeError as error:
+        outcome = str(error)
+    assert outcome.isprintable()
+    assert outcome.startswith(("<hlo.Module", "jaxlib", "line"))
 
 
 def test_threads_get_their_own_answers():

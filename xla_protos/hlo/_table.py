@@ -32,6 +32,8 @@ _as_list = itemgetter(slice(None))
 _COMPUTATIONS = _MODULE.fields_by_name["computations"]
 _COMPUTATION_NAME = _COMPUTATIONS.message_type.fields_by_name["name"]
 _INSTRUCTIONS = _COMPUTATIONS.message_type.fields_by_name["instructions"]
+# It has had other layouts, which only the whole schema can tell apart.
+_MIGRATED = _INSTRUCTIONS.message_type.fields_by_name["original_value"]
 
 
 def instruction_table(
@@ -108,7 +110,8 @@ def _reader(column: str, leaf: Field) -> Callable[[list[Proto]], Iterable[Any]]:
 def _pruned_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool) -> Proto:
     root, data, skipped = file.reading
     # Skipped names must be reported, and profiles and executables hold their modules as bytes.
-    if skipped or file.built is not None or not fields_toward_module(root):
+    whole = skipped or file.built is not None or not fields_toward_module(root)
+    if whole or _MIGRATED in wanted:
         return module_in(file, file.decode(None, skip_unknown)).message.proto
     with naming(file.label):
         return only(list(modules_in(binary.parse(_pruned_class(root, wanted), data))), root)

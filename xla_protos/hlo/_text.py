@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 from xla_protos import xla
 from xla_protos._codecs import binary
@@ -9,10 +10,12 @@ from xla_protos._codecs.unknown import refuse_to_drop
 from xla_protos._files.containers import hlo_text, jaxlib_process
 from xla_protos._files.containers.hlo_text import NOTE, STAND_IN, instructions_by_name
 from xla_protos._schema.errors import ContentError, DecodeError
+from xla_protos._schema.history import RELEASES, release_key
 from xla_protos._schema.pool import Proto, copy_of
 from xla_protos.hlo._checking import check
 from xla_protos.hlo._diff import diff
 from xla_protos.hlo._fingerprint import proto_of_module
+from xla_protos.hlo._for_release import for_release
 from xla_protos.hlo._module import Module
 from xla_protos.hlo._oldest_forms import restate_config
 from xla_protos.hlo._scope import LOCAL_MASK
@@ -31,7 +34,7 @@ def from_text(text: str | bytes) -> Module:
     A constant that the text elides as `{...}` has no literal. Raises `DecodeError` if XLA can't
     parse the text, with the line of a syntax error.
     """
-    return Module(xla.HloModuleProto.wrap(hlo_text.parse(text)))
+    return _wrapped(hlo_text.parse(text))
 
 
 def to_text(module: Module, *, skip_unknown: bool = False) -> str:
@@ -49,7 +52,16 @@ def to_text(module: Module, *, skip_unknown: bool = False) -> str:
         original.DiscardUnknownFields()
     refuse_to_drop(original, "HLO text", inside_any=False)
     try:
-        text = _printed(copy_of(original))
+        return _whole_text(original, original, release)
+    except ContentError:
+        # This XLA may not know the module's ids or encodings, but every one knows the oldest.
+        known = min(release, RELEASES[-1], key=release_key)
+        return _whole_text(original, for_release(_wrapped(original), known).message.proto, release)
+
+
+def _whole_text(original: Proto, restated: Proto, release: str) -> str:
+    try:
+        text = _printed(copy_of(restated))
         parsed = hlo_text.parse(text)
     except (jaxlib_process.RefusedError, DecodeError) as error:
         raise ContentError(f"jaxlib {release} cannot print this module: {error}", _REMEDY) from None
@@ -63,29 +75,34 @@ def to_text(module: Module, *, skip_unknown: bool = False) -> str:
 
 def _printed(module: Proto) -> str:
     """Prints a copy, with stand-ins for what XLA would refuse or abridge."""
-    wrapped = set()
+    wrapped: set[int] = set()
     for instruction in instructions_by_name(module).values():
         if instruction.opcode == "constant" and not instruction.HasField("literal"):
             instruction.opcode, instruction.custom_call_target = "custom-call", STAND_IN
             instruction.custom_call_api_version = xla.CustomCallApiVersion.API_VERSION_ORIGINAL
         elif instruction.opcode == "async-start":
             wrapped.update(instruction.called_computation_ids)
-    for computation in module.computations:
-        if computation.id in wrapped:
-            _add_filler(module, computation)
+    _add_fillers(module, wrapped)
     text = hlo_text.with_signed_zeros(jaxlib_process.convert(binary.serialize(module)))
     text = re.sub(rf"(?m)^ *%{STAND_IN}\.\d+ = .*\n", "", text)
     return text.replace(f'custom-call(), custom_call_target="{STAND_IN}"', "constant({...})")
 
 
-def _add_filler(module: Proto, computation: Proto) -> None:
+def _add_fillers(module: Proto, wrapped: set[int]) -> None:
     """XLA prints a lone async operation as `OP-start`, which drops names and may not parse."""
-    last = max((item.id for item in computation.instructions), key=LOCAL_MASK.__and__)
-    name = f"{STAND_IN}.{computation.id}"
-    filler = computation.instructions.add(name=name, opcode="tuple", id=last + 1)
-    filler.shape.element_type = xla.PrimitiveType.TUPLE
-    if computation.id in module.schedule.sequences:
-        module.schedule.sequences[computation.id].instruction_ids.insert(0, filler.id)
+    # An id with no computation's in its high bits must be unique in the whole module.
+    ids = (item.id for computation in module.computations for item in computation.instructions)
+    unused = count(max((number for number in ids if number <= LOCAL_MASK), default=0) + 1)
+    for computation in module.computations:
+        if computation.id not in wrapped:
+            continue
+        number = max((item.id for item in computation.instructions), key=LOCAL_MASK.__and__) + 1
+        number = next(unused) if number <= LOCAL_MASK else number
+        name = f"{STAND_IN}.{computation.id}"
+        filler = computation.instructions.add(name=name, opcode="tuple", id=number)
+        filler.shape.element_type = xla.PrimitiveType.TUPLE
+        if computation.id in module.schedule.sequences:
+            module.schedule.sequences[computation.id].instruction_ids.insert(0, number)
 
 
 def _notes(original: Proto, parsed: Proto) -> Iterator[Proto]:
@@ -132,6 +149,10 @@ def _comparable(module: Proto) -> Module:
     for instruction in instructions_by_name(module).values():
         restate_config(module, instruction)
         instruction.backend_config = instruction.backend_config.replace(_RETIRED_KEY, b"")
+    return _wrapped(module)
+
+
+def _wrapped(module: Proto) -> Module:
     return Module(xla.HloModuleProto.wrap(module))
 
 

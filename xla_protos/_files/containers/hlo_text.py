@@ -57,8 +57,8 @@ def parse(text: str | bytes) -> Proto:
     try:
         module = binary.parse(GetMessageClass(_MODULE), jaxlib_process.convert(marked))
     except jaxlib_process.RefusedError as error:
-        release = jaxlib_process.release()
-        raise DecodeError(f"jaxlib {release} cannot parse this HLO text: {error}") from None
+        cause = f"jaxlib {jaxlib_process.release()} cannot parse this HLO text: {error}"
+        raise DecodeError(cause, "if a newer XLA wrote it, upgrade jaxlib") from None
     module.ClearField("id")  # It only counts the parser's calls.
     if STAND_IN in marked:
         _restore_elided(module)

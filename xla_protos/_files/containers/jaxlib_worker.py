@@ -3,6 +3,7 @@
 import marshal
 import os
 import sys
+from typing import Any
 
 
 def _serve() -> None:
@@ -14,7 +15,7 @@ def _serve() -> None:
     options = hlo.HloPrintOptions()
     options.print_large_constants = True
 
-    def answer(question: str | bytes) -> object:
+    def answer(question: str | bytes) -> Any:
         if isinstance(question, str):
             return hlo.hlo_module_from_text(question).as_serialized_hlo_module_proto()
         return hlo.HloModule.from_serialized_hlo_module_proto(question).to_string(options)

@@ -2,8 +2,10 @@
 
 import io
 import re
-from collections import deque
+from collections.abc import Iterator
+from typing import Any
 
+from xla_protos._files.containers.executable import HEADER
 from xla_protos._files.reading import Source
 from xla_protos._schema.errors import DecodeError
 
@@ -20,22 +22,8 @@ def recognizes(source: Source) -> bool:
 
 def peel(source: Source) -> bytes:
     """Returns the one executable, or the one inner pickle that may have it."""
-    import pickletools
-
-    found: list[bytes] = []
-    recent: deque[tuple[str, object]] = deque([("", None)] * 3, maxlen=3)
-    stream = io.BytesIO(source.data)
     try:
-        while stream.tell() < source.size:  # Several dumps may share a file.
-            for opcode, value, _ in pickletools.genops(stream):
-                if opcode.name in _BOOKKEEPING:
-                    continue
-                recent.append((opcode.name, value))
-                (first, held), *rest = recent
-                if first in _BYTES and [name for name, _ in rest] == _PERSISTENT_PAIR:
-                    found.append(bytes(held))  # type: ignore[call-overload]
-                elif opcode.name in _BYTES and _may_hold_executable(value):  # type: ignore[arg-type]
-                    found.append(bytes(value))  # type: ignore[arg-type]
+        found = list(_candidates(source.data))
     except (ValueError, OverflowError, DeprecationWarning):
         raise DecodeError("it is a pickle that is cut short or damaged") from None
     if len(found) > 1:
@@ -50,5 +38,23 @@ def peel(source: Source) -> bytes:
     return found[0]
 
 
-def _may_hold_executable(value: bytes) -> bool:
-    return bool(_PROTOCOL.match(value)) and b"exec" in value and value.endswith(b".")
+def _candidates(data: bytes) -> Iterator[bytes]:
+    import pickletools
+
+    stream = io.BytesIO(data)
+    value: Any = None
+    after: list[str] = []
+    while stream.tell() < len(data):  # Several dumps may share a file.
+        for opcode, argument, _ in pickletools.genops(stream):
+            if opcode.name in _BYTES:
+                value, after = argument, []
+                is_pickle = _PROTOCOL.match(value) and value.endswith(b".") and b"exec" in value
+                if is_pickle or HEADER.match(value):
+                    yield bytes(value)
+                    value = None
+            elif value and opcode.name not in _BOOKKEEPING:
+                after.append(opcode.name)
+                if after == _PERSISTENT_PAIR:
+                    yield bytes(value)
+                if len(after) == len(_PERSISTENT_PAIR):
+                    value = None

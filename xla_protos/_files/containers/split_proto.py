@@ -60,7 +60,7 @@ def _assemble(manifest: Proto, records: riegeli.Records) -> Proto:
                 proto.MergeFromString(data)
             except binary.PARSE_ERRORS:
                 raise binary.cannot_decode(descriptor, "a record is damaged") from None
-    return proto
+    return binary.migrated(proto)
 
 
 def _override(proto: Proto, step: Proto, value: bytes) -> None:
