@@ -5,25 +5,10 @@ import sys
 import pytest
 from support import DATA, python, samples, stray
 
+import xla_protos
 from xla_protos import load, save, xla
-from xla_protos._cli import main
 
 HOSTILE = "a\x1b[2J\x07\x7f\x9b\u202e\n"
-
-
-@pytest.fixture
-def command(capfd, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    save(samples.hlo_proto(), "m.hlo.pb.gz")
-
-    def command(*arguments):
-        try:
-            status = main(list(map(str, arguments)))
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capfd.readouterr()
-
-    return command
 
 
 def test_info_on_a_module(command):
@@ -39,6 +24,7 @@ def test_info_on_metadata_and_a_config(command):
     status, out, _ = command("info", DATA / "layer.metadata.textproto", DATA / "layer.config.pbtxt")
     assert status == 0
     assert "slowest passes" in out
+    assert "only the passes, not the whole compile" in out
     assert "  replica_count: 1\n" in out
 
 
@@ -56,7 +42,11 @@ def test_info_reports_unknown_fields_and_goes_on_after_an_error(command, tmp_pat
 def test_info_on_a_folder_lists_protobufs_and_reports_broken_ones(command, tmp_path):
     (tmp_path / "m.txt").write_text("HloModule m")
     (tmp_path / "m.o").write_bytes(b"\x7fELF\0")
-    assert command("info", ".") == (0, "m.hlo.pb.gz: xla.HloProto, binary, gzip\n", "")
+    assert command("info", ".") == (
+        0,
+        "m.hlo.pb.gz: xla.HloProto, binary, gzip\nm.txt: HLO text\n",
+        "",
+    )
     (tmp_path / "cut.hlo.pb").write_bytes(samples.hlo_proto().encode_to_vec()[:-3])
     status, _, err = command("info", ".")
     assert status == 2
@@ -104,6 +94,9 @@ def test_diff_exits_as_diff_does(command):
         ["convert", "m.hlo.pb.gz", "out.yaml"],
         ["convert", "m.hlo.pb.gz", "no/out.pb"],
         ["info", HOSTILE],
+        ["show", "m.hlo.pb.gz", "--json", "--hlo"],
+        ["check", DATA / "layer.config.pbtxt"],
+        ["diff", "--hlo", "m.hlo.pb.gz", DATA / "layer.config.pbtxt"],
     ],
 )
 def test_an_error_is_one_line(command, arguments):
@@ -118,7 +111,13 @@ def test_control_characters_never_reach_the_terminal(command):
     message.hlo_module.name = message.hlo_module.computations[0].instructions[0].opcode = HOSTILE
     name = "h\x1b.hlo.pb"
     save(message, name)
-    for arguments in (["info"], ["show"], ["show", "--json"], ["diff", "m.hlo.pb.gz"]):
+    for arguments in (
+        ["info"],
+        ["show"],
+        ["show", "--json"],
+        ["diff", "m.hlo.pb.gz"],
+        ["diff", "--hlo", "m.hlo.pb.gz"],
+    ):
         _, out, err = command(*arguments, name)
         assert "2J" in out
         assert (out + err).replace("\n", "").isprintable()
@@ -143,3 +142,33 @@ def test_a_closed_pipe_is_quiet(tmp_path):
 
 def test_help():
     assert "convert" in python("-m", "xla_protos", "--help").stdout
+
+
+def test_version(command):
+    assert command("--version") == (0, f"xla-protos {xla_protos.__version__}\n", "")
+
+
+def test_an_error_spells_its_option_and_leaves_the_files_name_alone(command, tmp_path):
+    (tmp_path / "pass the type.pb").write_bytes(stray(1))
+    status, _, err = command("show", "pass the type.pb")
+    assert status == 2
+    assert err.startswith("xla-protos: pass the type.pb: cannot tell its type")
+    assert err.endswith("; pass --type\n")
+
+
+@pytest.mark.parametrize("arguments", [["show"], ["convert"], ["diff"]])
+def test_a_subcommand_imports_only_what_it_needs(tmp_path, arguments):
+    config = DATA / "layer.config.pbtxt"
+    arguments += {"show": [config], "convert": [config, tmp_path / "c.pb"]}.get(
+        arguments[0], [config] * 2
+    )
+    script = "import sys, xla_protos._cli as cli; cli.main(); print(*sys.modules, file=sys.stderr)"
+    loaded = set(python("-c", script, *arguments).stderr.split())
+    assert "xla_protos._files.loading" in loaded
+    assert not loaded & {
+        "xla_protos.hlo._module",
+        "xla_protos.executables",
+        "numpy",
+        "jaxlib",
+        "cramjam",
+    }

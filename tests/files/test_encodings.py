@@ -3,7 +3,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import oracle
 
 from xla_protos import DecodeError, UnknownFieldError, load, save, xla
 
@@ -76,11 +75,3 @@ def test_debug_options_that_were_saved_load_the_same(tmp_path, strings):
     save(options, tmp_path / "m.debug_options")
     assert (tmp_path / "m.debug_options").read_bytes() == options.to_text().encode()
     assert load(tmp_path / "m.debug_options") == options
-
-
-@oracle.needs(0, 10, 2)
-@pytest.mark.parametrize("typed", [r"jit_\w+|\bcse\b", r"a\\b"])
-def test_debug_options_as_xla_writes_them(tmp_path, typed):
-    flags = f"--xla_dump_hlo_as_text --xla_dump_hlo_pipeline_re={typed}"
-    oracle.dump(tmp_path, flags, "jax.jit(abs)(np.ones(3))")
-    assert load(max(tmp_path.glob("*.debug_options"))).xla_dump_hlo_pipeline_re == typed

@@ -1,7 +1,7 @@
 """Each kind of file is known by its name, and by its marks under any name."""
 
 import pytest
-from support import CHECKOUT, delimited, samples
+from support import CHECKOUT, delimited, samples, stray
 
 from xla_protos import DecodeError, hlo, load, xla
 from xla_protos._files.kinds import KINDS, kinds, named_type
@@ -9,6 +9,7 @@ from xla_protos._schema.pool import POOL, types_within
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.tensorflow.profiler import XSpace
 from xla_protos.tensorflow.tfprof.pprof import Profile
+from xla_protos.xla import cpu
 
 FAULTS = CHECKOUT / "tests/files/faults"
 MODULE = f"hlo_module {{ {samples.module().to_text()} }}"
@@ -22,7 +23,12 @@ BUFFERS = "logical_buffers { size: 4 defined_at { instruction_id: 1 } }"
 TUNED = (
     'key { target { device: "h" hlo_fingerprint: "f" } } value { optimal_config { backend: 1 } }'
 )
+LITERAL = "{ shape { element_type: F32 layout {} } f32s: 1 }"
 EXAMPLES = {
+    "xla.CompilationResult": f"{MODULE} perf_stats {{ total_duration {{ nanos: 5 }} }} status {{}}",
+    "xla.gpu.AlgorithmDenylist": (FAULTS / "denylist.pbtxt").read_text(),
+    "xla.RunHloModuleLiterals": f"iterations {{ arguments {LITERAL} result {LITERAL} }}",
+    "xla.RunHloModuleIterationLiterals": f"arguments {LITERAL} result {LITERAL}",
     "xla.HloProto": MODULE,
     "xla.HloModuleProto": samples.module().to_text(),
     "xla.HloUnoptimizedSnapshot": f"{MODULE} partitions {{}}",
@@ -111,6 +117,40 @@ def test_an_autotune_result_in_its_cache_is_the_only_type_that_fits(file):
     assert load(file("0a1b.textproto", text)) == xla.AutotuneResult.from_text(text)
 
 
+def test_a_compilation_result_is_no_hlo_proto(file):
+    result = example("xla.CompilationResult")
+    path = file("result.hlo.pb", result.encode_to_vec())
+    assert load(path) == result
+    with pytest.raises(DecodeError, match="it looks like xla.CompilationResult;"):
+        load(path, xla.HloProto)
+
+
+@pytest.mark.parametrize("name", ["f.schedule.pb", "data"])
+@pytest.mark.parametrize("cls", [None, xla.ScheduleProto])
+def test_a_schedule_in_the_layout_of_an_old_release(file, name, cls):
+    module = samples.module()
+    old = (
+        delimited(1, stray(1, 3)) + stray(2, 2) + delimited(3, module.encode_to_vec()) + stray(4, 9)
+    )
+    text = f"instructions {{ id: 3 }} computation_id: 2 {MODULE} cycles_per_microsecond: 9"
+    for data in (old, text):
+        schedule = load(file(name, data), cls)
+        (computation,) = schedule.computation_schedules
+        assert (schedule.hlo_module, computation.instructions[0].id) == (module, 3)
+
+
+@pytest.mark.parametrize("cls", [None, cpu.CompilationResultProto])
+def test_a_cpu_program_whose_module_had_no_config_yet(file, cls):
+    buffers = xla.BufferAssignmentProto.from_text(BUFFERS).encode_to_vec()
+    parts = [samples.module().encode_to_vec(), buffers, b"main", b"\x7fELF"]
+    old = b"".join(delimited(number, part) for number, part in enumerate(parts, 1))
+    assert load(file("data", old), cls).hlo_module.hlo_module == samples.module()
+
+
+def test_a_denylist():
+    assert [entry.algos[0].id for entry in load(FAULTS / "denylist.pbtxt").entries] == [3]
+
+
 def test_a_module_whose_name_makes_it_pass_for_its_holder(file):
     data = (FAULTS / "long_name.hlo.pb").read_bytes()
     assert len(hlo.instruction_table(data, ["name"])["name"]) == 4
@@ -153,7 +193,7 @@ def test_another_projects_message_is_likened_to_nothing(file, cls, end):
     path = file("graph.pb", (FAULTS / "graphdef.pb").read_bytes()[:end])
     with pytest.raises(DecodeError, match=f"not a xla.{cls.__name__}: its fields do not fit;"):
         load(path, cls)
-    with pytest.raises(DecodeError, match="cannot tell its type|fits no XLA message type"):
+    with pytest.raises(DecodeError, match=r"it fits (\d+ types|no XLA message type);"):
         load(path)
 
 

@@ -158,7 +158,7 @@ def test_marks_with_faults_do_not_outweigh_an_exact_fit(file):
     profile = Profile.from_text(
         "mapping { id: 1 file_offset: 2 filename: 3 build_id: 1 } comment: 1"
     )
-    with pytest.raises(DecodeError, match="cannot tell its type"):
+    with pytest.raises(DecodeError, match="cannot tell .*pprof.Profile"):
         load(file("data", profile.encode_to_vec()))
 
 

@@ -8,21 +8,24 @@ from support import oracle
 import xla_protos
 from xla_protos import DecodeError, hlo, literals, xla
 
+PATTERN = r"jit_\w+|\bcse\b"
 ARGUMENTS = """[np.array([1, 0, 1] * 3, bool), np.arange(-4, 5).astype(ml_dtypes.int4),
     np.arange(-3, 3, dtype=np.int32).reshape(2, 3), np.array([0.5, -1j], np.complex64)]"""
 
 
-def test_every_file_in_a_dump_is_loaded_or_refused_by_name(tmp_path):
+def test_every_file_in_a_dump_loads(tmp_path):
     flags = "--xla_dump_hlo_as_proto --xla_dump_hlo_as_text --xla_dump_hlo_snapshots"
-    oracle.dump(tmp_path, f"{flags} --xla_dump_compress_protos", "jax.jit(abs)(np.ones(3))")
+    flags += f" --xla_dump_compress_protos --xla_dump_hlo_pipeline_re={PATTERN}"
+    oracle.dump(tmp_path, flags, "jax.jit(abs)(np.ones(3))")
     types = set()
     for path in tmp_path.rglob("*.*"):
         if path.suffix in (".pb", ".gz", ".debug_options"):
             types.add(type(xla_protos.load(path)))
         elif path.name.endswith("optimizations.txt"):
-            with pytest.raises(DecodeError, match="HLO text"):
-                xla_protos.load(path)
+            assert xla_protos.load(path).name.startswith("jit_")
     assert {xla.HloProto, xla.HloSnapshot} <= types
+    for path in tmp_path.glob("*.debug_options"):
+        assert xla_protos.load(path).xla_dump_hlo_pipeline_re == PATTERN
 
 
 @pytest.fixture(scope="module")

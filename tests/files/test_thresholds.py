@@ -5,9 +5,7 @@ from support import delimited, samples, stray
 
 from xla_protos import DecodeError, load, xla
 from xla_protos._codecs.text_reader import TextReader
-from xla_protos._files import inference
 from xla_protos._files.binary_content import BinaryContent
-from xla_protos._files.evidence import Evidence
 from xla_protos._files.identifying import shows_marks
 from xla_protos._files.text_content import TextContent
 
@@ -43,15 +41,6 @@ def test_a_claim_yields_only_to_a_type_that_explains_three_more_fields(file):
     assert load(file("a.pb", two), xla.AutotuneResult) == xla.AutotuneResult.decode(two)
     with pytest.raises(DecodeError, match="its fields do not fit"):
         load(file("a.pb", two + stray(3)), xla.AutotuneResult)
-
-
-@pytest.mark.parametrize(("count", "listed"), [(5, "(xla.DebugOptions,? ?){5}"), (6, "6 types")])
-def test_at_most_five_types_are_listed(monkeypatch, count, listed):
-    content = BinaryContent(stray(1))
-    fit = Evidence(xla.DebugOptions._pb2.DESCRIPTOR)
-    monkeypatch.setattr(content, "fits", lambda: [fit] * count)
-    with pytest.raises(DecodeError, match=f"it fits {listed};"):
-        inference.infer(content, None)
 
 
 def test_the_sample_takes_600_fields_of_a_message():

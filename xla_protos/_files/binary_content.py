@@ -32,6 +32,8 @@ def wire_fault(data: wire.Bytes) -> wire.WireError | None:
 
 
 class BinaryContent:
+    has_names = False
+
     def __init__(self, data: wire.Bytes) -> None:
         self._data = data
 
@@ -112,6 +114,7 @@ class _Sample:
                         self.evidence.strange += 1
                     elif wire_type not in field.wire_types:
                         self._wrong((*path, field.name), position)
+                        self.evidence.is_wrong_at_top |= not path
                     else:
                         self._value(field, first, min(last, end), path, cut and last > end)
                 position = min(last, end)

@@ -24,6 +24,7 @@ class Evidence:
     `strange` counts what another XLA release could explain: an unknown number or name. `wrong`
     counts what hardly any could, such as another wire type, and `where` locates the first of those.
     `odd` counts strings with control characters, which are more often messages read as strings.
+    Many types start with a module, so only the outermost fields tell them apart: `is_wrong_at_top`.
     """
 
     descriptor: Descriptor
@@ -32,6 +33,7 @@ class Evidence:
     wrong: int = 0
     odd: int = 0
     where: str = ""
+    is_wrong_at_top: bool = False
 
     @property
     def faults(self) -> int:
@@ -51,12 +53,14 @@ class Evidence:
         return (
             any(marks <= self.known for marks in marks_of(self.descriptor))
             and len(self.known) >= _KNOWN_PER_FAULT * self.faults
-            and not self.is_ruled_out
+            and not (self.is_ruled_out or self.is_wrong_at_top)
         )
 
 
 class Content(Protocol):
     """A file's content in one encoding."""
+
+    has_names: bool
 
     def weigh(self, descriptor: Descriptor) -> Evidence:
         """Compares the sample with a type."""

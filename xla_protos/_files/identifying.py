@@ -3,13 +3,13 @@
 import re
 from typing import NamedTuple
 
-from xla_protos._codecs import wire
+from xla_protos._codecs import binary, wire
 from xla_protos._codecs.transcoding import Reading
 from xla_protos._files import debug_options
 from xla_protos._files.binary_content import CONTROL_BYTES, BinaryContent, wire_fault
 from xla_protos._files.evidence import Content
 from xla_protos._files.inference import check, infer
-from xla_protos._files.kinds import is_from_xprof, named_type
+from xla_protos._files.kinds import MODULE_MARKS, is_from_xprof, kinds, named_type
 from xla_protos._files.suffixes import suffixes_of, without_compression
 from xla_protos._files.text_content import TextContent
 from xla_protos._schema.errors import DecodeError
@@ -51,14 +51,34 @@ def identify(data: bytes, given: Descriptor | None, name: str) -> Identified:
         if encoding == "text" and without_compression(name).endswith(".debug_options"):
             data = debug_options.as_text_format(data)
         content = TextContent(data, is_json=encoding == "json")
-    if given:
-        check(content, given, named)
-    return Identified(content.read(given or infer(content, named)), encoding)
+    try:
+        if given:
+            check(content, given, named)
+        descriptor = given or infer(content, named)
+    except DecodeError:
+        if encoding == "binary" and (reading := _in_an_old_layout(data, given or named)):
+            return Identified(reading, encoding)
+        raise
+    return Identified(content.read(descriptor), encoding)
 
 
 def shows_marks(data: wire.Bytes, kind: Descriptor) -> bool:
     """Tells from a small sample whether binary data is recognizably of one of the `kinds`."""
     return BinaryContent(data).weigh(kind).shows_marks
+
+
+def _in_an_old_layout(data: bytes, claimed: Descriptor | None) -> Reading | None:
+    """Tries data that fits none of today's types as an older release wrote it. That is slow."""
+    from xla_protos._schema.history import REUSES
+
+    changed = {reuse.owner for reuse in REUSES}
+    for descriptor in [claimed] if claimed else (k for k in kinds() if k.full_name in changed):
+        if (new := binary.upgraded(descriptor, data)) is not data:
+            evidence = BinaryContent(new).weigh(descriptor)
+            is_telling = claimed or evidence.known.issuperset(MODULE_MARKS.split())
+            if evidence.shows_marks or (is_telling and not evidence.faults):
+                return Reading(descriptor, new, [])
+    return None
 
 
 def _is_binary(data: bytes, suggested: str | None, claimed: Descriptor | None) -> bool:

@@ -11,8 +11,6 @@ from xla_protos._schema.pool import Descriptor
 
 # Some type or other fits any couple of stray fields, so a better fit must explain more than this.
 _CHANCE_FIELDS = 2
-# A longer list of types that fit says only that the file is too plain to tell.
-_MOST_LISTED = 5
 
 
 def infer(content: Content, named: Descriptor | None) -> Descriptor:
@@ -30,9 +28,11 @@ def infer(content: Content, named: Descriptor | None) -> Descriptor:
     _refuse_damage(content, named)
     if not fits:
         raise DecodeError("it fits no XLA message type", "if it is one all the same, pass {type}")
-    names = ", ".join(sorted(fit.descriptor.full_name for fit in fits))
-    listed = names if len(fits) <= _MOST_LISTED else f"{len(fits)} types"
-    raise DecodeError(f"cannot tell its type, as it fits {listed}", "pass {type}")
+    # Types that fit a few numbers do so by chance, and naming them would mislead.
+    exact = (e for e in fits if not e.faults and (content.has_names or e.score > _CHANCE_FIELDS))
+    likely = sorted(e.descriptor.full_name for e in exact if e.descriptor in kinds())
+    among = f", among them {', '.join(likely)}" if likely else ""
+    raise DecodeError(f"cannot tell its type, as it fits {len(fits)} types{among}", "pass {type}")
 
 
 def check(content: Content, given: Descriptor, named: Descriptor | None) -> None:

@@ -20,31 +20,44 @@ class Kind(NamedTuple):
     marks: str = ""
 
 
-_MODULE = "HloComputationProto.name HloInstructionProto.name HloInstructionProto.opcode"
+MODULE_MARKS = "HloComputationProto.name HloInstructionProto.name HloInstructionProto.opcode"
+_LITERAL = (
+    "LiteralProto.shape ShapeProto.element_type ShapeProto.layout"
+    " | LiteralProto.tuple_literals ShapeProto.element_type ShapeProto.tuple_shapes"
+)
 _OPTIONS = "ExecutableBuildOptionsProto.num_replicas ExecutableBuildOptionsProto.num_partitions"
 _AUTOTUNED = "AutotuneTargetKey.device AutotuneTargetKey.hlo_fingerprint Config.backend"
 
 # Where names or content match two kinds equally well, the first wins.
 KINDS = [
-    Kind("xla.HloProto", r"(\.hlo|hlo_proto)\.\w+", _MODULE),
-    Kind("xla.HloModuleProto", r"(hlo_module|_hlo)\.\w+|\.hlo", _MODULE),
+    Kind("xla.HloProto", r"(\.hlo|hlo_proto)\.\w+", MODULE_MARKS),
+    Kind("xla.HloModuleProto", r"(hlo_module|_hlo)\.\w+|\.hlo", MODULE_MARKS),
     Kind(
         "xla.HloUnoptimizedSnapshot",
         r"unoptimized_snapshot\.\w+",
-        f"{_MODULE} HloUnoptimizedSnapshot.partitions",
+        f"{MODULE_MARKS} HloUnoptimizedSnapshot.partitions",
     ),
-    Kind("xla.HloSnapshot", r"snapshot(\.[\w-]+)?\.\w+", _MODULE),
+    Kind("xla.HloSnapshot", r"snapshot(\.[\w-]+)?\.\w+", MODULE_MARKS),
     Kind(
-        "xla.ScheduleProto", r"\.schedule\.\w+", f"{_MODULE} ComputationScheduleProto.instructions"
+        "xla.ScheduleProto",
+        r"\.schedule\.\w+",
+        f"{MODULE_MARKS} ComputationScheduleProto.instructions",
     ),
-    Kind("xla.HloModuleProtoWithConfig", None, f"{_MODULE} HloModuleProtoWithConfig.config"),
+    Kind("xla.HloModuleProtoWithConfig", None, f"{MODULE_MARKS} HloModuleProtoWithConfig.config"),
     Kind(
-        "xla.cpu.CompilationResultProto", None, f"{_MODULE} CompilationResultProto.obj_files_kind"
+        "xla.CompilationResult",
+        None,
+        f"{MODULE_MARKS} CompilerPerfStats.total_duration | {MODULE_MARKS} StatusProto.code",
+    ),
+    Kind(
+        "xla.cpu.CompilationResultProto",
+        None,
+        f"{MODULE_MARKS} CompilationResultProto.obj_files_kind",
     ),
     Kind(
         "xla.gpu.GpuExecutableProto",
         None,
-        f"{_MODULE} ProgramShapeProto.result GpuExecutableProto.module_name",
+        f"{MODULE_MARKS} ProgramShapeProto.result GpuExecutableProto.module_name",
     ),
     Kind(
         "xla.ExecutableAndOptionsProto",
@@ -107,6 +120,11 @@ KINDS = [
     Kind("xla.autotuner.AutotuneEntry", None, _AUTOTUNED),
     Kind("xla.AutotuneResult", None),
     Kind(
+        "xla.gpu.AlgorithmDenylist",
+        r"denylist\.\w+",
+        "AlgorithmDenylistEntry.hlo AlgorithmDenylistEntry.algos ComputeCapability.major",
+    ),
+    Kind(
         "xla.AutotuningLogs",
         None,
         "AutotuningLog.instr AutotuningLog.results AutotuneResult.run_time",
@@ -147,6 +165,8 @@ KINDS = [
         r"profiled_instructions\.\w+|\.fdo_profile",
         "InstructionCost.name InstructionCost.cost_us",
     ),
+    Kind("xla.RunHloModuleLiterals", None, _LITERAL),
+    Kind("xla.RunHloModuleIterationLiterals", None, _LITERAL),
     Kind("xla.LiteralProto", r"\bliteral_\d+\.\w+"),
     Kind("xla.DeviceAssignmentProto", r"device_assignment\.\w+"),
     Kind("xla.OpSharding", r"op_sharding\.\w+"),

@@ -66,10 +66,6 @@ class OpenFile(NamedTuple):
     encoding: str = "binary"
     built: Proto | None = None
 
-    @property
-    def compression(self) -> str:
-        return ", ".join(self.job.layers)
-
     def decode(self, cls: type[Message] | None = None, skip_unknown: bool = False) -> Message:
         proto = self.built
         if proto is None:

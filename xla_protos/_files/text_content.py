@@ -1,13 +1,13 @@
 """Weighs text format or JSON by an outline of its names, so that it is read only once."""
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 from xla_protos._codecs.transcoding import Reading, slots_of
 from xla_protos._files.evidence import Evidence
 from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import Descriptor, all_types, is_well_known
+from xla_protos._schema.pool import ANY, Descriptor, all_types, is_well_known
 
 if TYPE_CHECKING:
     from xla_protos._codecs.json_reader import JsonReader
@@ -30,6 +30,8 @@ _INDENTED = rb"\{\r?\n[ \t]"
 
 
 class TextContent:
+    has_names = True
+
     def __init__(self, data: bytes, *, is_json: bool) -> None:
         self._data, self._is_json = data, is_json
 
@@ -38,19 +40,21 @@ class TextContent:
         pending = [(descriptor, self._outline)]
         while pending:
             holder, outline = pending.pop()
-            if is_well_known(holder):
+            if holder.full_name == ANY or (self._is_json and is_well_known(holder)):
                 continue  # These have forms of their own.
             slots = slots_of(holder, self._is_json)
             for name, inner in outline.items():
                 if (slot := slots[name]) is None:
-                    strange.add((holder, name))
+                    strange.add((holder.full_name, name))
                     continue
                 evidence.known.add(f"{holder.name}.{slot.field.name}")
                 if slot.held and slot.is_map and self._is_json:
                     pending += [(slot.held, {"value": value}) for value in inner.values()]
                 elif slot.held:
                     pending.append((slot.held, inner))
-        evidence.strange = len(strange)
+        former = strange and strange & _former_fields()
+        evidence.known |= {name for _, name in former}
+        evidence.strange = len(strange - former)
         return evidence
 
     def fits(self) -> list[Evidence]:
@@ -101,6 +105,14 @@ class TextContent:
         else:
             names = self._reader.top_level_names()
         return {name: {} for name in names} | outline
+
+
+@cache
+def _former_fields() -> set[tuple[str, str]]:
+    """Returns the fields of older layouts, which the readers move to today's."""
+    from xla_protos._schema.history import REUSES
+
+    return {(reuse.owner, reuse.old.name) for reuse in REUSES}
 
 
 def _outline_of(text: bytes, *, is_json: bool) -> _Outline:

@@ -1,0 +1,144 @@
+"""The command on modules and compiled programs, in every container."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from support import DATA, containers, delimited, samples
+
+from xla_protos import hlo, load, memory, save, xla
+from xla_protos._cli.terminal import progress
+from xla_protos.xla import cpu
+
+WRITERS = {
+    "cache entry": lambda: containers.cache_entry(containers.cpu_executable()),
+    "gpu": containers.gpu_executable,
+    "tpu": containers.tpu_executable,
+    "pickle": lambda: containers.jax_pickle(containers.cpu_executable()),
+    "riegeli": lambda: containers.dump(samples.module()),
+}
+TEXT = "HloModule m\nENTRY e {\n  x = f32[2] parameter(0)\n  ROOT y = f32[2] negate(x)\n}\n"
+
+
+def write_cpu(name, seed=7, code=b"\x7fELF", opcode="add", replicas=1):
+    holder, options = containers.with_config(), containers.OPTIONS.clone()
+    holder.config.seed, options.executable_build_options.num_replicas = seed, replicas
+    holder.hlo_module.computations[1].instructions[0].opcode = opcode
+    result = cpu.CompilationResultProto(
+        hlo_module=holder, obj_files_kind=2, object_files=[cpu.ObjFileProto(contents=code)]
+    )
+    executable = delimited(1, result.encode_to_vec()) + delimited(2, options.encode_to_vec())
+    Path(name).write_bytes(containers.cache_entry(executable))
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_every_subcommand_opens_every_container(command, kind):
+    Path("a").write_bytes(WRITERS[kind]())
+    assert "module sample: 2 computations, 4 instructions" in command("info", "a")[1]
+    assert command("show", "a")[1] == load("a").to_text()
+    assert command("convert", "a", "b.pbtxt") == (0, "", "")
+    assert load("b.pbtxt") == load("a")
+    assert command("diff", "a", "a") == (0, "", "")
+    assert command("diff", "--hlo", "a", "m.hlo.pb.gz") == (0, "", "")
+    problems = "".join(f"a: {problem}\n" for problem in hlo.check(hlo.load("a")))
+    assert command("check", "a") == (1, problems, "")
+
+
+def test_every_subcommand_opens_hlo_text(command):
+    pytest.importorskip("jaxlib")
+    Path("a.txt").write_text(TEXT)
+    assert command("info", "a.txt")[1].startswith("a.txt: xla.HloModuleProto, HLO text\n")
+    assert 'opcode: "negate"' in command("show", "a.txt")[1]
+    assert command("convert", "a.txt", "a.pb") == (0, "", "")
+    Path("b.txt").write_text(command("show", "--hlo", "a.pb")[1])
+    assert "negate(" in Path("b.txt").read_text()
+    assert command("diff", "--hlo", "a.txt", "b.txt") == (0, "", "")
+    assert command("check", "a.txt") == (0, "", "")
+
+
+def test_check_exits_with_the_worst_outcome(command):
+    module = hlo.load(DATA / "sharded.hlo.pb")
+    assert command("check", DATA / "sharded.hlo.pb") == (0, "", "")
+    root = module.root(module.entry)
+    root.operand_ids[0] = 999_999
+    save(module.message, "broken.pb")
+    status, out, _ = command("check", "broken.pb", DATA / "sharded.hlo.pb")
+    assert (status, out.startswith("broken.pb: "), root.name in out) == (1, True, True)
+    assert command("check", "none.pb", "broken.pb")[:2] == (2, out)
+
+
+def test_diff_of_modules_is_exact_and_mentions_hlo(command):
+    save(xla.HloProto(hlo_module=samples.module(ids=(5, 6, 7, 8))), "renumbered.pb")
+    status, out, err = command("diff", "m.hlo.pb.gz", "renumbered.pb")
+    assert (status, ".id: 4 -> 8" in out, "--hlo" in err) == (1, True, True)
+    assert command("diff", "--hlo", "m.hlo.pb.gz", "renumbered.pb") == (0, "", "")
+    save(samples.module(), "bare.pb")
+    status, _, err = command("diff", "m.hlo.pb.gz", "bare.pb")
+    assert (status, "--hlo" in err, "--type" in err) == (2, True, False)
+
+
+def test_diff_of_programs_shows_their_settings_and_never_their_bytes(command):
+    write_cpu("a")
+    write_cpu("b", seed=8, code=b"\x7fELF2", opcode="multiply", replicas=2)
+    settings = [
+        "compile_options.executable_build_options.num_replicas: 1 -> 2",
+        "config.seed: 7 -> 8",
+    ]
+    status, out, _ = command("diff", "a", "b")
+    assert status == 1
+    assert out.splitlines() == [*settings, "module: differs", "compiled.object_files: differs"]
+    changes = list(map(str, hlo.diff(hlo.load("a"), hlo.load("b"))))
+    assert "multiply" in changes[0]
+    assert command("diff", "--hlo", "a", "b")[1].splitlines() == [*settings, *changes]
+
+
+def test_diff_of_programs_misses_no_difference(command):
+    Path("a").write_bytes(containers.cpu_executable())
+    Path("b").write_bytes(containers.cpu_executable() + delimited(3, b"client"))
+    Path("c").write_bytes(containers.tpu_executable())
+    assert command("diff", "a", "b")[:2] == (1, "the serialized program differs\n")
+    assert command("diff", "a", "c")[:2] == (1, "backend: cpu -> tpu\n")
+    assert "not a compiled program" in command("diff", "a", "m.hlo.pb.gz")[2]
+
+
+def test_info_on_a_compiled_module(command):
+    message = load(DATA / "sharded.hlo.pb")
+    lines = command("info", DATA / "sharded.hlo.pb")[1].splitlines()
+    assert any(line.startswith(f"  peak memory: {memory.peak(message).size:,} b") for line in lines)
+    sizes = [
+        c.size for c in hlo.Module(message).collectives() if "all-reduce" in c.operation.opcode
+    ]
+    assert any(line.startswith(f"    {len(sizes)} all-reduce: {sum(sizes):,} b") for line in lines)
+    message.buffer_assignment.heap_simulator_traces.clear()
+    save(message, "untraced.pb")
+    status, out, _ = command("info", "untraced.pb")
+    assert status == 0
+    assert "peak memory: not known, as the buffer assignment has no heap trace" in out
+
+
+def test_no_verify_skips_the_checksums_of_data(command):
+    data = containers.dump(samples.module(), "\0")
+    Path("a").write_bytes(data.replace(b"sample", b"simple"))
+    status, _, err = command("info", "a")
+    assert (status, "checksum" in err) == (2, True)
+    assert "module simple" in command("info", "--no-verify", "a")[1]
+
+
+@pytest.mark.parametrize(
+    ("terminal", "total", "shown"),
+    [(True, 4_000_000, True), (True, 3_999_999, False), (False, 10**9, False)],
+)
+def test_slow_verifying_shows_on_a_terminal(capsys, monkeypatch, terminal, total, shown):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    for done in (total // 2, total // 2 + 1, total):
+        progress(done, total)
+    line = "verifying checksums: 50% (--no-verify skips this)"
+    assert capsys.readouterr().err == (f"{line}\r{' ' * len(line)}\r" if shown else "")
+
+
+def test_a_riegeli_file_reports_its_progress(command, monkeypatch):
+    Path("a").write_bytes(containers.dump(samples.module()))
+    monkeypatch.setattr("xla_protos._cli.terminal._SLOW_BYTES", 1)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "verifying checksums" in command("info", "a")[2]
+    assert command("info", "--no-verify", "a")[2] == ""

@@ -1,0 +1,72 @@
+"""The subcommands. Each returns its exit status, and its docstring is its help."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from xla_protos._cli.opening import Opened
+from xla_protos._cli.terminal import for_each, say, say_text
+from xla_protos._files.saving import save
+from xla_protos._schema.errors import naming
+
+
+def info(options: Namespace) -> int:
+    """Describe each file, or list what a folder holds."""
+
+    def describe(path: str) -> int:
+        if Path(path).is_dir():
+            from xla_protos._cli.folders import list_folder
+
+            return list_folder(Path(path), options)
+        from xla_protos._cli.summaries import summary
+
+        opened = Opened(path, options)
+        with naming(path):
+            lines = list(summary(opened))
+        say(f"{path}: {opened.form}")
+        for line in lines:
+            say(f"  {line}")
+        return 0
+
+    return for_each(options.paths, describe)
+
+
+def show(options: Namespace) -> int:
+    """Print a file in protobuf's text format, as JSON, or as HLO text."""
+    opened = Opened(options.file, options)
+    with naming(options.file):
+        if options.hlo:
+            from xla_protos import hlo
+
+            text = hlo.to_text(opened.module)
+        elif options.json:
+            text = f"{opened.message.to_json(skip_unknown=options.skip_unknown)}\n"
+        else:
+            text = opened.message.to_text(skip_unknown=options.skip_unknown)
+    say_text(text)
+    return 0
+
+
+def convert(options: Namespace) -> int:
+    """Write a file again, in the encoding and compression that OUT's suffixes name."""
+    save(Opened(options.source, options).message, options.target, skip_unknown=options.skip_unknown)
+    return 0
+
+
+def diff(options: Namespace) -> int:
+    """Print what differs. Exits with 0 if nothing does, 1 if something does, 2 on an error."""
+    from xla_protos._cli.comparisons import compare
+
+    return compare(options)
+
+
+def check(options: Namespace) -> int:
+    """Print what is wrong with each file's module. Exits with 1 if anything is, 2 on an error."""
+    from xla_protos import hlo
+
+    def report(path: str) -> int:
+        problems = hlo.check(Opened(path, options).module)
+        for problem in problems:
+            say(f"{path}: {problem}")
+        return int(bool(problems))
+
+    return for_each(options.paths, report)

@@ -1,0 +1,83 @@
+"""What the command writes. Nothing from a file or its name can steer the terminal."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from xla_protos._codecs import binary
+from xla_protos._schema.errors import Error, printable
+
+T = TypeVar("T")
+TROUBLE = 2  # As for diff(1), where 1 means that the files differ.
+_SLOW_BYTES = 4_000_000  # Verifying them takes about half a second.
+_AS_OPTIONS = {
+    "type": "--type",
+    "skip_unknown": "--skip-unknown",
+    "max_bytes": "--max-bytes",
+    "verify": "--no-verify",
+}
+
+
+def say(line: str) -> None:
+    sys.stdout.buffer.write(f"{printable(line)}\n".encode())
+
+
+def say_text(text: str) -> None:
+    """Writes protobuf's text format, JSON or HLO text, with octal escapes that read back."""
+    binary.write(re.sub(r"[^\t\n -~]", _safe_in_a_string, text).encode(), sys.stdout.buffer)
+
+
+def _safe_in_a_string(match: re.Match[str]) -> str:
+    return match[0] if match[0].isprintable() else "".join(f"\\{b:03o}" for b in match[0].encode())
+
+
+def complain(problem: object) -> None:
+    text = str(problem) or "out of memory"
+    if isinstance(problem, OSError) and problem.filename:
+        text = f"{problem.filename}: {problem.strerror}"
+    elif isinstance(problem, Error):
+        text = problem.describe(_AS_OPTIONS)
+    sys.stdout.flush()  # So that the two streams show in order.
+    progress.show("")
+    print(f"xla-protos: {printable(text)}", file=sys.stderr)
+
+
+def for_each(items: Iterable[T], run: Callable[[T], int]) -> int:
+    """Reports an error and goes on to the next item. Returns the worst exit status."""
+    status = 0
+    for item in items:
+        try:
+            status = max(status, run(item))
+        except BrokenPipeError:
+            raise
+        except (Error, OSError) as error:
+            complain(error)
+            status = TROUBLE
+    return status
+
+
+def amount(size: int) -> str:
+    """Spells out a number of bytes exactly, and roughly too if it is large."""
+    units = [(2**30, "GiB"), (2**20, "MiB")]
+    rough = next((f" ({size / unit:.1f} {name})" for unit, name in units if size >= unit), "")
+    return f"{size:,} bytes{rough}"
+
+
+class _Progress:
+    """One line on a terminal, which is erased when the work is done."""
+
+    _line = ""
+
+    def __call__(self, done: int, total: int) -> None:
+        if total >= _SLOW_BYTES and sys.stderr.isatty():
+            line = f"verifying checksums: {100 * done // total}% (--no-verify skips this)"
+            self.show(line if done < total else "")
+
+    def show(self, line: str) -> None:
+        if line != self._line:
+            print(line.ljust(len(self._line)), end="\r", file=sys.stderr, flush=True)
+            self._line = line
+
+
+progress = _Progress()
