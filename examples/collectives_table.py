@@ -5,7 +5,7 @@ Usage: python examples/collectives_table.py examples/data/sharded.hlo.pb
 
 import sys
 
-import pandas as pd  # type: ignore[import-untyped]
+import pandas as pd
 
 from xla_protos import hlo
 
