@@ -1,5 +1,6 @@
 """The compact ways in which XLA lists devices: iota lists and named meshes."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -107,3 +108,10 @@ class Mesh:
                 raise ContentError("the axes taken from the mesh overlap")
             others.append(Axis(gap, inner.size * inner.stride))
         return [self.devices[position] for position in positions([*others, *selected])]
+
+    def tiled(self, splits: list[list[Axis]]) -> tuple[list[int], list[int]]:
+        """Given the axes that split each dimension, returns its tiles and the devices by tile."""
+        holders = self.order(axis for axes in splits for axis in axes)
+        tiles = [math.prod(axis.size for axis in axes) for axes in splits]
+        count = math.prod(tiles)
+        return tiles, [device for tile in range(count) for device in holders[tile::count]]

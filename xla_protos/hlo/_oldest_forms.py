@@ -121,11 +121,8 @@ def _from_named(sharding: Proto, named: Proto) -> None:
     if not single:
         mesh = Mesh(named.mesh)
         axes = list(map(mesh.select, [*references, named.manual_axes, named.unreduced_axes]))
-        holders = mesh.order(axis for dimension in axes for axis in dimension)
-        tiles = [math.prod(axis.size for axis in dimension) for dimension in axes]
-        count = math.prod(tiles)
-        devices = [device for tile in range(count) for device in holders[tile::count]]
-        tiles.append(len(devices) // count)
+        tiles, devices = mesh.tiled(axes)
+        tiles.append(len(devices) // math.prod(tiles))
         kinds = [_Type.MANUAL, _Type.UNREDUCED, _Type.REPLICATED]
     metadata, reduction = named.metadata[:], named.reduction_op
     sharding.Clear()  # XLA reads nothing that stands beside a named sharding.

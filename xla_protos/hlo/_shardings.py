@@ -1,6 +1,5 @@
 """Works out which part of an array each device holds."""
 
-import math
 import operator
 from collections.abc import Iterable, Sequence
 from itertools import product
@@ -103,10 +102,7 @@ def _named(sharding: Proto, num_devices: int) -> tuple[list[int] | None, Sequenc
     axes = [mesh.select(dimension.axes) for dimension in sharding.dim_shardings]
     if len(mesh.devices) == 1:
         return None, range(num_devices)
-    holders = mesh.order(axis for dimension in axes for axis in dimension)
-    tiles = [math.prod(axis.size for axis in dimension) for dimension in axes]
-    count = math.prod(tiles)
-    by_tile = [device for tile in range(count) for device in holders[tile::count]]
+    tiles, by_tile = mesh.tiled(axes)
     if not tiles and len(by_tile) != num_devices:
         raise ContentError(f"the mesh has {len(by_tile)} devices, not num_devices {num_devices}")
     return tiles or None, by_tile
