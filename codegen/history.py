@@ -8,6 +8,11 @@ from typing import NamedTuple, Self
 FILE_NAME = "history.json"
 
 
+def release_key(release: str) -> tuple[int, ...]:
+    """Orders releases. Raises ValueError for anything but dotted numbers."""
+    return tuple(map(int, release.split(".")))
+
+
 class Span(NamedTuple):
     """The first and last release that carry something. `last` is None while it lasts."""
 

@@ -7,14 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from codegen.history import History
+from codegen.history import History, release_key
 from codegen.protoc import SchemaError
-from codegen.sync.recover import download, libraries_in, recover
-from codegen.sync.update import MIGRATIONS, release_key, update
+from codegen.sync.recover import descriptors_of
+from codegen.sync.update import MIGRATIONS, update
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
-# The project that holds the CUDA plugin, from each release on.
-_PLUGINS = {(0, 4, 23): "jax-cuda12-pjrt", (0, 7, 1): "jax-cuda13-pjrt"}
 
 
 def _sync(releases: list[str], plugin: str | None, wheels: Path) -> None:
@@ -23,10 +21,7 @@ def _sync(releases: list[str], plugin: str | None, wheels: Path) -> None:
         if release in History.load(_CHECKOUT / "protos").releases[:-1]:
             print(f"{release}: already merged")
             continue
-        plugins = [name for first, name in _PLUGINS.items() if first <= release_key(release)]
-        projects = ["jaxlib", *([plugin] if plugin else plugins[-1:])]
-        downloads = [download(project, release, wheels) for project in projects]
-        descriptors = recover(library for wheel in downloads for library in libraries_in(wheel))
+        descriptors = descriptors_of(release, wheels, plugin)
         update(_CHECKOUT, release, descriptors, migrations)
         print(f"{release}: merged {len(descriptors)} files")
 

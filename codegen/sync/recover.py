@@ -10,10 +10,24 @@ from pathlib import Path
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 
+from codegen.history import release_key
+
 # A serialized descriptor opens with its field 1: the tag 0x0a, a length and the file's path.
 _OPENING = re.compile(rb"\n([\x01-\x7f])((?:xla|tsl)/[\w/.-]+?\.proto)(?=\x12)")
 _OUT_OF_SCOPE = ("xla/python/ifrt_proxy/", "xla/python/transfer/")
 _EDITION_FIELD = FileDescriptorProto.EDITION_FIELD_NUMBER
+# The project that holds the CUDA plugin, from each release on.
+_PLUGINS = {(0, 4, 23): "jax-cuda12-pjrt", (0, 7, 2): "jax-cuda13-pjrt"}
+
+
+def descriptors_of(
+    release: str, folder: Path, plugin: str | None = None
+) -> dict[str, FileDescriptorProto]:
+    """Returns the descriptors in a release of jaxlib and in its CUDA plugin, by path."""
+    plugins = [name for first, name in _PLUGINS.items() if first <= release_key(release)]
+    projects = ["jaxlib", *([plugin] if plugin else plugins[-1:])]
+    wheels = [download(project, release, folder) for project in projects]
+    return recover(library for wheel in wheels for library in libraries_in(wheel))
 
 
 def download(project: str, release: str, folder: Path) -> Path:

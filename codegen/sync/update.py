@@ -7,18 +7,13 @@ from pathlib import Path
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from codegen import schema
-from codegen.history import FILE_NAME, History, Reuse
+from codegen.history import FILE_NAME, History, Reuse, release_key
 from codegen.protoc import SchemaError, compile_protos
 from codegen.sync.merge import Migrations, merge
 from codegen.sync.render import render
 from codegen.sync.report import page
 
 MIGRATIONS = "xla_protos/_codecs/migrations.py"
-
-
-def release_key(release: str) -> tuple[int, ...]:
-    """Orders releases. Raises ValueError for anything but dotted numbers."""
-    return tuple(map(int, release.split(".")))
 
 
 def update(
