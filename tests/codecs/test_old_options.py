@@ -101,7 +101,6 @@ def test_a_flag_from_a_newer_release_does_not_change_the_date():
 def test_a_few_removed_fields_date_nothing():
     real = flags(plain(written_by("0.4.35")))
     removed = [(f.name, value) for f, value in real.ListFields() if span(f.full_name).last]
-    removed.sort(key=lambda pair: span(f"xla.DebugOptions.{pair[0]}").first != "0.4.24")
     for count, number in (1, 7), (FEWEST_WITNESSES - 1, 7), (len(removed), 6):
         options = xla.DebugOptions(**dict(removed[:count]))
         options.xla_gpu_enable_command_buffer = [Command.CUSTOM_CALL]
