@@ -49,7 +49,7 @@ def test_text_from_a_newer_release_gets_its_type_and_its_unknown_names(file):
 
 
 @pytest.mark.parametrize("typed", TYPED)
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_debug_options_have_their_strings_as_typed(file, typed, newline):
     text = (
         'xla_cpu_enable_fast_min_max: false\nxla_dump_to: "." # The "folder".\n'

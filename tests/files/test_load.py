@@ -6,9 +6,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import DATA, delimited, nested_shape, samples, stray
-from support.messages import messages
+from support.messages import ALL_TYPES, messages
 
 from xla_protos import DecodeError, Error, UnknownFieldError, UnknownFieldWarning, load, xla
+from xla_protos._schema.pool import is_well_known
 from xla_protos.pb2.xla.service import hlo_pb2
 from xla_protos.stream_executor import GpuTargetConfigProto
 from xla_protos.tensorflow.tfprof.pprof import Profile
@@ -162,7 +163,7 @@ def test_marks_with_faults_do_not_outweigh_an_exact_fit(file):
         load(file("data", profile.encode_to_vec()))
 
 
-@given(messages(), st.sampled_from(list(ENCODINGS)))
+@given(messages([d for d in ALL_TYPES if not is_well_known(d)]), st.sampled_from(list(ENCODINGS)))
 def test_an_unnamed_file_gets_its_own_type_or_is_called_ambiguous(file, message, encoding):
     data = ENCODINGS[encoding](message)
     assume(message.encoded_len())

@@ -12,6 +12,7 @@ from support import nested_shape, samples, stray
 from support.messages import messages
 
 from xla_protos import EncodeError, UnknownFieldError, load, save, xla
+from xla_protos.google.protobuf import Duration
 from xla_protos.tensorflow.tfprof.pprof import Profile
 
 HLO = samples.hlo_proto()
@@ -34,6 +35,11 @@ def test_what_is_saved_loads(tmp_path, message, suffix):
     if message.encoded_len() or suffix in (".pbtxt", ".json"):
         save(message, tmp_path / f"m{suffix}")
         assert load(tmp_path / f"m{suffix}", type(message)) == message
+
+
+def test_json_that_is_a_single_value_loads(tmp_path):
+    save(Duration(seconds=3), tmp_path / "a.json")
+    assert load(tmp_path / "a.json", Duration) == Duration(seconds=3)
 
 
 def test_a_message_with_no_field_set_never_becomes_an_empty_file(tmp_path):

@@ -12,8 +12,9 @@ from xla_protos._schema.pool import POOL
 _OPTION = rb"(?:xla|legacy)_\w++"
 _END = rb'"(?=[ \t]*+[,;]?[ \t]*+(?:[#\r\n]|\Z|' + _OPTION + rb"\s*+[:{]))"
 # Strings inside a nested message are indented, and XLA does escape those.
-_START = rb"(?m)^((?:\xef\xbb\xbf)?" + _OPTION + rb':[ \t]*+)"'
-_AS_TYPED = _START + rb"((?:(?!\n" + _OPTION + rb":)(?s:.))*?)" + _END
+_LINE = rb"(?<![^\r\n])(?:\xef\xbb\xbf)?"
+_START = rb"(" + _LINE + _OPTION + rb':[ \t]*+)"'
+_AS_TYPED = _START + rb"((?:(?![\r\n]" + _OPTION + rb":)(?s:.))*?)" + _END
 _NOT_AS_SAVED = _START + rb"""(?!(?:[^"\\\n]|\\["'\\nrt]|\\[0-3][0-7]{2})*+""" + _END + rb")"
 
 
@@ -27,7 +28,7 @@ def as_text_format(data: bytes) -> bytes:
 def _is_in_declared_order(data: bytes) -> bool:
     """Counts the steps back in each order, as someone may have added a line by hand."""
     by_name = POOL.FindMessageTypeByName("xla.DebugOptions").fields_by_name
-    names = (name.decode() for name in re.findall(rb"(?m)^(?:\xef\xbb\xbf)?(\w++)", data))
+    names = (name.decode() for name in re.findall(_LINE + rb"(\w++)", data))
     steps = list(pairwise(by_name[name] for name in names if name in by_name))
     return sum(a.index > b.index for a, b in steps) < sum(a.number > b.number for a, b in steps)
 
@@ -35,4 +36,4 @@ def _is_in_declared_order(data: bytes) -> bool:
 def _escaped(match: re.Match[bytes]) -> bytes:
     value = re.sub(rb'[\\"]', rb"\\\g<0>", match[2])
     # A string goes on in the next line, so that errors keep their line numbers.
-    return b'%s"%s"' % (match[1], re.sub(rb"\r?\n", rb'\\n"\n"', value))
+    return b'%s"%s"' % (match[1], re.sub(rb"\r\n?|\n", rb'\\n"\n"', value))

@@ -38,28 +38,18 @@ def identify(data: bytes, given: Descriptor | None, name: str) -> Identified:
     if is_from_xprof(name) and not given:
         raise DecodeError("it is one of XProf's own files, which hold no XLA message")
     named, suggested = named_type(name), suffixes_of(name).encoding
-    content: Content
     if _is_binary(data, suggested, given or named):
-        encoding, content = "binary", BinaryContent(data)
-    elif _BLANK.fullmatch(data):
+        return Identified(_read_binary(data, given, named), "binary")
+    if _BLANK.fullmatch(data):
         raise DecodeError("it is empty; the program that wrote it may have stopped early")
-    else:
-        is_json_value = suggested == "json" and given and is_well_known(given)  # Such as "1.5s".
-        encoding = "json" if _JSON.match(data) or is_json_value else "text"
-        if header := _HEADER.search(data, 0, _PEEK):
-            named = type_named(header[1].decode()) or named
-        if encoding == "text" and without_compression(name).endswith(".debug_options"):
-            data = debug_options.as_text_format(data)
-        content = TextContent(data, is_json=encoding == "json")
-    try:
-        if given:
-            check(content, given, named)
-        descriptor = given or infer(content, named)
-    except DecodeError:
-        if encoding == "binary" and (reading := _in_an_old_layout(data, given or named)):
-            return Identified(reading, encoding)
-        raise
-    return Identified(content.read(descriptor), encoding)
+    is_json_value = suggested == "json" and given and is_well_known(given)  # Such as "1.5s".
+    is_json = bool(_JSON.match(data) or is_json_value)
+    if header := _HEADER.search(data, 0, _PEEK):
+        named = type_named(header[1].decode()) or named
+    if not is_json and without_compression(name).endswith(".debug_options"):
+        data = debug_options.as_text_format(data)
+    content = TextContent(data, is_json=is_json)
+    return Identified(_read(content, given, named), "json" if is_json else "text")
 
 
 def shows_marks(data: wire.Bytes, kind: Descriptor) -> bool:
@@ -67,8 +57,27 @@ def shows_marks(data: wire.Bytes, kind: Descriptor) -> bool:
     return BinaryContent(data).weigh(kind).shows_marks
 
 
+def _read(content: Content, given: Descriptor | None, named: Descriptor | None) -> Reading:
+    if given:
+        check(content, given, named)
+    return content.read(given or infer(content, named))
+
+
+def _read_binary(data: bytes, given: Descriptor | None, named: Descriptor | None) -> Reading:
+    content = BinaryContent(data)
+    try:
+        reading = _read(content, given, named)
+    except DecodeError:
+        if old := _in_an_old_layout(data, given or named):
+            return old
+        raise
+    if reading.descriptor not in (given, named) and content.weigh(reading.descriptor).wrong:
+        return _in_an_old_layout(data, None) or reading
+    return reading
+
+
 def _in_an_old_layout(data: bytes, claimed: Descriptor | None) -> Reading | None:
-    """Tries data that fits none of today's types as an older release wrote it. That is slow."""
+    """Tries data that fits today's types badly as an older release wrote it. That is slow."""
     from xla_protos._schema.history import REUSES
 
     changed = {reuse.owner for reuse in REUSES}
