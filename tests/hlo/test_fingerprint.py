@@ -89,6 +89,10 @@ def test_structure_counts(left, right):
         ["r iota; a call @1; b call @2; c map @1", "x iota", "x iota"],
         ["r iota; a rng; b rng; c add a b; d add b a; e rng; f rng; g add e e; h add f f"],
         ["r iota; s rng; a neg s; b neg s; c neg a; d neg b; e abs c; f exp d"],
+        [  # Only a second sweep tells g from h.
+            "r iota; s rng; a rng; b rng; c neg a; d neg b; e abs a; f abs b; x exp e; y log f;"
+            " g add s c; h add s d"
+        ],
         ["r neg a; a neg r; b neg c; c neg b"],  # XLA refuses cycles, but they must not hang us.
         ["r call @1", "x call @0"],
     ],
