@@ -49,6 +49,8 @@ EXAMPLES = {
     "xla.ExecutionOptions": f"debug_options {{ {FLAGS} }} num_replicas: 1 num_partitions: 1",
     "xla.PjRtTopologyDescriptionProto": """platform_id: 1 platform_name: "cpu"
         platform_specific_topology {}""",
+    "xla.gpu.ThunkMetadataListProto": """thunk_metadata {
+        thunk_info { profile_annotation: "dot" thunk_id: 1 } thunk_kind: "kGemm" }""",
     "xla.HloModuleMetadataProto": 'pass_metadata { pass_name: "dce" start_timestamp_usec: 1 }',
     "stream_executor.GpuTargetConfigProto": f'{DEVICE} platform_name: "CUDA"',
     "xla.HloModuleConfigProto": f"replica_count: 1 debug_options {{ {FLAGS} }}",

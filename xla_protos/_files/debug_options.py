@@ -11,8 +11,8 @@ from xla_protos._schema.pool import POOL
 
 _OPTION = rb"(?:xla|legacy)_\w++"
 _END = rb'"(?=[ \t]*+[,;]?[ \t]*+(?:[#\r\n]|\Z|' + _OPTION + rb"\s*+[:{]))"
-# Strings inside a nested message are indented, and XLA does escape those.
 _LINE = rb"(?<![^\r\n])(?:\xef\xbb\xbf)?"
+# Strings inside a nested message are indented, and XLA does escape those.
 _START = rb"(" + _LINE + _OPTION + rb':[ \t]*+)"'
 _AS_TYPED = _START + rb"((?:(?![\r\n]" + _OPTION + rb":)(?s:.))*?)" + _END
 _NOT_AS_SAVED = _START + rb"""(?!(?:[^"\\\n]|\\["'\\nrt]|\\[0-3][0-7]{2})*+""" + _END + rb")"

@@ -39,8 +39,9 @@ def check(content: Content, given: Descriptor, named: Descriptor | None) -> None
     """Raises if the content is damaged, or plainly of another type than the one given."""
     kind, claim = _best_kind(content, given, named), content.weigh(given)
     # An HloProto is also a valid snapshot with no arguments. Only its name shows that mistake.
-    is_misnamed = kind and kind.descriptor is named and marks_of(given) and not claim.shows_marks
-    if _stands(content, claim, kind) and not (is_misnamed and kind and kind.score >= claim.score):
+    lacks_marks = marks_of(given) and not claim.shows_marks
+    is_misnamed = lacks_marks and kind and kind.descriptor is named and kind.score >= claim.score
+    if not is_misnamed and _stands(content, claim, kind):
         return
     if not kind:
         _refuse_damage(content, given if given is named or claim.score > 0 else None)

@@ -94,7 +94,11 @@ KINDS = [
         "PjRtTopologyDescriptionProto.platform_id PjRtTopologyDescriptionProto.platform_name"
         " PjRtTopologyDescriptionProto.platform_specific_topology",
     ),
-    Kind("xla.gpu.ThunkMetadataListProto", r"thunk_metadata\.\w+"),
+    Kind(
+        "xla.gpu.ThunkMetadataListProto",
+        r"thunk_metadata\.\w+",
+        "ThunkMetadataProto.thunk_kind ThunkInfoProto.profile_annotation ThunkInfoProto.thunk_id",
+    ),
     Kind(
         "xla.HloModuleMetadataProto",
         r"\bmetadata\.\w+",
