@@ -133,6 +133,7 @@ module = hlo.load(sys.argv[1], max_bytes=2**32, verify=False)
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 assert [i.name for i in module.users(module.instruction("x"))] == ["call"]
 assert len(module.instruction("c26").literal.u8s) == 2**27
+assert "is a constant with no literal" not in str(hlo.check(module))
 with pytest.raises(xla_protos.EncodeError, match="limit of 2 GiB"):
     module.message.encode_to_vec()
 """

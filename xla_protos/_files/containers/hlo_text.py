@@ -21,7 +21,7 @@ NOTE = "// xla_protos: "
 STAND_IN = "xla_protos.stand_in"
 ANNOTATIONS = ("metadata", "original_value")  # All that a note may say of an instruction.
 _MODULE = POOL.FindMessageTypeByName("xla.HloModuleProto")
-_OPENING = COMMENTS + rb"(?:HloModule\s+%?([\w.-]*)|ENTRY\s)"
+_OPENING = COMMENTS + rb"(?:HloModule|ENTRY)\s"
 _STRING_OR_COMMENT = r'"(?:[^"\\]++|\\.)*+"?|//[^\n]*+|/\*.*?(?:\*/|\Z)'
 _ELISION = rf"(constant\s*\(\s*\{{\s*\.\.\.\s*\}}\s*\))|(\.\.\.)|{_STRING_OR_COMMENT}"
 _MINUS_ZERO = r"-0(?<![\w.]-0)(?![\w.])"
@@ -34,14 +34,8 @@ _ONLY_OF_CUSTOM_CALLS = (
 )
 
 
-def recognizes(source: Source) -> re.Match[bytes] | None:
+def recognizes(source: Source) -> object:
     return re.match(_OPENING, source.data)
-
-
-def module_name(source: Source) -> str:
-    """Returns the name in the header, or "". It needs no jaxlib."""
-    opening = recognizes(source)
-    return opening[1].decode() if opening and opening[1] else ""
 
 
 def peel(source: Source) -> Proto:
