@@ -226,6 +226,14 @@ def test_a_parameter_goes_only_once_no_caller_passes_it():
     assert hlo.check(module) == []
 
 
+def test_an_edit_inside_a_shape_reaches_the_program_shapes():
+    module = chain(0)
+    with module.edit():
+        module.shape(module.root("main")).dimensions[0] = 7
+    assert module.message.host_program_shape.result == shape(7)
+    assert module.entry.program_shape == module.message.host_program_shape
+
+
 def test_a_layout_that_the_host_asked_for_stays():
     module = chain(1)
     for item in module.instructions():

@@ -46,6 +46,8 @@ class Signature:
         scope = self._index.scope(entry)
         module.entry_computation_name = entry.name
         describe(module.host_program_shape, scope, self._is_as_before)
+        if entry.has_field("program_shape"):  # An edit inside a shape is not logged.
+            describe(entry.proto.program_shape, scope, self._is_as_before)
         moves = self._moves(scope)
         self._move_aliases(scope, moves)
         self._move_shardings(scope, moves)
