@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import DATA, containers, delimited, samples
+from support import DATA, containers, delimited, samples, stray
 
 from xla_protos import hlo, load, memory, save, xla
 from xla_protos._cli.terminal import progress
@@ -54,6 +54,16 @@ def test_every_subcommand_opens_hlo_text(command):
     assert "negate(" in Path("b.txt").read_text()
     assert command("diff", "--hlo", "a.txt", "b.txt") == (0, "", "")
     assert command("check", "a.txt") == (0, "", "")
+
+
+def test_show_hlo_drops_unknown_fields_only_when_told(command):
+    pytest.importorskip("jaxlib")
+    save(
+        xla.HloModuleProto.decode(hlo.from_text(TEXT).message.encode_to_vec() + stray(900)), "a.pb"
+    )
+    status, _, err = command("show", "--hlo", "a.pb")
+    assert (status, "--skip-unknown" in err) == (2, True)
+    assert "negate(" in command("show", "--hlo", "--skip-unknown", "a.pb")[1]
 
 
 def test_check_exits_with_the_worst_outcome(command):

@@ -83,9 +83,9 @@ def test_the_outline_takes_inner_names_from_16_kib():
 
 def test_a_header_counts_in_the_first_4_kib(file):
     header = "# proto-message: xla.AutotuneResults"
-    assert type(load(file("a", f"{header:>4096}\nversion: 3"))) is xla.AutotuneResults
+    assert type(load(file("a", f"{header:>4095}\nversion: 3"))) is xla.AutotuneResults
     with pytest.raises(DecodeError, match="cannot tell its type"):
-        load(file("a", f"{header:>4098}\nversion: 3"))
+        load(file("a", f"{header:>4096}\nversion: 3"))
 
 
 @pytest.mark.parametrize("layout", ["printed", "one line", "no indentation"])

@@ -37,7 +37,7 @@ def show(options: Namespace) -> int:
         if options.hlo:
             from xla_protos import hlo
 
-            text = hlo.to_text(opened.module)
+            text = hlo.to_text(opened.module, skip_unknown=options.skip_unknown)
         elif options.json:
             text = f"{opened.message.to_json(skip_unknown=options.skip_unknown)}\n"
         else:

@@ -18,7 +18,7 @@ from xla_protos._schema.pool import Descriptor, is_well_known, type_named
 _BOM = rb"(?:\xef\xbb\xbf)?"
 _JSON = re.compile(_BOM + rb"(?>\s++|//[^\n]*+|/\*(?s:.*?)\*/)*+\{")
 _TEXT = re.compile(_BOM + rb'(?>\s++|#[^\n\x00-\x08]*+)*+(?:\w++\s*+[:{<]|\{\s*+"\w++"\s*+:)')
-_HEADER = re.compile(rb"#\s*proto-message:\s*([\w.]+)")
+_HEADER = re.compile(rb"#\s*proto-message:\s*([\w.]++)\s")
 _BLANK = re.compile(_BOM + rb"\s*+")
 _PEEK = 4096  # Enough to get past a licence, to a file's header or its first field.
 
