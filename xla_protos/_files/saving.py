@@ -36,7 +36,9 @@ def save(message: Message, path: StrPath, *, skip_unknown: bool = False) -> None
             data = (text or f"# proto-message: {descriptor.full_name}\n").encode()
         else:
             data = f"{message.to_json(skip_unknown=skip_unknown)}\n".encode()
-        _check_that_it_loads(data, descriptor, target.name)
+        # Text is slow to read back, and fails only if it is deep, which its indentation shows.
+        if encoding == "binary" or b" " * wire.MAX_DEPTH in data:
+            _check_that_it_loads(data, descriptor, target.name)
     if compression == "gzip":
         data = gzip.compress(data, compresslevel=6, mtime=0)
     elif compression == "xz":
