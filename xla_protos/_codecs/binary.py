@@ -48,14 +48,14 @@ def parse(cls: Proto, data: Bytes) -> Proto:
         if (new := upgraded(cls.DESCRIPTOR, data)) is data:
             raise _refusal(cls.DESCRIPTOR, data) from None
         return parse(cls, new)
-    return proto if quick_test(cls)(proto) else migrated(proto, data)
+    return proto if quick_test(cls)(proto, data) else migrated(proto, data)
 
 
 def merge(proto: Proto, data: Bytes) -> None:
     """Decodes `data` into a pb2 message, or raises and leaves it as it was."""
     cls: Proto = type(proto)
     plain = decoded(cls, data)  # The runtime would leave a failed merge half done.
-    if plain is None or not quick_test(cls)(plain):
+    if plain is None or not quick_test(cls)(plain, data):
         meant = parse(cls, data)
         if plain is None or not equal(meant, plain):
             data = meant.SerializeToString()

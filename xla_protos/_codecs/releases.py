@@ -5,6 +5,7 @@ fit, and their fields date them, so they are also written back as their release 
 modules that do either are imported on use, as they read the history.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING
@@ -25,24 +26,28 @@ YOUNG_FIELDS = {
     "xla.gpu.GpuExecutableProto": ("executable_abi_version",),
 }
 _MODULE = "xla.HloModuleProto"
+# The tag of `original_value`, a length, and the tag of either field that an old one had.
+_OLD_ORIGIN = rb"\xc2\x05[\x80-\xff]{0,4}[\x01-\x7f][\x0a\x12]"
 _OPTIONS = frozenset(["xla.DebugOptions"])
 _LAYOUTS = frozenset([_MODULE, "xla.gpu.GpuExecutableProto", *(owner for owner, _ in LAYOUTS)])
 
 
-def _module_is_current(module: Proto) -> bool:
+def _module_is_current(module: Proto, data: Bytes | None) -> bool:
     """Only origins ever changed in a module, and not since ids have had 64 bits."""
     computations = module.computations
     if computations and (computations[-1].root_id >> 32 or computations[0].root_id >> 32):
+        return True
+    if data is not None and not re.search(_OLD_ORIGIN, data):  # Ten times quicker than the walk.
         return True
     instructions = (item for computation in computations for item in computation.instructions)
     return not any(item.HasField("original_value") for item in instructions)
 
 
-def _is_current(part: Proto) -> bool:
+def _is_current(part: Proto, data: Bytes | None = None) -> bool:
     """Says True only of a message that surely needs no migration."""
     name, fields = part.DESCRIPTOR.full_name, part.DESCRIPTOR.fields_by_name
     if name == _MODULE:
-        return _module_is_current(part)
+        return _module_is_current(part, data)
     return name in YOUNG_FIELDS and all(
         part.HasField(young) if fields[young].has_presence else getattr(part, young)
         for young in YOUNG_FIELDS[name]
@@ -50,13 +55,13 @@ def _is_current(part: Proto) -> bool:
 
 
 @cache
-def quick_test(cls: Proto) -> Callable[[Proto], bool]:
+def quick_test(cls: Proto) -> Callable[[Proto, Bytes], bool]:
     """Returns a test that spares most messages of a pb2 class the call to `migrated`."""
     descriptor = cls.DESCRIPTOR
     if descriptor.file.pool is POOL and descriptor.full_name == _MODULE:
         return _module_is_current
     never_changed = descriptor.file.pool is not POOL or not holds(descriptor, _LAYOUTS | _OPTIONS)
-    return lambda _: never_changed
+    return lambda *_: never_changed
 
 
 @cache
@@ -78,7 +83,7 @@ def migrated(proto: Proto, data: Bytes | None = None) -> Proto:
 
     `data` is what it was decoded from, if that was one piece.
     """
-    if any(not _is_current(part) and unknown_bytes(part) for part in find(proto, _LAYOUTS)):
+    if any(not _is_current(part, data) and unknown_bytes(part) for part in find(proto, _LAYOUTS)):
         old = proto.SerializeToString() if data is None else data
         if (new := upgraded(proto.DESCRIPTOR, old)) is not old:
             proto = proto.FromString(new)
