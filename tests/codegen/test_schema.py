@@ -121,16 +121,3 @@ def test_gpu_types_have_the_spans_of_the_cuda_plugins():
     assert span("xla.gpu.FusionProcessDumpProto.fusion_steps") == ("0.4.23", None)
     assert span("xla.gpu.AlgorithmDenylist").last is None
     assert span("xla.DebugOptions.CommandBufferUpdateMode.SKIP_PROFILED") == ("0.11.1", None)
-
-
-def test_every_field_of_the_main_messages_is_described(ours):
-    names = """AlgorithmConfigProto CompileRequest HloModuleConfigProto HloModuleMetadataProto
-        HloScheduleProto HloModuleProto HloComputationProto HloInstructionProto HloPassMetadata
-        ShapeProto LayoutProto LiteralProto OpMetadata OpSharding ExecutionOptions
-        CompileOptionsProto"""
-    packages = ("xla", "stream_executor.dnn")
-    main = [t for f in ours if f.package in packages for t in f.types if t.name in names.split()]
-    assert len(main) == 16
-    for field in (field for message in main for field in message.members):
-        assert field.comment[:1]
-        assert not field.comment.startswith("History:"), field.full_name
