@@ -28,43 +28,43 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from xla_protos.hlo._checking import Problem, check
+    from xla_protos.hlo._checking.whole import Problem, check
     from xla_protos.hlo._collectives import Collective
-    from xla_protos.hlo._diff import Change, diff
-    from xla_protos.hlo._editing import Edit
+    from xla_protos.hlo._comparing.diff import Change, diff
+    from xla_protos.hlo._comparing.fingerprint import fingerprint
+    from xla_protos.hlo._devices.replica_groups import replica_groups
+    from xla_protos.hlo._devices.shardings import device_slices
+    from xla_protos.hlo._editing.steps import Edit
     from xla_protos.hlo._extracting import extract
-    from xla_protos.hlo._fingerprint import fingerprint
-    from xla_protos.hlo._for_release import for_release
     from xla_protos.hlo._loading import load
     from xla_protos.hlo._module import Frame, Module
-    from xla_protos.hlo._replica_groups import replica_groups
+    from xla_protos.hlo._older.for_release import for_release
     from xla_protos.hlo._shapes import array_shape, byte_size, format_shape
-    from xla_protos.hlo._shardings import device_slices
     from xla_protos.hlo._table import instruction_table
     from xla_protos.hlo._text import from_text, to_text
 else:
     __getattr__, __dir__ = _lazy(
         globals(),
         {
-            "Change": "_diff",
+            "Change": "_comparing.diff",
             "Collective": "_collectives",
-            "Edit": "_editing",
+            "Edit": "_editing.steps",
             "Frame": "_module",
             "Module": "_module",
-            "Problem": "_checking",
+            "Problem": "_checking.whole",
             "array_shape": "_shapes",
             "byte_size": "_shapes",
-            "check": "_checking",
-            "device_slices": "_shardings",
-            "diff": "_diff",
+            "check": "_checking.whole",
+            "device_slices": "_devices.shardings",
+            "diff": "_comparing.diff",
             "extract": "_extracting",
-            "fingerprint": "_fingerprint",
-            "for_release": "_for_release",
+            "fingerprint": "_comparing.fingerprint",
+            "for_release": "_older.for_release",
             "format_shape": "_shapes",
             "from_text": "_text",
             "instruction_table": "_table",
             "load": "_loading",
-            "replica_groups": "_replica_groups",
+            "replica_groups": "_devices.replica_groups",
             "to_text": "_text",
         },
     )

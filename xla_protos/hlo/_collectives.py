@@ -4,9 +4,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos.hlo._graph import Graph
-from xla_protos.hlo._replica_groups import GROUPED, groups_of
-from xla_protos.hlo._scope import Computation, Instruction
+from xla_protos.hlo._devices.replica_groups import GROUPED, groups_of
+from xla_protos.hlo._index.graph import Graph
+from xla_protos.hlo._index.scope import Computation, Instruction
 from xla_protos.hlo._shapes import byte_size
 
 _PERMUTE = "collective-permute"

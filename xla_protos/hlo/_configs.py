@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from xla_protos._schema.errors import ContentError, DecodeError, excerpt
 from xla_protos._schema.pool import POOL, Descriptor, Proto
 from xla_protos._wrappers.message import Message, proto_of
-from xla_protos.hlo._scope import dangling
+from xla_protos.hlo._index.scope import dangling
 
 if TYPE_CHECKING:
     from xla_protos._codecs.transcoding import Reading

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import Proto
-from xla_protos.hlo._module import Module
-from xla_protos.hlo._ordering import in_order
-from xla_protos.hlo._scope import LOCAL_MASK, Computation, Instruction, dangling
+from xla_protos.hlo._index.ordering import in_order
+from xla_protos.hlo._index.scope import LOCAL_MASK, Computation, Instruction, dangling
+from xla_protos.hlo._module import Module, proto_of_module
 
 # Shardings inside the instructions name these. The module's other attributes are about its entry.
 _MESHES = "xla.sdy.meshes"
@@ -21,8 +21,7 @@ def extract(module: Module, instructions: Instruction | Iterable[Instruction]) -
     order: a tuple if there are several. A whole computation keeps its own result. Raises
     `ContentError` if there are no instructions, or they are from several computations.
     """
-    if not isinstance(module, Module):
-        raise TypeError(f"expected an hlo.Module, got {type(module).__name__}")
+    proto_of_module(module)
     given = [instructions] if isinstance(instructions, Instruction) else list(instructions)
     if not given:
         raise ContentError("there are no instructions to extract")

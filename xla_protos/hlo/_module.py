@@ -8,14 +8,14 @@ from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import Message, proto_of
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.hlo import _configs
-from xla_protos.hlo._graph import Graph
 from xla_protos.hlo._holders import modules_in, only
-from xla_protos.hlo._scope import Instruction
+from xla_protos.hlo._index.graph import Graph
+from xla_protos.hlo._index.scope import Instruction
 
 if TYPE_CHECKING:
     from xla_protos._codecs.transcoding import Reading
     from xla_protos.hlo._collectives import Collective
-    from xla_protos.hlo._editing import Edit
+    from xla_protos.hlo._editing.steps import Edit
 
 M = TypeVar("M", bound=Message)
 
@@ -47,7 +47,7 @@ class Module(Graph):
 
     def edit(self) -> "Edit":
         """Returns an `Edit`, to use in a `with` block."""
-        from xla_protos.hlo._editing import Edit  # Most programs only read.
+        from xla_protos.hlo._editing.steps import Edit  # Most programs only read.
 
         return Edit(self)
 
@@ -121,6 +121,12 @@ class Module(Graph):
 
     def __repr__(self) -> str:
         return f"<hlo.Module {excerpt(self._proto.name)}>"
+
+
+def proto_of_module(module: Module) -> Proto:
+    if not isinstance(module, Module):
+        raise TypeError(f"expected an hlo.Module, got {type(module).__name__}")
+    return module.message.proto
 
 
 def _stack(index: Proto, number: int, instruction: Instruction) -> list[Frame]:

@@ -12,13 +12,12 @@ from xla_protos._files.containers.hlo_text import NOTE, STAND_IN, instructions_b
 from xla_protos._schema.errors import ContentError, DecodeError
 from xla_protos._schema.history import RELEASES, release_key
 from xla_protos._schema.pool import Proto, copy_of
-from xla_protos.hlo._checking import check
-from xla_protos.hlo._diff import diff
-from xla_protos.hlo._fingerprint import proto_of_module
-from xla_protos.hlo._for_release import for_release
-from xla_protos.hlo._module import Module
-from xla_protos.hlo._oldest_forms import restate_config
-from xla_protos.hlo._scope import LOCAL_MASK
+from xla_protos.hlo._checking.whole import check
+from xla_protos.hlo._comparing.diff import diff
+from xla_protos.hlo._index.scope import LOCAL_MASK
+from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._older.for_release import for_release
+from xla_protos.hlo._older.oldest_forms import restate_config
 
 _NO_LITERAL = "is a constant with no literal"
 # Text spells these out in other ways, or they mean nothing without the ids.

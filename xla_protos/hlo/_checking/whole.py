@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from xla_protos._schema.errors import excerpt, printable
 from xla_protos._schema.pool import Proto
-from xla_protos.hlo import _check_parts as parts
-from xla_protos.hlo._check_entry import entry_problems
-from xla_protos.hlo._module import Module
-from xla_protos.hlo._replica_groups import GROUPED
-from xla_protos.hlo._scope import INPUT_FIELDS, LOCAL_BITS, LOCAL_MASK, thread_of
+from xla_protos.hlo._checking import parts
+from xla_protos.hlo._checking.entry import entry_problems
+from xla_protos.hlo._devices.replica_groups import GROUPED
+from xla_protos.hlo._index.scope import INPUT_FIELDS, LOCAL_BITS, LOCAL_MASK, thread_of
+from xla_protos.hlo._module import Module, proto_of_module
 
 # XLA makes a slot for every id up to a computation's largest. This many take about 200 MB.
 SPARSE_ID = 10_000_000
@@ -32,9 +32,7 @@ def check(module: Module) -> list[Problem]:
 
     It doesn't infer shapes, or judge an opcode or the values of its attributes: XLA does that.
     """
-    if not isinstance(module, Module):
-        raise TypeError(f"expected an hlo.Module, got {type(module).__name__}")
-    return _Checker(module.message.proto).run()
+    return _Checker(proto_of_module(module)).run()
 
 
 class _Checker:

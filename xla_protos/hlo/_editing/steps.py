@@ -8,14 +8,14 @@ from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
 from xla_protos._schema.pool import Proto, copy_of
 from xla_protos._wrappers.message import proto_of
 from xla_protos._wrappers.watching import edited
-from xla_protos.hlo._fresh import Fresh
-from xla_protos.hlo._graph import Graph
-from xla_protos.hlo._module_index import ModuleIndex
-from xla_protos.hlo._ordering import cycle, in_order
-from xla_protos.hlo._restoring import restore
-from xla_protos.hlo._scope import INPUT_FIELDS, LOCAL_MASK, Computation, Instruction, Scope
+from xla_protos.hlo._editing.fresh import Fresh
+from xla_protos.hlo._editing.restoring import restore
+from xla_protos.hlo._editing.signature import Signature, drop_parameter
+from xla_protos.hlo._index.graph import Graph
+from xla_protos.hlo._index.module_index import ModuleIndex
+from xla_protos.hlo._index.ordering import cycle, in_order
+from xla_protos.hlo._index.scope import INPUT_FIELDS, LOCAL_MASK, Computation, Instruction, Scope
 from xla_protos.hlo._shape_trees import without_layout
-from xla_protos.hlo._signature import Signature, drop_parameter
 
 
 class Edit:

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.watching import edited
-from xla_protos.hlo._indexes import T
-from xla_protos.hlo._module_index import ModuleIndex
-from xla_protos.hlo._ordering import in_order
-from xla_protos.hlo._scope import Computation, Instruction, Scope, thread_of
-from xla_protos.hlo._signature import Signature, describe
+from xla_protos.hlo._editing.signature import Signature, describe
+from xla_protos.hlo._index.indexes import T
+from xla_protos.hlo._index.module_index import ModuleIndex
+from xla_protos.hlo._index.ordering import in_order
+from xla_protos.hlo._index.scope import Computation, Instruction, Scope, thread_of
 
 
 def restore(index: ModuleIndex, signature: Signature) -> None:

@@ -7,9 +7,9 @@ from xla_protos import xla
 from xla_protos._schema.errors import NotFoundError, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
-from xla_protos.hlo._indexes import Edges, Index, Listing
-from xla_protos.hlo._scope import Computation, Instruction, Scope, looked_up, referred
-from xla_protos.hlo._watch import watch
+from xla_protos.hlo._index.indexes import Edges, Index, Listing
+from xla_protos.hlo._index.scope import Computation, Instruction, Scope, looked_up, referred
+from xla_protos.hlo._index.watch import watch
 
 _CALLEES = "called_computation_ids"
 

@@ -7,11 +7,11 @@ from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt, printable
 from xla_protos._schema.history import RELEASES, release_key
 from xla_protos._schema.pool import Proto, copy_of
-from xla_protos.hlo import _dated
-from xla_protos.hlo import _oldest_forms as oldest
-from xla_protos.hlo._fingerprint import Indices, proto_of_module
-from xla_protos.hlo._module import Module
-from xla_protos.hlo._scope import LOCAL_MASK
+from xla_protos.hlo._index.positions import Indices
+from xla_protos.hlo._index.scope import LOCAL_MASK
+from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._older import dated
+from xla_protos.hlo._older import oldest_forms as oldest
 
 # These only describe the program, or hold what has been copied out of them.
 _DISPENSABLE = frozenset(
@@ -129,9 +129,7 @@ def _fit(proto: Proto, what: str, release: str, *found: str) -> None:
             except ContentError as error:
                 raise ContentError(f"{what} {excerpt(proto.name)}: {error.cause}") from None
     refused = list(found)
-    for holder, field, path in list(
-        _dated.find(proto, lambda name: _dated.is_absent(name, release))
-    ):
+    for holder, field, path in list(dated.find(proto, lambda name: dated.is_absent(name, release))):
         if _DISPENSABLE.isdisjoint(path.split(".")) and not _is_blank(holder, field):
             refused.append(path)
         elif field:
@@ -145,7 +143,7 @@ def _fit(proto: Proto, what: str, release: str, *found: str) -> None:
 
 
 def _fit_sharding(sharding: Proto, release: str) -> None:
-    if _dated.is_absent("xla.OpSharding.named_sharding", release):
+    if dated.is_absent("xla.OpSharding.named_sharding", release):
         for leaf in sharding.tuple_shardings or [sharding]:
             if leaf.HasField("named_sharding"):  # These only steer the search for other shardings.
                 leaf.named_sharding.ClearField("replicated_axes")

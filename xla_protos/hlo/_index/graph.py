@@ -6,8 +6,8 @@ from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
-from xla_protos.hlo._module_index import ModuleIndex, callees
-from xla_protos.hlo._scope import Computation, Instruction, Scope, looked_up
+from xla_protos.hlo._index.module_index import ModuleIndex, callees
+from xla_protos.hlo._index.scope import Computation, Instruction, Scope, looked_up
 
 
 class Graph:

@@ -8,8 +8,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 
-from xla_protos.hlo._fingerprint import Body
-from xla_protos.hlo._numbering import operands_first
+from xla_protos.hlo._comparing.fingerprint import Body
+from xla_protos.hlo._comparing.numbering import operands_first
 
 Key = Callable[["_Side", int], Hashable]
 _RESULT = -1  # Stands for the computation's caller, whose one operand is the root.

@@ -7,8 +7,8 @@ from typing import TypeAlias, TypeVar
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
 from xla_protos._schema.pool import Proto
-from xla_protos.hlo._indexes import Edges, Follower, Index, Listing, T
-from xla_protos.hlo._ordering import Levels, Neighbours, in_order
+from xla_protos.hlo._index.indexes import Edges, Follower, Index, Listing, T
+from xla_protos.hlo._index.ordering import Levels, Neighbours, in_order
 
 Instruction: TypeAlias = xla.HloInstructionProto
 Computation: TypeAlias = xla.HloComputationProto

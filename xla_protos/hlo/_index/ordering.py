@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any, Generic, TypeAlias
 
 from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos.hlo._indexes import T
+from xla_protos.hlo._index.indexes import T
 
 Neighbours: TypeAlias = Callable[[T], Sequence[T]]
 

@@ -7,8 +7,8 @@ from typing import TypeAlias
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto, copy_of
-from xla_protos.hlo._module_index import ModuleIndex
-from xla_protos.hlo._scope import Instruction, Scope
+from xla_protos.hlo._index.module_index import ModuleIndex
+from xla_protos.hlo._index.scope import Instruction, Scope
 from xla_protos.hlo._shape_trees import ShapeIndex, array_at, compatible, leaves, same_size
 
 # Where an array comes from: an instruction, and an index into its shape.

@@ -1,16 +1,16 @@
 """A module's canonical form, on which both the fingerprint and the diff rest."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from hashlib import sha256
 
-from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos._schema.pool import Proto, copy_of
-from xla_protos.hlo._contents import Hashes
-from xla_protos.hlo._module import Module
-from xla_protos.hlo._numbering import Digraph, described, digest, numbered, operands_first
-from xla_protos.hlo._oldest_forms import restate_comparison, restate_config
-from xla_protos.hlo._scope import LOCAL_MASK, dangling
+from xla_protos._schema.pool import copy_of
+from xla_protos.hlo._comparing.contents import Hashes
+from xla_protos.hlo._comparing.numbering import Digraph, described, digest, numbered, operands_first
+from xla_protos.hlo._index.positions import Indices
+from xla_protos.hlo._index.scope import LOCAL_MASK
+from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._older.oldest_forms import restate_comparison, restate_config
 
 _MODULE_IGNORES = (
     "name",
@@ -32,34 +32,6 @@ def fingerprint(module: Module) -> str:
     may change with this package's version. Raises `ContentError` for a dangling or repeated id.
     """
     return Form(module, Hashes()).fingerprint
-
-
-def proto_of_module(module: Module) -> Proto:
-    if not isinstance(module, Module):
-        raise TypeError(f"expected an hlo.Module, got {type(module).__name__}")
-    return module.message.proto
-
-
-class Indices(dict[int, int]):
-    """Stored positions by id. Only the bits in `mask` tell ids apart."""
-
-    def __init__(self, ids: list[int], mask: int, owner: Proto) -> None:
-        super().__init__(zip(ids, range(len(ids)), strict=True))
-        self._mask, self._masked = mask, {number & mask: at for at, number in enumerate(ids)}
-        if len(self._masked) < len(ids):
-            twice = next(n for at, n in enumerate(ids) if self._masked[n & mask] != at)
-            raise ContentError(f"the id {twice} is used twice in {excerpt(owner.name)}")
-
-    def __missing__(self, number: int) -> int:
-        if number & self._mask not in self._masked:
-            raise KeyError(number)
-        return self._masked[number & self._mask]
-
-    def of(self, ids: Iterable[int], holder: Proto, field: str) -> tuple[int, ...]:
-        try:
-            return tuple(map(self.__getitem__, ids))
-        except KeyError as error:
-            raise dangling(f"{excerpt(holder.name)}: {field}", *error.args) from None
 
 
 class Form:

@@ -10,11 +10,11 @@ from xla_protos._schema.pool import Proto
 from xla_protos._wrappers import differences
 from xla_protos._wrappers.differences import Difference
 from xla_protos._wrappers.packages import wrapper_class
-from xla_protos.hlo._contents import Hashes, simplify
-from xla_protos.hlo._fingerprint import Body, Form
-from xla_protos.hlo._matching import match
+from xla_protos.hlo._comparing.contents import Hashes, simplify
+from xla_protos.hlo._comparing.fingerprint import Body, Form
+from xla_protos.hlo._comparing.matching import match
+from xla_protos.hlo._index.scope import Instruction
 from xla_protos.hlo._module import Module
-from xla_protos.hlo._scope import Instruction
 
 _SHOWN = 4  # Differences in a line: a changed constant can have a million.
 

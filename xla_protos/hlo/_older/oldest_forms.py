@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from xla_protos import xla
 from xla_protos._schema.pool import Proto
-from xla_protos.hlo import _dated
 from xla_protos.hlo._configs import config_bytes
-from xla_protos.hlo._devices import Mesh, device_count, iota
-from xla_protos.hlo._replica_groups import groups_of
+from xla_protos.hlo._devices.lists import Mesh, device_count, iota
+from xla_protos.hlo._devices.replica_groups import groups_of
+from xla_protos.hlo._older import dated
 
 # The code below reads the fields of this release. It would lose a later one, so it lets those be.
 _WRITTEN_FOR = "0.12.2"
@@ -38,7 +38,7 @@ def is_blank(name: str, value: Proto) -> bool:
 
 
 def _understood(proto: Proto) -> bool:
-    return not any(_dated.find(proto, lambda name: _dated.is_newer(name, _WRITTEN_FOR)))
+    return not any(dated.find(proto, lambda name: dated.is_newer(name, _WRITTEN_FOR)))
 
 
 def restate_config(module: Proto, instruction: Proto) -> None:
@@ -54,7 +54,7 @@ def restate_groups(instruction: Proto) -> None:
     """Lists the groups in `replica_groups`. Raises ContentError if they make no sense."""
     form = instruction.WhichOneof("replica_group_list")
     if form and _understood(getattr(instruction, form)):
-        if _dated.is_newer(f"{instruction.DESCRIPTOR.full_name}.{form}", _WRITTEN_FOR):
+        if dated.is_newer(f"{instruction.DESCRIPTOR.full_name}.{form}", _WRITTEN_FOR):
             return
         groups = groups_of(instruction)
         instruction.ClearField(form)

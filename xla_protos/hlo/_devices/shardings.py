@@ -8,7 +8,7 @@ from xla_protos import xla
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
-from xla_protos.hlo._devices import Mesh, device_count, iota
+from xla_protos.hlo._devices.lists import Mesh, device_count, iota
 
 _Type = xla.OpSharding.Type
 _NO_SLICES = {

@@ -8,8 +8,8 @@ from xla_protos import xla
 from xla_protos._codecs.binary import serialize
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto, copy_of
-from xla_protos.hlo import _oldest_forms as oldest
-from xla_protos.hlo._numbering import digest
+from xla_protos.hlo._comparing.numbering import digest
+from xla_protos.hlo._older import oldest_forms as oldest
 
 # Values that XLA reads an unset field as.
 _IMPLIED = {

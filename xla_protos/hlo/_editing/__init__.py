@@ -1,0 +1,1 @@
+"""`module.edit()`. The rest of `hlo` takes `steps.Edit`."""
