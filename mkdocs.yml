@@ -44,6 +44,11 @@ nav:
       - messages.md
       - files.md
       - helpers.md
+      - editing.md
+      - comparing.md
+      - executables.md
+      - hlo-text.md
+      - older-xla.md
       - command.md
       - recipes.md
       - tensorflow.md

@@ -11,6 +11,8 @@ from codegen.schema import Element, Enum, Field, File, Message, homes, walk
 
 _HISTORY = "History: "
 _MOST_HOLDERS = 30
+# The short names in the signatures of `hlo`.
+_ALIASES = {"xla.HloInstructionProto": "Instruction", "xla.HloComputationProto": "Computation"}
 _METHODS = [
     ("Make and copy", "default wrap clone clone_from"),
     ("Fields", "has_field clear_field clear"),
@@ -80,6 +82,8 @@ class _Pages:
                 self._holders[field.type].append(field.full_name)
 
     def top(self, top: Message | Enum, file: File) -> Iterator[str]:
+        if top.full_name in _ALIASES:
+            yield f"[](){{#xla_protos.hlo._index.scope.{_ALIASES[top.full_name]}}}"
         yield _heading("#", top)
         yield f"```python\nfrom {names.wrapper_package(file)} import {top.name}\n```"
         yield from self._type(top, "##")
