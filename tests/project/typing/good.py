@@ -4,7 +4,7 @@ import io
 from typing import assert_never, assert_type
 
 import xla_protos
-from xla_protos import hlo, literals, passes, profiles, xla
+from xla_protos import executables, hlo, literals, memory, passes, profiles, xla
 from xla_protos.pb2.xla.service import hlo_pb2
 from xla_protos.stream_executor.dnn import AlgorithmConfigProto
 from xla_protos.tensorflow.profiler import XSpace
@@ -35,6 +35,18 @@ assert_type(module.source(module.schedule(module.entry)[0])[0].line, int)
 assert_type(passes.tree(xla.HloModuleMetadataProto())[0].children[0].self_us, int)
 assert_type(profiles.hlo_protos(XSpace()), list[xla.HloProto])
 print(literals.to_numpy(literals.from_numpy((1, 2.5))).shape)
+
+with module.edit() as edit:
+    root = module.root(module.entry)
+    negate = xla.HloInstructionProto(opcode="negate", shape=module.shape(root))
+    assert_type(edit.add(module.parent(root), negate, [root]), xla.HloInstructionProto)
+assert_type(module.config(root, xla.gpu.GpuBackendConfig), xla.gpu.GpuBackendConfig | None)
+assert_type(module.collectives()[0].size, int)
+assert_type(hlo.check(module)[0].where, str)
+assert_type(hlo.diff(module, hlo.for_release(module, "0.4.30")), list[hlo.Change])
+assert_type(hlo.from_text(hlo.to_text(hlo.extract(module, [root]))), hlo.Module)
+assert_type(executables.load("entry").config, xla.HloModuleConfigProto | None)
+assert_type(memory.peak(xla.HloProto()).buffers[0].instruction, xla.HloInstructionProto)
 
 
 def scratch(algorithm: AlgorithmConfigProto) -> int:
