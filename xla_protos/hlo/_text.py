@@ -17,12 +17,10 @@ from xla_protos.hlo._comparing.diff import diff
 from xla_protos.hlo._index.scope import LOCAL_MASK
 from xla_protos.hlo._module import Module, proto_of_module
 from xla_protos.hlo._older.for_release import for_release
-from xla_protos.hlo._older.oldest_forms import restate_config
 
 _NO_LITERAL = "is a constant with no literal"
 # Text spells these out in other ways, or they mean nothing without the ids.
 _NEVER_NOTED = {"id", "entry_computation_id", "entry_computation_name", "payloads"}
-_RETIRED_KEY = b'"wait_on_operation_queues":[],'  # Newer XLA takes it out of every config.
 _SHOWN = 3
 _REMEDY = "its message can still be saved, or printed with message.to_text()"
 
@@ -138,17 +136,10 @@ def _one_line(note: Proto) -> str:
 
 def _losses(original: Proto, parsed: Proto) -> Iterator[object]:
     """XLA fills in defaults, such as layouts, so what only the parsed module has is no loss."""
-    for change in diff(_comparable(copy_of(original)), _comparable(parsed)):
+    for change in diff(_wrapped(original), _wrapped(parsed)):
         lost = [difference for difference in change.differences if difference.left is not None]
         if lost or change.kind != "changed":
             yield change._replace(differences=lost)
-
-
-def _comparable(module: Proto) -> Module:
-    for instruction in instructions_by_name(module).values():
-        restate_config(module, instruction)
-        instruction.backend_config = instruction.backend_config.replace(_RETIRED_KEY, b"")
-    return _wrapped(module)
 
 
 def _wrapped(module: Proto) -> Module:

@@ -1,8 +1,11 @@
 """Reduces a message, in place, to what counts in a comparison, and to one spelling of that."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import sha256
+from operator import itemgetter
 
 from xla_protos import xla
 from xla_protos._codecs.binary import serialize
@@ -11,6 +14,17 @@ from xla_protos._schema.pool import Proto, copy_of
 from xla_protos.hlo._comparing.numbering import digest
 from xla_protos.hlo._older import oldest_forms as oldest
 
+_INSTRUCTION_IGNORES = (
+    "name",
+    "id",
+    "operand_ids",
+    "control_predecessor_ids",
+    "called_computation_ids",
+    "metadata",
+    "original_value",
+)
+# Newer XLA takes this out of every config that it reads.
+_RETIRED: tuple[str, object] = ("wait_on_operation_queues", [])
 # Values that XLA reads an unset field as.
 _IMPLIED = {
     "async_execution_thread": "main",
@@ -58,6 +72,40 @@ def _precision(config: Proto) -> None:
         config.ClearField("operand_precision")
 
 
+@lru_cache(maxsize=64)  # Collectives all differ, by their channels, but have few kinds of groups.
+def _groups(instruction: bytes) -> bytes:
+    proto = xla.HloInstructionProto.decode(instruction).proto
+    with suppress(ContentError):
+        oldest.restate_groups(proto)
+    return serialize(proto)
+
+
+class _Json(str):
+    """JSON that is spelled out already. A number stays as written, since a float would round it."""
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_spelled, value))}]"
+    return value if isinstance(value, _Json) else json.dumps(value)
+
+
+def _object(members: list[tuple[str, object]]) -> _Json:
+    kept = sorted((member for member in members if member != _RETIRED), key=itemgetter(0))
+    return _Json("{" + ",".join(f"{json.dumps(k)}:{_spelled(v)}" for k, v in kept) + "}")
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_Json, parse_float=_Json)
+
+
+def _config(config: bytes) -> bytes:
+    """XLA sorts the keys of a JSON config on some ways out, such as text, and not on others."""
+    with suppress(ValueError, RecursionError):
+        if config.startswith(b"{"):
+            return str(_DECODER.decode(config.decode())).encode()
+    return config
+
+
 _BY_TYPE: dict[str, Callable[[Proto], None]] = {
     "xla.HloBufferDonorProto": _entries,
     "xla.HloInputOutputAliasProto": _entries,
@@ -71,9 +119,6 @@ _BY_TYPE: dict[str, Callable[[Proto], None]] = {
 
 def simplify(proto: Proto) -> None:
     """Takes a module, computation or instruction that has lost its names, ids and metadata."""
-    if proto.DESCRIPTOR.name == "HloInstructionProto" and proto.WhichOneof("replica_group_list"):
-        with suppress(ContentError):
-            oldest.restate_groups(proto)
     for field, value in proto.ListFields():
         name, held = field.name, field.message_type
         if held is None:
@@ -87,29 +132,26 @@ def simplify(proto: Proto) -> None:
             proto.ClearField(name)
 
 
-class Hashes:
-    """Hashes messages as simplified. Most of them recur, so each encoding is worked out once."""
-
-    def __init__(self) -> None:
-        self.instructions: dict[bytes, bytes] = {}
-        self._others: dict[tuple[type, bytes], bytes] = {}
-
-    def of(self, proto: Proto) -> bytes:
-        key = type(proto), proto.SerializeToString()
-        if key not in self._others:
-            self._others[key] = _hashed(proto)
-        return self._others[key]
-
-    def of_instruction(self, instruction: Proto) -> bytes:
-        if instruction.comparison_order:  # What that means depends on the operands.
-            return self.of(instruction)
-        key = instruction.SerializeToString()
-        if key not in self.instructions:
-            self.instructions[key] = _hashed(instruction)
-        return self.instructions[key]
+def stripped(module: Proto, computation: Proto, at: int, operands: Sequence[int]) -> Proto:
+    """Returns a copy of an instruction that has no name, id or metadata, and stands alone."""
+    item = copy_of(computation.instructions[at])
+    if operands and item.opcode == "compare":
+        oldest.restate_comparison(item, computation.instructions[operands[0]].shape.element_type)
+    oldest.restate_config(module, item)
+    if config := item.backend_config:
+        item.backend_config = _config(config)
+    if form := item.WhichOneof("replica_group_list"):
+        groups = type(item)(replica_groups=item.replica_groups, **{form: getattr(item, form)})
+        item.ClearField(form)
+        item.ClearField("replica_groups")
+        item.MergeFromString(_groups(groups.SerializeToString()))
+    for name in _INSTRUCTION_IGNORES:
+        item.ClearField(name)
+    return item
 
 
-def _hashed(proto: Proto) -> bytes:
+def hashed(proto: Proto) -> bytes:
+    """Simplifies a message, and returns its hash."""
     simplify(proto)
     if not (hasattr(proto, "frontend_attributes") and proto.HasField("frontend_attributes")):
         return sha256(serialize(proto)).digest()

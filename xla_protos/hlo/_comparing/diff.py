@@ -10,7 +10,7 @@ from xla_protos._schema.pool import Proto
 from xla_protos._wrappers import differences
 from xla_protos._wrappers.differences import Difference
 from xla_protos._wrappers.packages import wrapper_class
-from xla_protos.hlo._comparing.contents import Hashes, simplify
+from xla_protos.hlo._comparing.contents import simplify
 from xla_protos.hlo._comparing.fingerprint import Body, Form
 from xla_protos.hlo._comparing.matching import match
 from xla_protos.hlo._index.scope import Instruction
@@ -47,8 +47,8 @@ def diff(left: Module, right: Module) -> list[Change]:
     Instructions are paired by what they do and where they stand, never by name or id. Raises
     `ContentError` for a dangling or repeated id.
     """
-    hashes = Hashes()
-    a, b = Form(left, hashes), Form(right, hashes)
+    a = Form(left)
+    b = Form(right, like=a)
     if a.fingerprint == b.fingerprint:
         return []
     changes = list(_Comparison(a, b).changes())
@@ -66,7 +66,7 @@ class _Comparison:
         self._pairs: dict[int, dict[int, int]] = {}
         self._pair_from(left.entry, right.entry)
         self._pair_leftovers(lambda body: body.digest)
-        self._pair_leftovers(lambda body: (body.own, body.contents[body.root]))
+        self._pair_leftovers(lambda body: (body.graph.own, body.graph.contents[body.graph.root]))
 
     def _pair_leftovers(self, key: Callable[[Body], Hashable]) -> None:
         """Pairs computations whose callers have no partners, if they have callers at all."""
@@ -93,7 +93,7 @@ class _Comparison:
                 for x, y in zip(callees, b.callees.get(pairs.get(at, -1), ()), strict=False):
                     if self._left.bodies[x].digest == self._right.bodies[y].digest:
                         pending.appendleft((x, y))
-                    elif a.instructions[at].opcode == b.instructions[pairs[at]].opcode:
+                    elif _live(a, at).opcode == _live(b, pairs[at]).opcode:
                         pending.append((x, y))
 
     def changes(self) -> Iterator[Change]:
@@ -106,10 +106,12 @@ class _Comparison:
             b, pairs = right.bodies[self._partners[index]], self._pairs[index]
             if a.digest != b.digest:
                 where = f"computations[{b.source.name!r}]"
-                found = [*_between(a.rest, b.rest), *_schedules(a, b, pairs)]
+                rests = [type(body.source).FromString(body.graph.rest) for body in (a, b)]
+                found = [*_between(*rests), *_schedules(a, b, pairs)]
                 own += [item._replace(path=f"{where}.{item.path}") for item in found]
-            if a.digest != b.digest or a.callees:
                 yield from self._within(a, b, pairs)
+            elif list(map(self._partners.get, a.calls)) != b.calls:
+                yield from self._within(a, b, pairs)  # Equal callees may be shared differently.
         for index, b in enumerate(right.bodies):
             if index not in self._taken:
                 yield from (Change("added", None, _live(b, at), []) for at in range(len(b.labels)))
@@ -122,8 +124,8 @@ class _Comparison:
         for y in range(len(b.labels)):
             x = sources.get(y)
             found = [] if x is None else self._differences(a, x, b, y, pairs)
-            if y == b.root and x != a.root:
-                found.append(Difference("root", _name(a, a.root), _name(b, y)))
+            if y == b.graph.root and x != a.graph.root:
+                found.append(Difference("root", _name(a, a.graph.root), _name(b, y)))
             if x is None:
                 yield Change("added", None, _live(b, y), found)
             elif found:
@@ -133,12 +135,12 @@ class _Comparison:
         self, a: Body, x: int, b: Body, y: int, pairs: Mapping[int, int]
     ) -> list[Difference]:
         found = []
-        if a.contents[x] != b.contents[y]:
-            found = _between(a.instructions[x], b.instructions[y])
-        if tuple(map(pairs.get, a.operands[x])) != b.operands[y]:
+        if a.graph.contents[x] != b.graph.contents[y]:
+            found = _between(a.stripped(x), b.stripped(y))
+        if tuple(map(pairs.get, a.graph.operands[x])) != b.graph.operands[y]:
             found += [
                 Difference(f"operand_ids[{slot}]", _name(a, i), _name(b, j))
-                for slot, i, j in _unpaired(a.operands[x], b.operands[y], pairs)
+                for slot, i, j in _unpaired(a.graph.operands[x], b.graph.operands[y], pairs)
             ]
         if x in a.callees or y in b.callees:
             found += [
@@ -151,8 +153,8 @@ class _Comparison:
                     a.callees.get(x, ()), b.callees.get(y, ()), self._partners
                 )
             ]
-        if x in a.predecessors or y in b.predecessors:
-            before, after = a.predecessors.get(x, ()), b.predecessors.get(y, ())
+        if x in a.graph.predecessors or y in b.graph.predecessors:
+            before, after = a.graph.predecessors.get(x, ()), b.graph.predecessors.get(y, ())
             if set(map(pairs.get, before)) != set(after):
                 names = [_name(a, at) for at in before], [_name(b, at) for at in after]
                 found.append(Difference("control_predecessor_ids", *names))
@@ -169,14 +171,17 @@ def _unpaired(
 
 def _schedules(a: Body, b: Body, pairs: Mapping[int, int]) -> list[Difference]:
     """Gives the first place where the instructions that both have run in another order."""
-    if a.schedule is None or b.schedule is None:
-        same = a.schedule is b.schedule
-        sides = (None if body.schedule is None else "present" for body in (a, b))
+    if a.graph.schedule is None or b.graph.schedule is None:
+        same = a.graph.schedule is b.graph.schedule
+        sides = (None if body.graph.schedule is None else "present" for body in (a, b))
         return [] if same else [Difference("schedule", *sides)]
     kept = set(pairs.values())
-    before, after = [at for at in a.schedule if at in pairs], [y for y in b.schedule if y in kept]
+    before, after = (
+        [at for at in a.graph.schedule if at in pairs],
+        [y for y in b.graph.schedule if y in kept],
+    )
     for _, x, y in _unpaired(before, after, pairs):
-        slot = len(b.schedule) if y is None else b.schedule.index(y)
+        slot = len(b.graph.schedule) if y is None else b.graph.schedule.index(y)
         return [Difference(f"schedule[{slot}]", _name(a, x), _name(b, y))]
     return []
 

@@ -17,14 +17,14 @@ _RESULT = -1  # Stands for the computation's caller, whose one operand is the ro
 
 class _Side:
     def __init__(self, body: Body, values: dict[Hashable, int]) -> None:
-        self.body, self.operands = body, body.operands
+        self.body, self.operands = body, body.graph.operands
         self.partners: dict[int, int] = {}
         self.pairs: dict[int, int] = {}  # The same number on both sides.
         # Equal for instructions that compute the same from the same, on either side.
-        self.values = found = [-1] * len(body.operands)
-        self.order = list(operands_first(body.numbers, body.operands))
+        self.values = found = [-1] * len(body.graph.operands)
+        self.order = list(operands_first(body.numbers, body.graph.operands))
         for at in self.order:
-            key = body.labels[at], *map(found.__getitem__, body.operands[at])
+            key = body.labels[at], *map(found.__getitem__, body.graph.operands[at])
             found[at] = values.setdefault(key, len(values))
 
     @cached_property
@@ -50,7 +50,7 @@ class _Side:
 
     def parameters(self) -> list[int]:
         leaves = self.free(at for at in self.order if not self.operands[at])
-        return [at for at in leaves if self.body.instructions[at].opcode == "parameter"]
+        return [at for at in leaves if self.body.source.instructions[at].opcode == "parameter"]
 
     def value(self, at: int) -> Hashable:
         return self.values[at]
@@ -59,10 +59,10 @@ class _Side:
         return self.body.labels[at]
 
     def content(self, at: int) -> Hashable:
-        return self.body.contents[at]
+        return self.body.graph.contents[at]
 
     def opcode(self, at: int) -> Hashable:
-        instruction = self.body.instructions[at]
+        instruction = self.body.source.instructions[at]
         return instruction.opcode, instruction.parameter_number
 
     def inputs(self, at: int) -> Hashable:
@@ -150,7 +150,7 @@ class _Matcher:
         """Returns the operands, position by position, where neither has a partner."""
         left, right = self._left, self._right
         if a == _RESULT:
-            slots: Iterable[tuple[int, int]] = [(left.body.root, right.body.root)]
+            slots: Iterable[tuple[int, int]] = [(left.body.graph.root, right.body.graph.root)]
         else:
             slots = zip(left.operands[a], right.operands[b], strict=False)
         return [(x, y) for x, y in slots if x not in left.partners and y not in right.partners]
