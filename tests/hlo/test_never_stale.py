@@ -7,7 +7,7 @@ import weakref
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.programs import STYLES, answers, chain, names, op, program
+from support.programs import STYLES, answers, chain, names, op, program, tuple_of
 
 from xla_protos import NotFoundError, hlo, xla
 from xla_protos._wrappers.watching import WATCHERS
@@ -195,6 +195,23 @@ def test_work_grows_in_line_with_the_edits(step):
                 step(module, edit, item)
 
     assert lines_run(run, chain(160)) < 4.6 * lines_run(run, chain(40))
+
+
+def test_work_grows_in_line_with_the_outputs_of_a_tuple():
+    def work(size):
+        module = chain(size)
+        outputs = module.instructions()
+        with module.edit() as edit:
+            edit.set_root(edit.add("main", tuple_of(outputs), outputs))
+        return lines_run(run, module, outputs)
+
+    def run(module, outputs):
+        with module.edit() as edit:
+            for item in outputs:
+                one = edit.add("main", op("constant"))
+                edit.replace_uses(item, edit.add("main", op("add"), [item, one]))
+
+    assert work(160) < 4.6 * work(40)
 
 
 def test_an_edit_to_one_module_costs_another_nothing():

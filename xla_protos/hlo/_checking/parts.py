@@ -51,13 +51,6 @@ NEEDED_FIELDS = {
     "pad": ["padding_config"],
     "scatter": ["scatter_dimension_numbers"],
 }
-# XLA reads the first of these that is set.
-_GROUP_FIELDS = (
-    "mesh_axes_replica_group_list",
-    "iota_collective_device_list",
-    "replica_groups",
-    "collective_device_list",
-)
 
 
 def counts(opcode: str, operands: int, callees: int) -> Iterator[str]:
@@ -134,7 +127,8 @@ def payload(instruction: Proto, payloads: int) -> Iterator[str]:
 
 
 def groups(instruction: Proto) -> Iterator[str]:
-    present = {field.name for field, _ in instruction.ListFields()}
-    found = [name for name in _GROUP_FIELDS if name in present]
-    for name in found[1:]:
-        yield f"has {name}, which XLA ignores beside {found[0]}"
+    if instruction.replica_groups and (other := instruction.WhichOneof("replica_group_list")):
+        if other == "collective_device_list":
+            yield f"has {other}, which XLA ignores beside replica_groups"
+        else:
+            yield f"has replica_groups, which XLA ignores beside {other}"

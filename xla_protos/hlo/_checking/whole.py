@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from xla_protos._schema.errors import excerpt, printable
@@ -48,7 +49,7 @@ class _Checker:
         self.parameters: dict[int, list[Proto]] = {}  # Of each computation read so far.
         self.called: set[int] = set()
         self.fused: set[int] = set()
-        self.sound: set[object] = set()  # Shapes and counts repeat, so each is judged once.
+        self.sound: set[object] = set()  # What repeats, such as a shape, is judged once.
 
     def run(self) -> list[Problem]:
         module, computations = self.module, self.computations
@@ -87,15 +88,18 @@ class _Checker:
     def read(self, computation: Proto) -> None:
         items = computation.instructions[:]
         places = _Places(computation, items)
-        sound, earlier, parameters = self.sound, set[int](), []
+        earlier: set[int] = set()
+        sound, parameters = self.sound, []
         sequence = self.sequences.get(computation.id)
+        order = places.ids if sequence is None else sequence.instruction_ids[:]
+        is_reordered = order != places.ids  # Else the rules of stored order cover the schedule.
         for item, number in zip(items, places.ids, strict=True):
             operands, callees = item.operand_ids[:], item.called_computation_ids
             controls = item.control_predecessor_ids
             inputs = operands + controls[:] if controls else operands
             if not earlier.issuperset(inputs):
                 self.report(item, *places.misplaced(item))
-            if sequence is not None:
+            if is_reordered:
                 places.inputs.append(inputs)
             earlier.add(number)
             opcode = item.opcode
@@ -110,36 +114,41 @@ class _Checker:
             if opcode == "parameter":
                 parameters.append(item)
             elif opcode == "constant":
-                self.report(item, *parts.constant(item))
+                self.constant(item, shape)
             elif opcode in parts.NEEDED_FIELDS:
                 self.report(item, *parts.fields(item))
             elif opcode in _COLLECTIVES:
                 self.report(item, *parts.groups(item))
-        self.identities(computation, places)
+        self.identities(computation, places, earlier)
         self.numbers(parameters)
         self.parameters[computation.id] = parameters
-        if sequence is not None:
-            self.sequence(places, sequence.instruction_ids[:])
+        if is_reordered:
+            self.sequence(places, order)
 
-    def identities(self, computation: Proto, places: "_Places") -> None:
+    def constant(self, item: Proto, shape: bytes) -> None:
+        if item.shape.dimensions or item.shape.tuple_shapes:  # It may be too large to keep.
+            self.report(item, *parts.constant(item))
+        elif (key := (shape, item.literal.SerializeToString())) not in self.sound:
+            self.judge(item, key, parts.constant(item))
+
+    def identities(self, computation: Proto, places: "_Places", distinct: set[int]) -> None:
         items, ids = places.items, places.ids
         names = [item.name for item in items]
         self.names += names
         if not computation.name:
             self.report(computation, "is a computation with no name")
-        if not 0 <= computation.id < 2**31:
-            self.report(computation, f"has the id {computation.id}, outside 0 to 2**31")
-        if computation.id in self.parameters:
-            self.report(computation, f"shares the id {computation.id} with another computation")
-        if places.find(computation.root_id) is None:
+        if not 0 <= (number := computation.id) < 2**31:
+            self.report(computation, f"has the id {number}, outside 0 to 2**31")
+        if number in self.parameters:
+            self.report(computation, f"shares the id {number} with another computation")
+        if computation.root_id not in distinct and places.find(computation.root_id) is None:
             self.report(computation, f"has the dangling root_id {computation.root_id}")
-        local = places.by_local_id
-        if not items or (
-            all(names) and len(local) == len(ids) and min(ids) >= 0 and max(local) < SPARSE_ID
-        ):
+        base = min(ids, default=0) & ~LOCAL_MASK
+        is_dense = base >= 0 and max(ids, default=0) - base < SPARSE_ID
+        if is_dense and len(distinct) == len(ids) and all(names):
             return
         for item in items:
-            twin = items[local[item.id & LOCAL_MASK]]
+            twin = items[places.by_local_id[item.id & LOCAL_MASK]]
             if not item.name:
                 self.report(item, f"has no name, in {excerpt(computation.name)}")
             if twin is not item:
@@ -157,17 +166,18 @@ class _Checker:
                 self.report(item, f"has the parameter_number {item.parameter_number}, but {rule}")
 
     def calls(self, item: Proto) -> Iterator[str]:
+        opcode = item.opcode
         for number in item.called_computation_ids[:]:
             if number not in self.by_id:
                 yield f"has the dangling id {number} in called_computation_ids"
             elif number not in self.parameters:
                 yield f"is not stored after {excerpt(self.by_id[number].name)}, which it calls"
-            elif item.opcode in ("call", "fusion"):
+            elif opcode in ("call", "fusion"):
                 given, taken = len(item.operand_ids), len(self.parameters[number])
                 if given != taken:
                     name = excerpt(self.by_id[number].name)
                     yield f"passes {given} operands to {name}, which has {taken} parameters"
-            (self.fused if item.opcode == "fusion" else self.called).add(number)
+            (self.fused if opcode == "fusion" else self.called).add(number)
 
     def schedule(self) -> None:
         threads = {thread_of(self.by_id[number]) for number in self.sequences.keys() & self.by_id}
@@ -206,7 +216,10 @@ class _Places:
         self.computation, self.items = computation, items
         self.ids: list[int] = [item.id for item in items]
         self.inputs: list[list[int]] = []  # Of each instruction, if there is a sequence to check.
-        self.by_local_id = {number & LOCAL_MASK: at for at, number in enumerate(self.ids)}
+
+    @cached_property
+    def by_local_id(self) -> dict[int, int]:
+        return {number & LOCAL_MASK: at for at, number in enumerate(self.ids)}
 
     def find(self, number: int) -> int | None:
         position = self.by_local_id.get(number & LOCAL_MASK)

@@ -36,13 +36,13 @@ class Fresh:
     def instruction_id(self, computation_id: int, taken: Container[int]) -> int:
         """`taken` has the local ids in that computation."""
         if self._style == "small":
-            return self._small_id()
+            return self._small_id(taken)
         local = self._lowest(computation_id, taken)
         return computation_id << LOCAL_BITS | local if self._style == "wide" else local
 
     def computation_id(self) -> int:
         if self._style == "small":
-            return self._small_id()
+            return self._small_id(())
         return self._lowest(None, self._index.computation_ids.first, self._scheduled)
 
     def give_back(self, scope: Scope, number: int) -> None:
@@ -65,10 +65,10 @@ class Fresh:
     def _scheduled(self) -> Container[int]:
         return self._index.module.schedule.sequences  # type: ignore[no-any-return]
 
-    def _small_id(self) -> int:
+    def _small_id(self, taken: Container[int]) -> int:
         """Older builders count instructions and computations together."""
         instructions, computations = self._index.instructions_by("id"), self._index.computation_ids
-        return self._lowest(None, instructions.first, computations.first, self._scheduled)
+        return self._lowest(None, instructions.first, computations.first, self._scheduled, taken)
 
     def _lowest(self, pool: int | None, *taken: Container[int]) -> int:
         spare, numbers = self._spare[pool], self._numbers[pool]

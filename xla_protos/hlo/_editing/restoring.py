@@ -1,8 +1,10 @@
 """Puts back what XLA demands of order and schedule, in the computations that were edited."""
 
 from collections import defaultdict
+from functools import partial
 from itertools import pairwise
 
+from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.watching import edited
 from xla_protos.hlo._editing.signature import Signature, describe
@@ -10,21 +12,41 @@ from xla_protos.hlo._index.indexes import T
 from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.hlo._index.ordering import in_order
 from xla_protos.hlo._index.scope import Computation, Instruction, Scope, thread_of
+from xla_protos.hlo._index.watch import on_the_way
 
 
 def restore(index: ModuleIndex, signature: Signature) -> None:
-    sequences = index.module.schedule.sequences
-    for scope in map(index.scope, index.edited.values()):
-        computation, ordered = scope.computation, scope.in_order()
-        describe(computation.proto.program_shape, scope)
-        if computation.id in sequences:
-            _reschedule(sequences[computation.id], scope, ordered)
-        _store(computation.proto, "instructions", scope.instructions, ordered)
+    """Raises the first `ContentError`, but only after restoring all that it can."""
+    jobs = [partial(_restore_computation, index, each) for each in index.edited.values()]
     if index.calls_edited:
-        _order_computations(index)
-        _match_callers(index)
-    signature.restore()
+        jobs += [partial(_order_computations, index), partial(_match_callers, index)]
+    if jobs:
+        _drop_buffer_assignment(index)
+    errors = []
+    for job in [*jobs, partial(signature.restore)]:
+        try:
+            job()
+        except ContentError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
     index.edited, index.calls_edited = {}, False
+
+
+def _restore_computation(index: ModuleIndex, computation: Computation) -> None:
+    scope, sequences = index.scope(computation), index.module.schedule.sequences
+    ordered = scope.in_order()
+    describe(computation.proto.program_shape, scope)
+    if computation.id in sequences:
+        _reschedule(sequences[computation.id], scope, ordered)
+    _store(computation.proto, "instructions", scope.instructions, ordered)
+
+
+def _drop_buffer_assignment(index: ModuleIndex) -> None:
+    """It would describe another program, and by ids that may since have been given out again."""
+    for holder in on_the_way(index.holder):
+        if holder.DESCRIPTOR.full_name == "xla.HloProto":
+            holder.ClearField("buffer_assignment")
 
 
 def _store(owner: Proto, field: str, before: list[T], after: list[T]) -> None:

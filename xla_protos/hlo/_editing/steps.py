@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Self
+from weakref import WeakValueDictionary
 
 from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
 from xla_protos._schema.pool import Proto, copy_of
 from xla_protos._wrappers.message import proto_of
-from xla_protos._wrappers.watching import edited
 from xla_protos.hlo._editing.fresh import Fresh
 from xla_protos.hlo._editing.restoring import restore
 from xla_protos.hlo._editing.signature import Signature, drop_parameter
@@ -17,28 +17,43 @@ from xla_protos.hlo._index.ordering import cycle, in_order
 from xla_protos.hlo._index.scope import INPUT_FIELDS, LOCAL_MASK, Computation, Instruction, Scope
 from xla_protos.hlo._shape_trees import without_layout
 
+# The outermost open block of each module, by the identity of its pb2 message.
+_OPEN: WeakValueDictionary[int, "Edit"] = WeakValueDictionary()
+
 
 class Edit:
     """The steps of `with module.edit() as edit:`. Each shows in the Module at once.
 
     A wrong step raises `ContentError` and changes nothing. Leaving the block, even by an
-    exception, restores stored order, the schedule, aliases and program shapes.
+    exception, restores stored order, the schedule, aliases and program shapes. A block inside
+    another on the same module is a part of that one.
     """
 
     def __init__(self, module: Graph) -> None:
         self._module = module
-        self._open = False
+        self._depth = 0
 
     def __enter__(self) -> Self:
         index = self._module._current()
-        self._fresh, self._signature = Fresh(index), Signature(index)
-        self._open = True
+        outer = _OPEN.get(id(index.module))
+        if outer is None:
+            index.read_all()
+            self._edited, self._fresh, self._signature = index, Fresh(index), Signature(index)
+            _OPEN[id(index.module)] = self
+        else:
+            self._module, self._edited = outer._module, outer._edited
+            self._fresh, self._signature = outer._fresh, outer._signature
+        self._depth += 1
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        index, self._open = self._index(), False
+        self._depth -= 1
+        if self._depth or _OPEN.get(id(self._edited.module)) is not self:
+            return
+        del _OPEN[id(self._edited.module)]
         with suppress(*[ContentError] if kind else []):  # The first error says more.
-            restore(index, self._signature)
+            if self._module._current() is self._edited:
+                restore(self._edited, self._signature)
 
     def add(
         self,
@@ -89,16 +104,22 @@ class Edit:
             return
         readers = [item for item in scope.readers(old) if id(item.proto) not in staying]
         is_root, needed = scope.root().proto is old.proto, _keys(scope.inputs(new))
-        if not needed <= _keys([old, *scope.inputs(old)]):  # Else no reader can come before it.
-            for reader in readers:
-                scope.levels.admit(reader, [new])
-        if id(old.proto) not in needed:
-            awaited = {item.id for item in self._module.control_predecessors(old)} - {new.id}
+        is_safe = needed <= _keys([old, *scope.inputs(old)])  # No reader can come before `new`.
+        for reader in readers:
+            scope.admit(reader, new, is_safe=is_safe)
+        awaited = {item.id for item in self._module.control_predecessors(old)} - {new.id}
+        if awaited and id(old.proto) not in needed:
             for heir in [new] if needed and not scope.readers(new) else readers:
                 if more := awaited.difference(heir.control_predecessor_ids):
                     heir.control_predecessor_ids.extend(sorted(more))
+        users = scope.operands.holders().get(id(old.proto), ())
+        successors = scope.controls.holders().get(id(old.proto), ())
         for reader in readers:
-            _substitute(reader.proto, old.id & LOCAL_MASK, new.id)
+            if id(reader.proto) in users:
+                self._edited.redirect(scope, reader, old, new)
+            if id(reader.proto) in successors:
+                ids, local = reader.control_predecessor_ids, old.id & LOCAL_MASK
+                ids[:] = dict.fromkeys(new.id if n & LOCAL_MASK == local else n for n in ids)
         if is_root:
             scope.computation.root_id = new.id
         self._signature.replaced(old, new)
@@ -172,9 +193,11 @@ class Edit:
         del self._module.message.computations[index.listing.position(found)]
 
     def _index(self) -> ModuleIndex:
-        if not self._open:
+        if not self._depth:
             raise RuntimeError("an Edit works only inside `with module.edit() as edit:`")
-        return self._module._current()
+        if self._module._current() is not self._edited:
+            raise ContentError("the module was replaced in its holder, so this edit is over")
+        return self._edited
 
     def _owner(self, instruction: Instruction) -> Scope:
         try:
@@ -219,18 +242,12 @@ class Edit:
                 later.parameter_number -= 1
 
 
-def _substitute(reader: Proto, local_id: int, new_id: int) -> None:
-    for field in INPUT_FIELDS:
-        stored = getattr(reader, field)
-        ids = [new_id if number & LOCAL_MASK == local_id else number for number in stored[:]]
-        if new_id in ids:
-            stored[:] = ids if field == "operand_ids" else list(dict.fromkeys(ids))
-            edited(reader, field)
-
-
 def _complete(instruction: Proto) -> None:
     """XLA aborts on an array with no layout, once it has assigned layouts."""
-    for array in without_layout(instruction.shape) + without_layout(instruction.literal.shape):
+    arrays = without_layout(instruction.shape)
+    if instruction.HasField("literal"):
+        arrays += without_layout(instruction.literal.shape)
+    for array in arrays:
         array.layout.SetInParent()
         array.layout.minor_to_major.extend(reversed(range(len(array.dimensions))))
 

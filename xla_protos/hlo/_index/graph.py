@@ -6,6 +6,7 @@ from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
+from xla_protos.hlo._holders import modules_in, only
 from xla_protos.hlo._index.module_index import ModuleIndex, callees
 from xla_protos.hlo._index.scope import Computation, Instruction, Scope, looked_up
 
@@ -13,8 +14,9 @@ from xla_protos.hlo._index.scope import Computation, Instruction, Scope, looked_
 class Graph:
     """The computations and instructions of a module, and the edges between them."""
 
-    def __init__(self, module: Proto) -> None:
-        self._proto = module
+    def __init__(self, holder: Proto) -> None:
+        self._holder = holder  # The module itself, or a message around it.
+        self._is_bare = self._find() is holder
 
     @property
     def message(self) -> xla.HloModuleProto:
@@ -74,8 +76,8 @@ class Graph:
     def operands(self, instruction: Instruction) -> list[Instruction]:
         """Returns the inputs in order. One that is used twice appears twice."""
         scope, proto = self._owner(instruction), instruction.proto
-        if not scope.ids.others and (known := scope.operands.known(id(proto))):
-            return known[:]
+        if (known := scope.operands.known.get(id(proto))) and not scope.ids.others:
+            return known.copy()
         return scope.ids.resolve(proto.operand_ids[:], instruction, "operand_ids")
 
     def users(self, instruction: Instruction) -> list[Instruction]:
@@ -118,9 +120,16 @@ class Graph:
             why = "the module's schedule leaves it out"
         raise ContentError(f"computation {excerpt(found.name)} has no schedule: {why}")
 
+    @property
+    def _proto(self) -> Proto:
+        return self._holder if self._is_bare else self._find()
+
+    def _find(self) -> Proto:
+        return only(list(modules_in(self._holder)), self._holder.DESCRIPTOR)
+
     @cached_property
     def _index(self) -> ModuleIndex:
-        return ModuleIndex(self._proto)
+        return ModuleIndex(self._proto, self._holder)
 
     def _owner(self, instruction: Instruction) -> Scope:
         index = self._index
@@ -129,7 +138,9 @@ class Graph:
         return self._current().owner(instruction)
 
     def _current(self) -> ModuleIndex:
-        index = self._index
-        if index.log:
-            index.catch_up()
-        return index
+        if self._index.log:
+            if self._index.module is self._proto:
+                self._index.catch_up()
+            else:  # The holder has another module now.
+                del self._index
+        return self._index

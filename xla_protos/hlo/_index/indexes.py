@@ -5,7 +5,7 @@ All go by `id(view.proto)`: protobuf hands out the same object for a message whi
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -16,6 +16,7 @@ U = TypeVar("U", bound=Message)
 
 # Ranks closer than this are made anew, well before floats would fail to tell them apart.
 _CLOSEST_RANKS = 1e-6
+_READERS = {"id": attrgetter("proto.id"), "name": attrgetter("proto.name")}
 
 
 class Follower(Protocol):
@@ -31,7 +32,7 @@ class Listing(Generic[T]):
 
     def __init__(self, owner: Message, field: str) -> None:
         self._owner, self._field = owner, field
-        self.items: list[T] = list(getattr(owner, field))
+        self.items: list[T] = getattr(owner, field)[:]
         self._ranks: dict[int, float] | None = None
 
     def rank(self, item: T) -> float:
@@ -71,17 +72,16 @@ class Index(Generic[T]):
     """Items by a field that is nearly always unique, so only a repeated value gets a collection."""
 
     def __init__(self, items: list[T], field: str, mask: int = 0) -> None:
-        self._field, self._mask, self._read = field, mask, attrgetter(f"proto.{field}")
-        values = list(map(self._read, items))
-        if mask:
-            values = [value & mask for value in values]
-        self.first: dict[Any, T] = dict(zip(values, items, strict=True))
+        self._field, self._mask, self._read = field, mask, _READERS[field]
+        values = map(self._read, items)
+        keys = map(mask.__and__, values) if mask else values
+        self.first: dict[Any, T] = dict(zip(keys, items))  # noqa: B905
         self.others: dict[Any, dict[int, T]] = defaultdict(dict)
         self._values: dict[int, Any] | None = None  # What each item is under, once one is edited.
         if len(self.first) < len(items):
-            for value, item in zip(values, items, strict=True):
-                if self.first[value] is not item:
-                    self.others[value][id(item.proto)] = item
+            self.first = {}
+            for item in reversed(items):
+                self.add(item)
 
     def find(self, value: str | int) -> list[T]:
         if value not in self.first:
@@ -123,22 +123,19 @@ class Edges(Generic[T, U]):
     """
 
     def __init__(
-        self, items: Iterable[T], field: str, resolve: Callable[[list[int], T, str], list[U]]
+        self, items: dict[int, T], field: str, resolve: Callable[[list[int], T, str], list[U]]
     ) -> None:
         self._field, self._resolve = field, resolve
-        self._unresolved = {id(item.proto): item for item in items}
-        self._targets: dict[int, list[U]] = {}
+        self._unresolved = items.copy()
+        self.known: dict[int, list[U]] = {}  # The targets worked out since their item changed.
         self._holders: dict[int, dict[int, T]] = defaultdict(dict)
+        self._places: dict[int, dict[int, list[int]]] = {}  # In the items that `redirect` changed.
 
     def targets(self) -> dict[int, list[U]]:
         """By an item's identity, what it refers to, if anything."""
         if self._unresolved:
             self._resolve_all()
-        return self._targets
-
-    def known(self, key: int) -> list[U] | None:
-        """Returns what an item refers to, if that has been worked out since it last changed."""
-        return self._targets.get(key)
+        return self.known
 
     def holders(self) -> dict[int, dict[int, T]]:
         """By a target's identity, the items that refer to it. Read it with `get`."""
@@ -152,7 +149,8 @@ class Edges(Generic[T, U]):
     def discard(self, item: T) -> None:
         key = id(item.proto)
         self._unresolved.pop(key, None)
-        for target in self._targets.pop(key, ()):
+        self._places.pop(key, None)
+        for target in self.known.pop(key, ()):
             self._holders[id(target.proto)].pop(key, None)
 
     def edited(self, item: T, field: str | None) -> None:
@@ -166,8 +164,25 @@ class Edges(Generic[T, U]):
             self.edited(item, None)
         self._holders.pop(id(target.proto), None)
 
+    def redirect(self, item: T, old: U, new: U) -> list[int]:
+        """Makes an item refer to `new` for `old`, and says where. The caller stores the ids.
+
+        After the first time, the cost doesn't depend on how much else the item refers to.
+        """
+        key, targets = id(item.proto), self.targets()[id(item.proto)]
+        if key not in self._places:
+            self._places[key] = defaultdict(list)
+            for place, target in enumerate(targets):
+                self._places[key][id(target.proto)].append(place)
+        places = self._places[key].pop(id(old.proto))
+        self._places[key][id(new.proto)] += places
+        for place in places:
+            targets[place] = new
+        self._holders[id(new.proto)][key] = self._holders[id(old.proto)].pop(key)
+        return places
+
     def _resolve_all(self) -> None:
-        field, resolve, targets, holders = self._field, self._resolve, self._targets, self._holders
+        field, resolve, targets, holders = self._field, self._resolve, self.known, self._holders
         for key, item in self._unresolved.items():
             if ids := getattr(item.proto, field):
                 targets[key] = found = resolve(ids[:], item, field)

@@ -7,19 +7,29 @@ from xla_protos import xla
 from xla_protos._schema.errors import NotFoundError, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
+from xla_protos._wrappers.watching import edited
 from xla_protos.hlo._index.indexes import Edges, Index, Listing
-from xla_protos.hlo._index.scope import Computation, Instruction, Scope, looked_up, referred
+from xla_protos.hlo._index.scope import (
+    INPUT_FIELDS,
+    Computation,
+    Instruction,
+    Scope,
+    looked_up,
+    referred,
+)
 from xla_protos.hlo._index.watch import watch
 
 _CALLEES = "called_computation_ids"
+# An edit to any other field of an instruction disturbs no order, program shape or buffer.
+_STRUCTURE = {None, "id", "opcode", "shape", "parameter_number", *INPUT_FIELDS, _CALLEES}
 
 
 class ModuleIndex:
     """An edit is only logged. `catch_up` applies the log, and comes before any question."""
 
-    def __init__(self, module: Proto) -> None:
-        self.module = module
-        self._watch = watch(module)
+    def __init__(self, module: Proto, holder: Proto) -> None:
+        self.module, self.holder = module, holder
+        self._watch = watch(module, holder)
         self.log = self._watch.new_log()
         self.listing: Listing[Computation] = Listing(
             xla.HloModuleProto.wrap(module), "computations"
@@ -28,11 +38,10 @@ class ModuleIndex:
         self.computation_ids = Index(computations, "id")
         self.computation_names = Index(computations, "name")
         self.computations = {id(each.proto): each for each in computations}
-        self._watch.add({key: each.proto for key, each in self.computations.items()})
+        self._watch.add(self.computations)
         self._unread = self.computations.copy()
         self._scopes: dict[int, Scope] = {}
         self.owners: dict[int, Scope] = {}
-        self._instructions: dict[int, Instruction] = {}
         self._followers: dict[str, Any] = {}
         # What the next `Edit` has to put in order.
         self.edited: dict[int, Computation] = {}
@@ -42,11 +51,15 @@ class ModuleIndex:
         """Takes one of this index's own views, and reads its instructions the first time."""
         key = id(computation.proto)
         if key not in self._scopes:
-            scope = Scope(computation)
-            self._own(scope, scope.instructions)
-            self._scopes[key] = scope
+            scope = self._scopes[key] = Scope(computation)
+            self._own(scope, scope.views)
             self._unread.pop(key, None)
         return self._scopes[key]
+
+    def read_all(self) -> None:
+        """Only edits to the instructions that have been read are logged."""
+        for computation in list(self._unread.values()):
+            self.scope(computation)
 
     def scope_of(self, computation: Computation | str | int) -> Scope:
         """Takes a computation, a copy of one, or its name or id."""
@@ -69,8 +82,7 @@ class ModuleIndex:
     def owner(self, instruction: Instruction) -> Scope:
         key = id(proto_of(instruction, Instruction))
         if key not in self.owners:
-            for computation in list(self._unread.values()):
-                self.scope(computation)
+            self.read_all()
             if key not in self.owners:
                 raise NotFoundError(
                     f"instruction {excerpt(instruction.name)} is not in this module: it is a copy,"
@@ -93,7 +105,8 @@ class ModuleIndex:
     def calls(self) -> Edges[Instruction, Computation]:
         if _CALLEES not in self._followers:
             resolve = partial(callees, self.computation_ids)
-            self._followers[_CALLEES] = Edges(self.instructions(), _CALLEES, resolve)
+            items = {id(item.proto): item for item in self.instructions()}
+            self._followers[_CALLEES] = Edges(items, _CALLEES, resolve)
         edges: Edges[Instruction, Computation] = self._followers[_CALLEES]
         return edges
 
@@ -106,12 +119,21 @@ class ModuleIndex:
         for (key, field), (_, head, tail) in log.items():
             if field and (key, None) in log:
                 continue  # That entry covers this one, whose head and tail it may have touched.
-            if key in self.owners:
-                self._instruction_edited(self.owners[key], self._instructions[key], field)
+            if scope := self.owners.get(key):
+                self._instruction_edited(scope, scope.views[key], field)
             elif key in self.computations:
                 self._computation_edited(self.computations[key], field, head, tail)
             elif key == id(self.module) and field in (None, "computations"):
                 self._relist(*self.listing.catch_up(head, tail))
+
+    def redirect(self, scope: Scope, user: Instruction, old: Instruction, new: Instruction) -> None:
+        """Replaces an operand without reading the others again, as a tuple may have thousands."""
+        proto: Proto = user.proto
+        for place in scope.operands.redirect(user, old, scope.views[id(new.proto)]):
+            proto.operand_ids[place] = new.id
+        edited(proto, "operand_ids")
+        self.log.pop((id(proto), "operand_ids"), None)  # That is news only to other indexes.
+        self._note(scope)
 
     def _instruction_edited(self, scope: Scope, item: Instruction, field: str | None) -> None:
         for follower in (*scope.followers, *self._followers.values()):
@@ -121,24 +143,28 @@ class ModuleIndex:
                 links.retarget(item)
         if field in (None, "opcode", _CALLEES):
             self._note_calls([item])
-        self._note(scope)
+        if field in _STRUCTURE:
+            self._note(scope)
 
     def _computation_edited(
         self, computation: Computation, field: str | None, head: int, tail: int
     ) -> None:
         self.computation_ids.edited(computation, field)
         self.computation_names.edited(computation, field)
-        self.edited[id(computation.proto)] = computation
+        if field != "name":
+            self.edited[id(computation.proto)] = computation
         if field in (None, "id") and _CALLEES in self._followers:
             self.calls().retarget(computation)
         scope = self._scopes.get(id(computation.proto))
         if scope and field in (None, "instructions"):
             left, came = scope.listing.catch_up(head, tail)
             self._disown(scope, left)
-            self._own(scope, came)
+            self._own(scope, views := {id(item.proto): item for item in came})
+            scope.views.update(views)
             self._note_calls(left + came)
             self._note(scope)
         if scope and field in (None, "id"):  # It is a part of the ids that refer to instructions.
+            scope.ids.rebase(scope.instructions)
             for links in scope.links.values():
                 for item in scope.instructions:
                     links.edited(item, None)
@@ -161,17 +187,14 @@ class ModuleIndex:
             self.computations[key] = self.edited[key] = computation
             self.computation_ids.add(computation)
             self.computation_names.add(computation)
-            self._watch.add({key: computation.proto})
+            self._watch.add({key: computation})
             self.scope(computation)
 
-    def _own(self, scope: Scope, items: list[Instruction]) -> None:
-        protos = [item.proto for item in items]
-        keys = list(map(id, protos))
-        self._watch.add(dict(zip(keys, protos, strict=True)))
-        self.owners.update(dict.fromkeys(keys, scope))
-        self._instructions.update(zip(keys, items, strict=True))
+    def _own(self, scope: Scope, views: dict[int, Instruction]) -> None:
+        self._watch.add(views)
+        self.owners.update(dict.fromkeys(views, scope))
         for follower in (*scope.followers, *self._followers.values()):
-            for item in items:
+            for item in views.values():
                 follower.add(item)
 
     def _disown(self, scope: Scope, items: list[Instruction]) -> None:
@@ -180,7 +203,7 @@ class ModuleIndex:
                 follower.discard(item)
             for links in scope.links.values():
                 links.retarget(item)
-            del self.owners[id(item.proto)], self._instructions[id(item.proto)]
+            del self.owners[id(item.proto)], scope.views[id(item.proto)]
             self._watch.discard(item.proto)
 
     def _note(self, scope: Scope) -> None:

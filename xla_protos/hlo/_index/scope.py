@@ -28,6 +28,12 @@ class Ids(Index[Instruction]):
     def __init__(self, computation: Computation, items: list[Instruction]) -> None:
         super().__init__(items, "id", LOCAL_MASK)
         self._computation = computation
+        self.rebase(items)
+
+    def rebase(self, items: list[Instruction]) -> None:
+        """Notes what most references add to a local id. Call it when the computation's changes."""
+        is_wide = items and items[0].id > LOCAL_MASK
+        self._base = self._computation.id << LOCAL_BITS if is_wide else 0
 
     def named_by(self, number: int) -> list[Instruction]:
         """An id is small, or `computation_id << 32 | local`, or that local part alone."""
@@ -37,11 +43,10 @@ class Ids(Index[Instruction]):
     def resolve(self, ids: list[int], holder: Proto, field: str) -> list[Instruction]:
         if self.others:
             self.refuse_twins()
-        first, found = self.first, []
+        found = []
         for number in ids:
-            item: Proto = first.get(number & LOCAL_MASK)
-            if item is None or (item.proto.id != number and not self.named_by(number)):
-                raise dangling(f"{excerpt(holder.name)}: {field}", number)
+            if (item := self.first.get(number - self._base)) is None:
+                item = referred(self.named_by(number), f"{excerpt(holder.name)}: {field}", number)
             found.append(item)
         return found
 
@@ -76,6 +81,7 @@ class Scope:
         self.computation = computation
         self.listing: Listing[Instruction] = Listing(computation, "instructions")
         self.instructions = self.listing.items
+        self.views = {id(item.proto): item for item in self.instructions}
         self.followers: list[Follower] = []
         self.links: dict[str, Links] = {}
         self.pristine = True
@@ -90,7 +96,7 @@ class Scope:
 
     @cached_property
     def unordered_parameters(self) -> Parameters:
-        found = {id(item.proto): item for item in self.instructions if item.opcode == "parameter"}
+        found = {key: item for key, item in self.views.items() if item.opcode == "parameter"}
         return self._follow(Parameters(found))
 
     @cached_property
@@ -115,6 +121,11 @@ class Scope:
     def levels(self) -> Levels[Instruction]:
         return self._follow(Levels(self.in_order(), self.inputs, self.readers))
 
+    def admit(self, reader: Instruction, new: Instruction, *, is_safe: bool) -> None:
+        """Raises `ContentError` if the edge would close a cycle. A safe one needs no levels."""
+        if not is_safe or "levels" in vars(self):
+            self.levels.admit(reader, [new])
+
     def root(self) -> Instruction:
         return self.ids.resolve([self.computation.root_id], self.computation, "root_id")[0]
 
@@ -135,7 +146,7 @@ class Scope:
         return index
 
     def _link(self, field: str) -> Links:
-        self.links[field] = self._follow(Edges(self.instructions, field, self.ids.resolve))
+        self.links[field] = self._follow(Edges(self.views, field, self.ids.resolve))
         return self.links[field]
 
 
@@ -147,7 +158,7 @@ def _inputs(operands: Links, controls: Links, item: Instruction) -> Sequence[Ins
 
 def _readers(operands: Links, controls: Links, item: Instruction) -> list[Instruction]:
     key = id(item.proto)
-    return list((operands.holders().get(key, {}) | controls.holders().get(key, {})).values())
+    return [*(operands.holders().get(key, {}) | controls.holders().get(key, {})).values()]
 
 
 def looked_up(found: list[T], what: str, key: str | int) -> T:

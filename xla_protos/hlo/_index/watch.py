@@ -3,9 +3,11 @@
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.watching import WATCHERS
+from xla_protos.hlo._holders import MODULE, fields_toward_module
 
 
 class Log(dict[tuple[int, str | None], tuple[Proto, int, int]]):
@@ -17,7 +19,7 @@ class Watch:
     """Serves every index of one module. Its entries leave `WATCHERS` with the last of them."""
 
     def __init__(self) -> None:
-        self._held: dict[int, Proto] = {}
+        self._held: dict[int, object] = {}
         self._logs: list[weakref.ref[Log]] = []
         self._watcher = partial(_note, self._logs)
         weakref.finalize(self, _release, self._held, self._watcher)
@@ -27,9 +29,10 @@ class Watch:
         self._logs.append(weakref.ref(log, self._logs.remove))
         return log
 
-    def add(self, protos: dict[int, Proto]) -> None:
-        self._held.update(protos)
-        WATCHERS.update(dict.fromkeys(protos, self._watcher))
+    def add(self, messages: dict[int, Any]) -> None:
+        """Takes pb2 messages, or views of them, by the identity of the former."""
+        self._held.update(messages)
+        WATCHERS.update(dict.fromkeys(messages, self._watcher))
 
     def discard(self, proto: Proto) -> None:
         _release([id(proto)], self._watcher)
@@ -39,10 +42,22 @@ class Watch:
 _WATCHES: weakref.WeakValueDictionary[int, Watch] = weakref.WeakValueDictionary()
 
 
-def watch(module: Proto) -> Watch:
+def watch(module: Proto, holder: Proto) -> Watch:
+    """Watches a module, and the messages around it, as an edit to those may replace it."""
     shared = _WATCHES.setdefault(id(module), Watch())
-    shared.add({id(module): module})
+    shared.add({id(each): each for each in on_the_way(holder)})
     return shared
+
+
+def on_the_way(holder: Proto) -> list[Proto]:
+    """Returns the messages from a holder down to its module, both included."""
+    found = [holder]
+    for each in found:
+        if each.DESCRIPTOR.full_name != MODULE:
+            for field, value in each.ListFields():
+                if field in fields_toward_module(each.DESCRIPTOR):
+                    found += value if field.is_repeated else [value]
+    return found
 
 
 def _note(
