@@ -47,7 +47,7 @@ def load(path: StrPath, *, max_bytes: int = DEFAULT_MAX_BYTES, verify: bool = Tr
 def loads(
     data: bytes | bytearray | memoryview, *, max_bytes: int = DEFAULT_MAX_BYTES, verify: bool = True
 ) -> Executable:
-    """As `load`, for a file's bytes or for what JAX's `serialize` calls return."""
+    """As `load`, for bytes: a file's, an executable's, or `serialize(compiled)[0]` from JAX."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"expected bytes, got {type(data).__name__}; for a path, use load")
     file = open_content(bytes(data), Job(None, max_bytes, verify))

@@ -16,6 +16,8 @@ def test_info_on_a_module(command):
         "m.hlo.pb.gz: xla.HloProto, binary, gzip",
         "  module sample: 2 computations, 4 instructions, scheduled",
         "  opcodes: parameter 2, add 1, call 1",
+        "  peak memory: not known, as there is no buffer assignment; *after_optimizations.hlo.pb"
+        " from --xla_dump_hlo_as_proto has one",
         "  unknown fields: none",
     ]
 

@@ -3,6 +3,7 @@
 import gzip
 from pathlib import Path
 
+import pytest
 from support import CHECKOUT, DATA, containers, samples
 
 from xla_protos import save, xla
@@ -44,6 +45,26 @@ def test_a_dump_is_grouped_by_module_with_its_passes_folded(command):
         "dump/module_0002.g:",
         "  module_0002.g.before_optimizations.txt.gz: HLO text",
     ]
+
+
+def test_every_per_pass_file_is_folded_under_its_own_number(command):
+    module = samples.hlo_proto().encode_to_vec()
+    steps = ["0003.a.after_cse.before_dce", "0004.copy-insertion.after_adding_copies"]
+    fill("d", {f"module_0001.f.1234.{step}.hlo.pb": module for step in [*steps, "after_codegen"]})
+    assert command("info", "d")[1].splitlines()[1:] == [
+        "  module_0001.f.1234.after_codegen.hlo.pb: xla.HloProto, binary",
+        "  2 per-pass files, numbered 0003 to 0004",
+    ]
+    assert command("info", "--type", "HloProto", "d") == command("info", "d")
+    assert command("info", "--type", "DebugOptions", "d") == (0, "d: no protobuf files\n", "")
+
+
+@pytest.mark.parametrize("name", ["jit_f-" + "0a" * 32, "module_0001.f.thunk_metadata.txt"])
+def test_a_cut_file_of_xlas_is_not_passed_over(command, name):
+    entry = containers.cache_entry(containers.cpu_executable())
+    fill("d", {name: b"thunk_metadata {" if name.endswith(".txt") else entry[:-9]})
+    status, _, err = command("info", "d")
+    assert (status, name in err, "cut short" in err) == (2, True, True)
 
 
 def test_a_cache_gives_each_entrys_module_backend_size_and_time(command):

@@ -108,6 +108,8 @@ def test_diff_of_programs_misses_no_difference(command):
     Path("c").write_bytes(containers.tpu_executable())
     assert command("diff", "a", "b")[:2] == (1, "the serialized program differs\n")
     assert command("diff", "a", "c")[:2] == (1, "backend: cpu -> tpu\n")
+    Path("d").write_bytes(containers.tpu_executable().replace(b"program", b"another"))
+    assert command("diff", "c", "d")[:2] == (1, "the serialized program differs\n")
     assert "not a compiled program" in command("diff", "a", "m.hlo.pb.gz")[2]
 
 
@@ -124,6 +126,12 @@ def test_info_on_a_compiled_module(command):
     status, out, _ = command("info", "untraced.pb")
     assert status == 0
     assert "peak memory: not known, as the buffer assignment has no heap trace" in out
+
+
+@pytest.mark.parametrize("kind", ["tpu", "riegeli"])
+def test_info_says_which_file_has_the_peak_that_this_one_lacks(command, kind):
+    Path("a").write_bytes(WRITERS[kind]())
+    assert "no buffer assignment; *after_optimizations.hlo.pb" in command("info", "a")[1]
 
 
 def test_no_verify_skips_the_checksums_of_data(command):

@@ -34,6 +34,7 @@ WRAPPERS = {
     "zlib": (cache_entry, 3),
     "zstd": (lambda data: cache_entry(data, 258, cramjam.zstd.compress), 258),
     "pickle": (jax_pickle, None),
+    "pickle in protocol 2": (lambda data: pickle.dumps(["é€", jax_pickle(data)], 2), None),
     "pickle twice": (lambda data: pickle.dumps({"f": jax_pickle(data, protocol=3)}, 5), None),
 }
 

@@ -28,7 +28,6 @@ EXAMPLES = {
     "xla.CompilationResult": f"{MODULE} perf_stats {{ total_duration {{ nanos: 5 }} }} status {{}}",
     "xla.gpu.AlgorithmDenylist": (FAULTS / "denylist.pbtxt").read_text(),
     "xla.RunHloModuleLiterals": f"iterations {{ arguments {LITERAL} result {LITERAL} }}",
-    "xla.RunHloModuleIterationLiterals": f"arguments {LITERAL} result {LITERAL}",
     "xla.HloProto": MODULE,
     "xla.HloModuleProto": samples.module().to_text(),
     "xla.HloUnoptimizedSnapshot": f"{MODULE} partitions {{}}",
@@ -147,6 +146,19 @@ def test_a_cpu_program_whose_module_had_no_config_yet(file, cls):
     parts = [samples.module().encode_to_vec(), buffers, b"main", b"\x7fELF"]
     old = b"".join(delimited(number, part) for number, part in enumerate(parts, 1))
     assert load(file("data", old), cls).hlo_module.hlo_module == samples.module()
+
+
+@pytest.mark.parametrize("encode", ["encode_to_vec", "to_text", "to_json"])
+def test_a_snapshot_with_no_module_is_not_taken_for_the_runners_literals(file, encode):
+    snapshot = xla.HloSnapshot.from_text(f"arguments {LITERAL} result {LITERAL}")
+    with pytest.raises(DecodeError, match="cannot tell its type.*xla.HloSnapshot"):
+        load(file("data", getattr(snapshot, encode)()))
+    assert load(file("m.snapshot.0.pb", getattr(snapshot, encode)())) == snapshot
+
+
+def test_the_runners_literals_load_where_no_other_type_fits(file):
+    text = f"arguments {LITERAL} reference_result {LITERAL}"
+    assert load(file("data", text)) == xla.RunHloModuleIterationLiterals.from_text(text)
 
 
 def test_a_denylist():

@@ -122,6 +122,22 @@ def test_what_load_would_refuse_is_not_saved(tmp_path, name):
     assert load(tmp_path / name, xla.ShapeProto) == deepest
 
 
+@pytest.mark.parametrize(("levels", "fits"), [(94, True), (95, False)])
+def test_depth_counts_through_lists_and_down_to_the_last_message(tmp_path, levels, fits):
+    message = samples.hlo_proto()
+    shape = message.proto.hlo_module.computations[0].instructions[0].shape
+    for _ in range(levels):
+        shape.tuple_shapes.add()
+        shape = shape.tuple_shapes.add()
+    shape.layout.tiles.add()
+    if fits:
+        save(message, tmp_path / "a.pb")
+        assert load(tmp_path / "a.pb") == message
+    else:
+        with pytest.raises(EncodeError, match="100 levels"):
+            save(message, tmp_path / "a.pb")
+
+
 @pytest.mark.parametrize("name", ["a.riegeli", "a.pkl", "a.pb.zst", "jit_f-0a1b-cache", "a.hlo"])
 def test_containers_are_not_written(tmp_path, name):
     with pytest.raises(EncodeError, match="only read" if name != "a.hlo" else "hlo.to_text"):

@@ -3,7 +3,7 @@ import operator
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import samples
+from support import delimited, samples
 from support.messages import fill
 
 from xla_protos import ContentError, DecodeError, hlo, save, xla
@@ -56,6 +56,16 @@ def test_many_rows_stay_aligned():
     assert len(table["computation"]) == 2004
     assert hlo.instruction_table(module.encode_to_vec(), ["id"]) == {"id": table["id"]}
     assert hlo.instruction_table(xla.HloModuleProto(name="m").encode_to_vec(), ["id"]) == {"id": []}
+
+
+@pytest.mark.parametrize("names", [["a", "b"], ["a", ""], ["ax", ""], ["ax", "b"]])
+def test_a_name_that_is_missing_or_written_twice_shifts_no_row(names):
+    rows = (
+        b"".join(delimited(1, n.encode()) for n in name) + delimited(2, b"add") for name in names
+    )
+    data = delimited(3, delimited(1, b"main") + b"".join(delimited(2, row) for row in rows))
+    table = hlo.instruction_table(data, ["opcode", "name"])
+    assert table == {"opcode": ["add", "add"], "name": [name[-1:] for name in names]}
 
 
 @pytest.mark.parametrize(

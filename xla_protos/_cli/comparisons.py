@@ -68,7 +68,8 @@ def _exactly(left: Opened, right: Opened) -> list[str]:
         return list(map(str, diff(left.message, right.message)))
     programs = left.executable, right.executable
     lines = [*_settings(*programs), *(f"{part}: differs" for part in _other_parts(*programs))]
-    return lines or ["the serialized program differs"] * (left.message != right.message)
+    is_same = left.message == right.message and left.file.job.tpu_code == right.file.job.tpu_code
+    return lines if lines or is_same else ["the serialized program differs"]
 
 
 def _settings(left: "Executable", right: "Executable") -> Iterator[str]:

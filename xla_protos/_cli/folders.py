@@ -7,8 +7,9 @@ from argparse import Namespace
 from collections import defaultdict
 from pathlib import Path
 
+from xla_protos import xla
 from xla_protos._cli.opening import Opened
-from xla_protos._cli.terminal import amount, for_each, say
+from xla_protos._cli.terminal import amount, counted, for_each, say
 from xla_protos._files.containers import hlo_text
 from xla_protos._files.kinds import is_from_xprof
 from xla_protos._files.reading import CHUNK, Job, Source
@@ -17,7 +18,10 @@ from xla_protos._schema.errors import DecodeError
 
 # XLA starts the name of each file, or of its folder, with any timestamp, then the module.
 _MODULE = re.compile(r"(.*/)?(?:\d+\.)?(module_\d+)\.([^./]+)")
-_PER_PASS = re.compile(r"\bmodule_\d+\..*?\.(\d{4,})\..*\bafter_.*\.before_")
+# After the module, whose name may end in a number too, come the step, the pipeline and the pass.
+_PER_PASS = re.compile(r"\bmodule_\d+\..*\.(\d{4,})\..*\.after_")
+_XLAS_TEXT = (".thunk_metadata.txt", ".hlo_unoptimized_snapshot.txt", ".priority_fusion_dump.txt")
+_CACHE_ENTRY = re.compile(r"-[0-9a-f]{64}\Z")  # As JAX 0.4.30 names one, with no suffix.
 
 
 def list_folder(folder: Path, options: Namespace) -> int:
@@ -42,14 +46,15 @@ def _lines(paths: list[Path], place: Path, options: Namespace) -> tuple[list[str
 
     def add(path: Path) -> int:
         if per_pass := _PER_PASS.search(path.name):
-            steps.append(int(per_pass[1]))
+            if not options.type or _describe(path, options):
+                steps.append(int(per_pass[1]))
         elif description := _describe(path, options):
             lines.append(f"{path.relative_to(place) if place.parts else path}: {description}")
         return 0
 
     status = for_each(paths, add)
     if steps:
-        files = f"{len(steps):,} per-pass file{'s' * (len(steps) > 1)}"
+        files = counted(len(steps), "per-pass file")
         lines.append(f"{files}, numbered {min(steps):04} to {max(steps):04}")
     return lines, status
 
@@ -75,12 +80,10 @@ def _describe(path: Path, options: Namespace) -> str | None:
     """Returns None for what is no concern of ours, such as reports and object code."""
     if is_from_xprof(path.name):
         return None
-    if not options.type and _is_hlo_text(path):
-        return "HLO text"
+    if _is_hlo_text(path):
+        return "HLO text" if options.type in (None, xla.HloModuleProto) else None
     name = without_compression(path.name)
-    is_ours = name.endswith(CONTAINER_ENDINGS) or (
-        suffixes_of(name).encoding and not name.endswith((".txt", ".json"))
-    )
+    is_ours = _is_named_as_ours(name)
     try:
         opened = Opened(path, options)
         if opened.take_unknown_names() and not is_ours and name.endswith(".json"):
@@ -94,6 +97,14 @@ def _describe(path: Path, options: Namespace) -> str | None:
         return opened.form
     name, size = program.module.message.name, amount(path.stat().st_size)
     return ", ".join([f"module {name}", f"{program.backend}", size, *opened.compile_time])
+
+
+def _is_named_as_ours(name: str) -> bool:
+    """Anyone writes `.txt` and `.json`, so those count only as XLA's name for one of its files."""
+    if name.endswith((".txt", ".json")):
+        return name.endswith(_XLAS_TEXT)
+    is_container = name.endswith(CONTAINER_ENDINGS) or _CACHE_ENTRY.search(name)
+    return bool(is_container or suffixes_of(name).encoding)
 
 
 def _is_hlo_text(path: Path) -> bool:

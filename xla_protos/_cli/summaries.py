@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from xla_protos import hlo, memory, passes, profiles, xla
 from xla_protos._cli.opening import Opened
-from xla_protos._cli.terminal import amount
+from xla_protos._cli.terminal import amount, counted
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import Message
@@ -15,6 +15,10 @@ from xla_protos.hlo._holders import modules_in
 from xla_protos.tensorflow import profiler
 
 _SHOWN = 10
+_NO_PEAK = (
+    "peak memory: not known, as there is no buffer assignment; *after_optimizations.hlo.pb from"
+    " --xla_dump_hlo_as_proto has one"
+)
 
 
 def summary(opened: Opened) -> Iterator[str]:
@@ -22,10 +26,9 @@ def summary(opened: Opened) -> Iterator[str]:
     if program := opened.executable:
         yield f"backend: {program.backend}"
         yield from opened.compile_time
-        yield from _module(program.module.message)
-        if assignment := program.buffer_assignment:
-            module = program.module.message
-            yield from _memory(xla.HloProto(hlo_module=module, buffer_assignment=assignment))
+        module, assignment = program.module.message, program.buffer_assignment
+        holder = assignment and xla.HloProto(hlo_module=module, buffer_assignment=assignment)
+        yield from _module(module, holder)
     else:
         yield from _message(opened.message)
     unknown = unknown_fields(opened.message)
@@ -38,15 +41,14 @@ def summary(opened: Opened) -> Iterator[str]:
 def _message(message: Message) -> Iterator[str]:
     if isinstance(message, profiler.XSpace):
         for plane in message.planes:
-            yield f"plane {plane.name}: {sum(len(line.events) for line in plane.lines):,} events"
+            events = sum(len(line.events) for line in plane.lines)
+            yield f"plane {plane.name}: {counted(events, 'event')}"
         held = [hlo_proto.proto.hlo_module.name for hlo_proto in profiles.hlo_protos(message)]
         yield f"modules: {_listed(held, len(held)) or 'none'}"
     elif modules := list(modules_in(message.proto)):
-        for module in modules:
-            yield from _module(xla.HloModuleProto.wrap(module))
         holder = message.hlo if isinstance(message, xla.HloSnapshot) else message
-        if isinstance(holder, xla.HloProto):
-            yield from _memory(holder)
+        for module in modules:
+            yield from _module(xla.HloModuleProto.wrap(module), holder)
     elif isinstance(message, xla.HloModuleMetadataProto):
         yield from _passes(message)
     elif isinstance(message, xla.MemoryUsageReportProto):
@@ -66,13 +68,21 @@ def _fields(message: Message) -> Iterator[str]:
         yield f"and {len(names) - _SHOWN} more fields"
 
 
-def _module(module: xla.HloModuleProto) -> Iterator[str]:
+def _module(module: xla.HloModuleProto, holder: Message | None) -> Iterator[str]:
     opcodes = Counter(i.opcode for c in module.proto.computations for i in c.instructions[:])
     yield (
-        f"module {module.name}: {len(module.computations):,} computations,"
-        f" {opcodes.total():,} instructions, {'' if module.schedule else 'not '}scheduled"
+        f"module {module.name}: {counted(len(module.computations), 'computation')},"
+        f" {counted(opcodes.total(), 'instruction')}, {'' if module.schedule else 'not '}scheduled"
     )
     yield f"opcodes: {', '.join(f'{name} {count}' for name, count in opcodes.most_common())}"
+    yield from _collectives(module)
+    if isinstance(holder, xla.HloProto) and holder.proto.buffer_assignment.logical_buffers:
+        yield from _memory(holder)
+    elif module.schedule:
+        yield _NO_PEAK
+
+
+def _collectives(module: xla.HloModuleProto) -> Iterator[str]:
     try:
         collectives = hlo.Module(module).collectives()
     except ContentError as error:

@@ -57,11 +57,15 @@ def for_each(items: Iterable[T], run: Callable[[T], int]) -> int:
     return status
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def amount(size: int) -> str:
     """Spells out a number of bytes exactly, and roughly too if it is large."""
     units = [(2**30, "GiB"), (2**20, "MiB")]
     rough = next((f" ({size / unit:.1f} {name})" for unit, name in units if size >= unit), "")
-    return f"{size:,} bytes{rough}"
+    return counted(size, "byte") + rough
 
 
 class _Progress:

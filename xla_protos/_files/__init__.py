@@ -1,5 +1,5 @@
 """`load` and `save`, in stages: compression, container, encoding, type.
 
-The other packages may take from `loading`, `saving`, `reading`, `suffixes`, `kinds` and `elements`,
-and from the containers `executable`, `program` and `hlo_text`.
+The other packages may take from `loading`, `saving`, `reading`, `suffixes`, `kinds`, `elements`
+and `pruning`, and from the containers `executable`, `program` and `hlo_text`.
 """

@@ -4,7 +4,6 @@ A wrong type often decodes without an error, and checking a whole decoded module
 than decoding it. So each encoding weighs a small sample, and only the winner is read in full.
 """
 
-from dataclasses import dataclass, field
 from typing import Protocol
 
 from xla_protos._codecs.transcoding import Reading
@@ -17,7 +16,6 @@ _WRONG_WEIGHT = 8
 _KNOWN_PER_FAULT = 2
 
 
-@dataclass
 class Evidence:
     """`known` holds the fields that fit, as `Message.field`.
 
@@ -27,13 +25,11 @@ class Evidence:
     Many types start with a module, so only the outermost fields tell them apart: `is_wrong_at_top`.
     """
 
-    descriptor: Descriptor
-    known: set[str] = field(default_factory=set)
-    strange: int = 0
-    wrong: int = 0
-    odd: int = 0
-    where: str = ""
-    is_wrong_at_top: bool = False
+    def __init__(self, descriptor: Descriptor) -> None:
+        self.descriptor = descriptor
+        self.known: set[str] = set()
+        self.strange = self.wrong = self.odd = 0
+        self.where, self.is_wrong_at_top = "", False
 
     @property
     def faults(self) -> int:

@@ -170,7 +170,7 @@ KINDS = [
         "InstructionCost.name InstructionCost.cost_us",
     ),
     Kind("xla.RunHloModuleLiterals", None, _LITERAL),
-    Kind("xla.RunHloModuleIterationLiterals", None, _LITERAL),
+    Kind("xla.RunHloModuleIterationLiterals", None),  # A snapshot with no module looks the same.
     Kind("xla.LiteralProto", r"\bliteral_\d+\.\w+"),
     Kind("xla.DeviceAssignmentProto", r"device_assignment\.\w+"),
     Kind("xla.OpSharding", r"op_sharding\.\w+"),

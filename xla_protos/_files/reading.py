@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import BinaryIO, TypeAlias
@@ -19,22 +18,26 @@ _FIELDS_SAMPLED = 4096  # No other format passes for this many, and a message ma
 Progress: TypeAlias = Callable[[int, int], None]
 
 
-@dataclass
 class Job:
     """The options for opening one file, and what its layers have told so far.
 
-    `progress` gets the bytes done and the total, while checksums are verified.
+    `given` is the type that the caller named. `progress` gets the bytes done and the total, while
+    checksums are verified.
     """
 
-    given: Descriptor | None = None
-    max_bytes: int = DEFAULT_MAX_BYTES
-    verify: bool = True
-    progress: Progress | None = None
-
-    unpacked: int = 0
-    layers: list[str] = field(default_factory=list)
-    compile_seconds: int | None = None
-    tpu_options: bytes | None = None
+    def __init__(
+        self,
+        given: Descriptor | None = None,
+        max_bytes: int = DEFAULT_MAX_BYTES,
+        verify: bool = True,
+        progress: Progress | None = None,
+    ) -> None:
+        self.given, self.max_bytes, self.verify, self.progress = given, max_bytes, verify, progress
+        self.unpacked = 0
+        self.layers: list[str] = []
+        self.compile_seconds: int | None = None
+        self.tpu_options: bytes | None = None
+        self.tpu_code: list[memoryview] = []
 
     def check(self, size: int) -> None:
         """Refuses a size that is over the limit by itself."""

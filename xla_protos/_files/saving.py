@@ -7,14 +7,17 @@ import os
 import stat
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from xla_protos._codecs import wire
+from xla_protos._codecs.parts import decoded
 from xla_protos._files.loading import StrPath, open_content
+from xla_protos._files.pruning import pruned_class
 from xla_protos._files.reading import Job
 from xla_protos._files.suffixes import COMPRESSIONS, CONTAINER_ENDINGS, ENCODINGS, suffixes_of
 from xla_protos._schema.errors import DecodeError, EncodeError, naming
-from xla_protos._schema.pool import Descriptor
+from xla_protos._schema.pool import Descriptor, Proto
 from xla_protos._wrappers.message import Message, proto_of
 
 
@@ -36,9 +39,7 @@ def save(message: Message, path: StrPath, *, skip_unknown: bool = False) -> None
             data = (text or f"# proto-message: {descriptor.full_name}\n").encode()
         else:
             data = f"{message.to_json(skip_unknown=skip_unknown)}\n".encode()
-        # Text is slow to read back, and fails only if it is deep, which its indentation shows.
-        if encoding == "binary" or b" " * wire.MAX_DEPTH in data:
-            _check_that_it_loads(data, descriptor, target.name)
+        _check_that_it_loads(data, descriptor, target.name, encoding == "binary")
     if compression == "gzip":
         data = gzip.compress(data, compresslevel=6, mtime=0)
     elif compression == "xz":
@@ -61,12 +62,22 @@ def _check_name(name: str, encoding: str | None) -> None:
         raise EncodeError("the suffix names no encoding", remedy)
 
 
-def _check_that_it_loads(data: bytes, descriptor: Descriptor, name: str) -> None:
+def _check_that_it_loads(data: bytes, descriptor: Descriptor, name: str, is_binary: bool) -> None:
     """protobuf writes what it won't read, such as a message that is nested too deep."""
+    if not is_binary and b" " * wire.MAX_DEPTH not in data:
+        return  # Text fails only if it is deep, which its indentation shows.
     try:
-        open_content(data, Job(descriptor, sys.maxsize, verify=False), name).decode()
+        file = open_content(data, Job(descriptor, sys.maxsize, verify=False), name)
+        if not is_binary or decoded(_nesting_class(descriptor), data) is None:
+            file.decode()
     except DecodeError as error:
         raise EncodeError(f"it is not saved, as load would refuse it: {error.cause}") from None
+
+
+@cache
+def _nesting_class(descriptor: Descriptor) -> Proto:
+    """Has only the fields that hold messages, and no lists: it goes as deep, but builds little."""
+    return pruned_class(descriptor, lambda field: field.message_type, lambda _: False)
 
 
 def _nothing(descriptor: Descriptor) -> bytes:

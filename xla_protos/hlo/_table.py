@@ -4,19 +4,15 @@ It decodes with a copy of the schema that has only the wanted fields, so the pro
 passes over the rest without building it.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import repeat
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
-from google.protobuf.descriptor_pool import DescriptorPool
-from google.protobuf.message_factory import GetMessageClass
-
 from xla_protos._codecs import binary
 from xla_protos._files.loading import OpenFile, StrPath, open_content, open_file
+from xla_protos._files.pruning import pruned_class
 from xla_protos._files.reading import DEFAULT_MAX_BYTES, Job
 from xla_protos._schema.errors import excerpt, naming
 from xla_protos._schema.pool import POOL, Descriptor, Field, Proto
@@ -32,6 +28,7 @@ _as_list = itemgetter(slice(None))
 _COMPUTATIONS = _MODULE.fields_by_name["computations"]
 _COMPUTATION_NAME = _COMPUTATIONS.message_type.fields_by_name["name"]
 _INSTRUCTIONS = _COMPUTATIONS.message_type.fields_by_name["instructions"]
+_ALWAYS_SET = {_INSTRUCTIONS.message_type.fields_by_name[name] for name in ("name", "opcode")}
 # It has had other layouts, which only the whole schema can tell apart.
 _MIGRATED = _INSTRUCTIONS.message_type.fields_by_name["original_value"]
 
@@ -60,14 +57,17 @@ def instruction_table(
     else:
         file = open_file(path_or_bytes, None, max_bytes, verify=verify)
     wanted = frozenset(field for path in paths.values() for field in path)
+    module = _pruned_module(file, wanted, skip_unknown)
+    is_merged = hasattr(module.computations, "instructions")
+    if is_merged and wanted <= _ALWAYS_SET and (whole := _as_whole_columns(module, paths)):
+        return whole
     table: dict[str, list[Any]] = {name: [] for name in paths}
     readers = [
         (table[name], _reader(name, path[-1]))
         for name, path in paths.items()
         if name != "computation"
     ]
-    computations = _pruned_module(file, wanted, skip_unknown).computations
-    for computation in [computations] if hasattr(computations, "instructions") else computations:
+    for computation in [module.computations] if is_merged else module.computations:
         instructions = computation.instructions
         # A few rows at a time, as each one's Python object costs more than its data.
         for start in range(0, len(instructions), _ROWS_AT_ONCE):
@@ -119,31 +119,30 @@ def _pruned_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool)
 
 @lru_cache(maxsize=32)
 def _pruned_class(root: Descriptor, wanted: frozenset[Field]) -> Proto:
-    kept = defaultdict(set)
-    for field in [*wanted, _COMPUTATIONS, _INSTRUCTIONS]:
-        kept[field.containing_type].add(field)
-    file = FileDescriptorProto(name="pruned", package="xla", syntax="proto3")
-    pending = [root]
-    for descriptor in pending:
-        fields = kept[descriptor]
-        if descriptor is not _MODULE:
-            fields.update(fields_toward_module(descriptor))
-        declared = file.message_type.add(name=_flat_name(descriptor)).field
-        for field in sorted(fields, key=attrgetter("number")):
-            copy: Proto = declared.add(name=field.name, number=field.number)
-            # Declared singular, the computations merge into one that has all their instructions.
-            merged = field is _COMPUTATIONS and _COMPUTATION_NAME not in wanted
-            copy.label = (
-                copy.LABEL_REPEATED if field.is_repeated and not merged else copy.LABEL_OPTIONAL
-            )
-            copy.type = copy.TYPE_INT32 if field.enum_type else field.type
-            if held := field.message_type:
-                copy.type_name = f".xla.{_flat_name(held)}"
-                pending += [held] * (held not in pending)
-    pool = DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    return GetMessageClass(pool.FindMessageTypeByName(f"xla.{_flat_name(root)}"))
+    def keeps(field: Field) -> bool:
+        holder = field.containing_type
+        is_on_the_way = holder is not _MODULE and field in fields_toward_module(holder)
+        return is_on_the_way or field in wanted or field in (_COMPUTATIONS, _INSTRUCTIONS)
+
+    # Declared singular, the computations merge into one that has all their instructions.
+    merged = None if _COMPUTATION_NAME in wanted else _COMPUTATIONS
+    return pruned_class(root, keeps, lambda field: field.is_repeated and field is not merged)
 
 
-def _flat_name(descriptor: Descriptor) -> str:
-    return str(descriptor.full_name).removeprefix("xla.").replace(".", "_")
+def _as_whole_columns(module: Proto, names: Iterable[str]) -> dict[str, list[Any]] | None:
+    """Reads each field as one list, with no object for a row. Gives None if a row lacks one.
+
+    Encoded afresh, a row has each field at most once. So a list with as many values as there are
+    rows has exactly one from each.
+    """
+    module.DiscardUnknownFields()
+    merged = _columns_class().FromString(module.SerializeToString()).computations.instructions
+    table = {name: getattr(merged, name)[:] for name in names}
+    rows = len(module.computations.instructions)
+    return table if all(len(column) == rows for column in table.values()) else None
+
+
+@cache
+def _columns_class() -> Proto:
+    kept = {_COMPUTATIONS, _INSTRUCTIONS, *_ALWAYS_SET}
+    return pruned_class(_MODULE, kept.__contains__, _ALWAYS_SET.__contains__)

@@ -29,4 +29,4 @@ FORMATS = {
 
 
 def starting(opening: bytes) -> Callable[[Source], object]:
-    return lambda source: not source.could_be_message and re.match(opening, source.data)
+    return lambda source: re.match(opening, source.data) and not source.could_be_message

@@ -42,12 +42,17 @@ def _candidates(data: bytes) -> Iterator[bytes]:
     import pickletools
 
     stream = io.BytesIO(data)
+    # Protocol 2 writes bytes as Latin-1 text.
+    holders = _BYTES | {"BINUNICODE"} if data[1] == 2 else _BYTES
     value: Any = None
     after: list[str] = []
     while stream.tell() < len(data):  # Several dumps may share a file.
         for opcode, argument, _ in pickletools.genops(stream):
-            if opcode.name in _BYTES:
-                value, after = argument, []
+            if opcode.name in holders:
+                value = (
+                    argument.encode("latin-1", "replace") if isinstance(argument, str) else argument
+                )
+                after = []
                 is_pickle = _PROTOCOL.match(value) and value.endswith(b".") and b"exec" in value
                 if is_pickle or HEADER.match(value):
                     yield bytes(value)

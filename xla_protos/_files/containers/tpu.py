@@ -23,22 +23,25 @@ def recognizes(source: Source) -> bool:
 
 
 def peel(source: Source) -> Reading:
-    *_, with_config, rest = _pieces(source.data)
-    return _reading(with_config, fields_of(rest), source.job)
+    *code, with_config, rest = _pieces(source.data)
+    return _reading(with_config, fields_of(rest).get(_OPTIONS_FIELD), code, source.job)
 
 
 def from_records(records: Iterable[bytes], job: Job) -> Reading:
     """Reads the form that is a split proto."""
     fields = {key: value for record in records for key, value in fields_of(record).items()}
-    with_config = fields.get(_MODULE_FIELD, memoryview(b""))
+    with_config = fields.pop(_MODULE_FIELD, memoryview(b""))
     if not _holds_module(with_config):
         raise DecodeError("it is a TPU executable in a layout that is not known")
-    return _reading(with_config, fields, job)
+    options = fields.pop(_OPTIONS_FIELD, None)
+    return _reading(with_config, options, list(fields.values()), job)
 
 
-def _reading(data: memoryview, fields: dict[tuple[int, int], memoryview], job: Job) -> Reading:
-    job.tpu_options = bytes(fields.get(_OPTIONS_FIELD, b""))
-    return Reading(WITH_CONFIG, bytes(data), [])
+def _reading(
+    with_config: memoryview, options: memoryview | None, code: list[memoryview], job: Job
+) -> Reading:
+    job.tpu_options, job.tpu_code = bytes(options or b""), code
+    return Reading(WITH_CONFIG, bytes(with_config), [])
 
 
 def _holds_module(with_config: memoryview) -> bool:
