@@ -1,9 +1,11 @@
 """Reads and writes DebugOptions in the numbers and names of the release that made them."""
 
 import pickle
+import re
 from pathlib import Path
 
 import pytest
+from google.protobuf.json_format import MessageToJson
 from hypothesis import given
 from hypothesis import strategies as st
 from support import delimited
@@ -69,6 +71,23 @@ def test_every_encoding_gives_back_the_releases_own_numbers(release):
         assert copy == before
 
 
+@pytest.mark.parametrize("release", ["0.4.23", "0.4.35", "0.10.2"])
+def test_text_and_json_that_0_1_0_saved_give_the_same_bytes(release):
+    raw = plain(written_by(release))  # 0.1.0 printed the numbers with today's names.
+    for options in Options.from_text(str(raw)), Options.from_json(MessageToJson(raw)):
+        assert options == Options.decode(written_by(release))
+        assert plain(options.encode_to_vec()) == raw
+
+
+def test_text_has_no_name_or_number_of_the_release_for_a_value_that_it_lacked():
+    options = flags(Options.decode(written_by("0.4.35")))
+    options.xla_gpu_enable_command_buffer = [Command.WHILE, Command.CUSTOM_CALL]
+    assert re.findall(r"enable_command_buffer: (\w+)", options.to_text()) == [
+        "20006",
+        "CUSTOM_CALL",
+    ]
+
+
 def test_text_and_json_have_the_releases_own_names():
     old = Options.decode(written_by("0.4.35"))
     flags(old).xla_cpu_use_onednn = True
@@ -122,7 +141,7 @@ def test_values_that_a_release_lacked_still_round_trip(release, numbers, mode):
     flags(options.proto).xla_gpu_enable_command_buffer[:] = numbers
     flags(options).xla_gpu_command_buffer_update_mode = mode
     assert Options.decode(options.encode_to_vec()) == options
-    assert Options.from_text(options.to_text()) == options
+    assert Options.from_text(options.to_text()) == Options.from_json(options.to_json()) == options
 
 
 def test_jax_takes_back_its_own_options_after_an_edit():

@@ -14,6 +14,8 @@ _OPTIONS = POOL.FindMessageTypeByName("xla.DebugOptions")
 # XLA's own options have 11 or more fields that were later removed, in each release that differs
 # from today's. People who build options by hand set a few fields, and hardly ever removed ones.
 FEWEST_WITNESSES = 8
+# Text has a value that the release lacked as this plus its number, which no XLA has a use for.
+_LACKING = 20_000
 
 
 class Release:
@@ -27,12 +29,14 @@ class Release:
                 values = POOL.FindEnumTypeByName(reuse.owner).values_by_name
                 today = OLD_NAMES.get(reuse.owner, {}).get(reuse.old.name)
                 changes[reuse.owner][today or values[reuse.old.name].number] = reuse.old.number
-        # For each field: today's numbers, and the release's.
-        self.numbers: dict[Field, dict[int, int]] = {
-            field: _one_to_one(changes[field.enum_type.full_name])
-            for field in _OPTIONS.fields
-            if field.enum_type and field.enum_type.full_name in changes
-        }
+        self.numbers: dict[Field, dict[int, int]] = {}  # Today's numbers, and the release's.
+        self._lacking: dict[Field, list[int]] = {}  # Today's values whose number meant another.
+        for field in _OPTIONS.fields:
+            if moved := field.enum_type and changes.get(field.enum_type.full_name):
+                # Those that it lacked get the numbers that it left free, so that none is lost.
+                lacking = self._lacking[field] = sorted({*moved.values()} - {*moved})
+                free = sorted({*moved} - {*moved.values()})
+                self.numbers[field] = moved | dict(zip(lacking, free, strict=True))
 
     def read(self, options: Proto) -> None:
         for field, numbers in self.numbers.items():
@@ -41,6 +45,22 @@ class Release:
     def write(self, options: Proto) -> None:
         for field, numbers in self.numbers.items():
             _renumber(options, field, numbers)
+
+    def write_for_text(self, options: Proto) -> None:
+        """Keeps out of text the names that the release lacked."""
+        for field, lacking in self._lacking.items():
+            _renumber(options, field, {number: _LACKING + number for number in lacking})
+
+    def write_from_text(self, options: Proto) -> None:
+        """Like `write`, for options that were just read by their names.
+
+        A name that the release lacked shows that its numbers were printed with today's names, as
+        xla_protos 0.1.0 did. Those names have led back to the numbers already.
+        """
+        if not any(n in _values(options, f) for f, ns in self._lacking.items() for n in ns):
+            for field, lacking in self._lacking.items():
+                _renumber(options, field, {_LACKING + number: number for number in lacking})
+            self.write(options)
 
     def named(self, proto: Proto) -> Proto:
         """Returns a copy of a message that holds options, in types with this release's names."""
@@ -75,10 +95,9 @@ def _indices(field: Field) -> tuple[int, int]:
     return RELEASES.index(first), RELEASES.index(last or RELEASES[-1]) + 1
 
 
-def _one_to_one(numbers: dict[int, int]) -> dict[int, int]:
-    """Gives the values that a release lacked the numbers that it left free, so none is lost."""
-    displaced, free = set(numbers.values()) - set(numbers), set(numbers) - set(numbers.values())
-    return numbers | dict(zip(sorted(displaced), sorted(free), strict=True))
+def _values(options: Proto, field: Field) -> list[int]:
+    value = getattr(options, field.name)
+    return list(value) if field.is_repeated else [value]
 
 
 def _renumber(options: Proto, field: Field, numbers: dict[int, int]) -> None:

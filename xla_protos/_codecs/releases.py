@@ -95,18 +95,29 @@ def migrated(proto: Proto, data: Bytes | None = None) -> Proto:
 
 def in_own_numbers(proto: Proto) -> Proto:
     """Returns the message, or a copy whose old options have their release's numbers."""
-    if any(release and release.numbers for _, release in _dates(proto)):
-        proto = copy_of(proto)
-        for options, release in _dates(proto):
-            if release:
-                release.write(options)
-    return proto
+    return _renumbered(proto, lambda release: release.write)
+
+
+def text_in_own_numbers(proto: Proto) -> Proto:
+    """The same, for a message that was read from text or JSON."""
+    return _renumbered(proto, lambda release: release.write_from_text)
 
 
 def in_own_names(proto: Proto) -> Proto:
     """Returns the message, or a copy with the names of the one release that its options have."""
     releases = {release for _, release in _dates(proto)}
+    if any(releases):
+        proto = _renumbered(proto, lambda release: release.write_for_text)
     return release.named(proto) if len(releases) == 1 and (release := releases.pop()) else proto
+
+
+def _renumbered(proto: Proto, step: Callable[["Release"], Callable[[Proto], None]]) -> Proto:
+    if any(release and release.numbers for _, release in _dates(proto)):
+        proto = copy_of(proto)
+        for options, release in _dates(proto):
+            if release:
+                step(release)(options)
+    return proto
 
 
 def _dates(proto: Proto) -> Iterator[tuple[Proto, "Release | None"]]:

@@ -92,7 +92,7 @@ def read_any_release(read: Callable[[Descriptor], Reading], descriptor: Descript
             reading = _read_old(read, descriptor, owners, reading) or reading
     cls: Proto = GetMessageClass(descriptor)
     proto = decoded(cls, reading.data) if releases.has_options(cls) else None
-    if proto is not None and (renumbered := releases.in_own_numbers(proto)) is not proto:
+    if proto is not None and (renumbered := releases.text_in_own_numbers(proto)) is not proto:
         return reading._replace(data=renumbered.SerializeToString())
     return reading
 
