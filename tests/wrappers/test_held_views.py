@@ -171,3 +171,13 @@ def test_a_watcher_is_told_what_changed(edit, told, monkeypatch):
     monkeypatch.setitem(WATCHERS, id(computation.proto), lambda _, *call: calls.append(call))
     exec(edit, {"c": computation, "new": new})
     assert calls == [told]
+
+
+@pytest.mark.parametrize("ids", [[], [1]])
+def test_clone_from_parts_earlier_views_from_the_message(ids):
+    instruction = xla.HloInstructionProto(operand_ids=ids)
+    earlier = instruction.operand_ids
+    instruction.clone_from(xla.HloInstructionProto(operand_ids=[3]))
+    earlier.append(4)
+    instruction.clone_from(instruction)
+    assert (earlier, instruction.operand_ids) == ([*ids, 4], [3])

@@ -110,8 +110,10 @@ class Message:
         descriptor = self._pb2.DESCRIPTOR
         if getattr(source, "_pb2", None) is not self._pb2:
             raise TypeError(f"cannot copy a {type_name(source)} into a {descriptor.full_name}")
-        may_overlap = descriptor.full_name in types_within(descriptor)
-        self.proto.CopyFrom(copy_of(source.proto) if may_overlap else source.proto)
+        may_overlap = source.proto is self.proto or descriptor.full_name in types_within(descriptor)
+        content = copy_of(source.proto) if may_overlap else source.proto
+        self.proto.Clear()  # CopyFrom alone would fill the views of lists that were empty.
+        self.proto.CopyFrom(content)
         edited(self.proto, None)
 
     def encoded_len(self) -> int:
