@@ -54,7 +54,10 @@ def hlo_protos(space: "profiler.XSpace") -> "list[xla.HloProto]":
 
 
 def events(space: "profiler.XSpace") -> list[Event]:
-    """Returns every event, plane by plane and line by line."""
+    """Returns every event, plane by plane and line by line.
+
+    Raises `ContentError` for a stat whose name or text the plane lacks.
+    """
     found = []
     for plane in proto_of(space, profiler.XSpace).planes:
         resolver, plane_name = _Plane(plane), plane.name

@@ -29,9 +29,7 @@ def assign_message(proto: Proto, values: Messages, value: Any) -> None:
             return
         source = values.source(raw)
         proto.ClearField(name)  # Not overwritten, for the sake of its views.
-        target = getattr(proto, name)
-        target.SetInParent()
-        target.CopyFrom(source)
+        getattr(proto, name).CopyFrom(source)
     if WATCHERS:
         edited(proto, name)
 

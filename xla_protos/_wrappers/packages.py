@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -25,6 +26,7 @@ def lazy(
     return get, lambda: sorted({*namespace, *homes})
 
 
+@cache
 def wrapper_class(descriptor: Any) -> Any:
     """Returns the wrapper of a message or enum type, which its full name locates."""
     package = descriptor.file.package

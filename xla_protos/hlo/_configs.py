@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from xla_protos._schema.errors import ContentError, DecodeError, excerpt
 from xla_protos._schema.pool import POOL, Descriptor, Proto
 from xla_protos._wrappers.message import Message, proto_of
-from xla_protos.hlo._index.scope import dangling
+from xla_protos.hlo._index.scope import Instruction, dangling
 
 if TYPE_CHECKING:
     from xla_protos._codecs.transcoding import Reading
@@ -29,11 +29,12 @@ _OTHERWISE = (*_BACKENDS, "xla.xtile.Tile")  # A dot or a reduce may be inside a
 # ours, so those alone don't show a config to be ours.
 _TPU_KEYS = frozenset({"flag_configs", "scoped_memory_configs", "used_scoped_memory_configs"})
 _SHARED_KEYS = frozenset({"custom_call_config", "device_type"})
+_has_field = Instruction._pb2.HasField  # On an instance it is slow to look up.
 
 
 def config_bytes(module: Proto, instruction: Proto) -> bytes:
     """Returns what XLA would read: a payload, even an empty one, hides `backend_config`."""
-    if not instruction.HasField("backend_config_payload"):
+    if not _has_field(instruction, "backend_config_payload"):
         return instruction.backend_config  # type: ignore[no-any-return]
     payload = instruction.backend_config_payload
     if not payload.HasField("id"):
