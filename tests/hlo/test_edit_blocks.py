@@ -67,3 +67,20 @@ def test_replacing_an_operand_shows_in_every_module_and_keeps_cycles_out():
     for each in (module, other):
         assert names(each.operands(second)) == ["early", "early"]
         assert (names(each.users(start)), each.users(first)) == (["early"], [])
+
+
+def test_parameters_move_down_together_and_a_new_one_inherits_nothing():
+    module = program()
+    x, y = module.parameters("main")
+    with module.edit() as edit:
+        z = edit.add("main", op("parameter", "z"))
+        for old in (y, x):
+            edit.replace_uses(old, z)
+            edit.remove(old)
+        edit.add("main", op("parameter", "w", parameter_number=1))
+        copy = edit.add_computation(module.entry)
+    for computation in (module.entry, copy):
+        assert [p.parameter_number for p in module.parameters(computation)] == [0, 1]
+    assert module.message.host_program_shape.parameter_names == ["z", "w"]
+    assert module.message.input_output_alias.entries == []
+    assert hlo.check(module) == []

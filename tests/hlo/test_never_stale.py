@@ -214,6 +214,15 @@ def test_work_grows_in_line_with_the_outputs_of_a_tuple():
     assert work(160) < 4.6 * work(40)
 
 
+def test_work_grows_in_line_with_the_parameters_removed():
+    def run(module, size):
+        with module.edit() as edit:
+            for item in [edit.add("main", op("parameter")) for _ in range(size)]:
+                edit.remove(item)
+
+    assert lines_run(run, chain(1), 160) < 4.6 * lines_run(run, chain(1), 40)
+
+
 def test_an_edit_to_one_module_costs_another_nothing():
     edited, other = chain(50), chain(50)
     item = other.instruction("n7")

@@ -17,6 +17,7 @@ from xla_protos.hlo._index.watch import on_the_way
 
 def restore(index: ModuleIndex, signature: Signature) -> None:
     """Raises the first `ContentError`, but only after restoring all that it can."""
+    signature.renumber()
     jobs = [partial(_restore_computation, index, each) for each in index.edited.values()]
     if index.calls_edited:
         jobs += [partial(_order_computations, index), partial(_match_callers, index)]

@@ -1,7 +1,10 @@
 """Keeps what a module says of its parameters and outputs true through an edit."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import product
 from typing import TypeAlias
 
 from xla_protos import xla
@@ -26,6 +29,7 @@ class Signature:
         self._result: Proto = xla.ShapeProto().proto
         self._origins: dict[ShapeIndex, Origin] = {}
         self._replacements: dict[int, tuple[Instruction, Instruction]] = {}
+        self.removed: dict[Scope, list[int]] = defaultdict(list)  # Parameters' numbers.
         self._sharding = copy_of(index.module.spmd_output_sharding)
         with suppress(ContentError):  # The edit may be what gives it an entry, or a root.
             scope = index.scope(index.entry())
@@ -40,6 +44,13 @@ class Signature:
         if self._origins and compatible(old.proto.shape, new.proto.shape):
             self._replacements[id(old.proto)] = old, new
             self._replacements.pop(id(new.proto), None)
+
+    def renumber(self) -> None:
+        """Moves parameters down past the removed ones. Doing so at each removal is quadratic."""
+        for scope, gone in self.removed.items():
+            if gone and id(scope.computation.proto) in self._index.computations:
+                _close_gaps(self._index.module, scope, sorted(gone))
+        self._index.catch_up()
 
     def restore(self) -> None:
         module, entry = self._index.module, self._index.entry()
@@ -133,21 +144,25 @@ def describe(
             shape.CopyFrom(actual)
 
 
-def drop_parameter(module: Proto, computation: Proto, number: int) -> None:
-    """Takes a parameter out of all that lists a computation's parameters by number."""
+def _close_gaps(module: Proto, scope: Scope, gone: list[int]) -> None:
+    """Takes parameters' numbers, sorted, out of all that lists a computation's by number."""
+    computation: Proto = scope.computation.proto
+    for item in scope.unordered_parameters.values():
+        item.parameter_number -= bisect_left(gone, item.parameter_number)
     lists = [computation.program_shape.parameters, computation.program_shape.parameter_names]
     if computation.id == module.entry_computation_id:
-        host = module.host_program_shape
+        host, numbers = module.host_program_shape, set(gone)
         lists += [host.parameters, host.parameter_names, module.spmd_parameters_shardings]
         for entries, field in [
             (_aliases(module), "parameter_number"),
             (module.buffer_donor.entries, "parameter_number"),
             (module.cross_program_prefetches, "parameter"),
         ]:
-            _drop(entries, lambda entry: getattr(entry, field) == number)  # noqa: B023
+            _drop(entries, lambda entry: getattr(entry, field) in numbers)  # noqa: B023
             for entry in entries:
-                setattr(entry, field, getattr(entry, field) - (getattr(entry, field) > number))
-    for items in lists:
+                number = getattr(entry, field)
+                setattr(entry, field, number - bisect_left(gone, number))
+    for items, number in product(lists, reversed(gone)):
         if 0 <= number < len(items):
             del items[number]
 

@@ -10,7 +10,7 @@ from xla_protos._schema.pool import Proto, copy_of
 from xla_protos._wrappers.message import proto_of
 from xla_protos.hlo._editing.fresh import Fresh
 from xla_protos.hlo._editing.restoring import restore
-from xla_protos.hlo._editing.signature import Signature, drop_parameter
+from xla_protos.hlo._editing.signature import Signature
 from xla_protos.hlo._index.graph import Graph
 from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.hlo._index.ordering import cycle, in_order
@@ -82,7 +82,7 @@ class Edit:
                     f"{excerpt(new.name)} can't be parameter {new.parameter_number} of"
                     f" {excerpt(scope.computation.name)}, whose next is {number}"
                 )
-            new.parameter_number = number
+            new.parameter_number = number + len(self._signature.removed[scope])
         _complete(new)
         new.id = self._fresh.instruction_id(scope.computation.id, scope.ids.first)
         new.name = self._fresh.instruction_name(new.name)
@@ -138,7 +138,7 @@ class Edit:
     def remove(self, instruction: Instruction) -> None:
         """Takes out one that is no operand, control predecessor or root. Its view stays readable.
 
-        The parameters after a removed one move down. The computations that it called stay.
+        The computations that it called stay. Later parameters move down when the block ends.
         """
         scope, name = self._owner(instruction), excerpt(instruction.name)
         if readers := scope.readers(instruction):
@@ -165,6 +165,8 @@ class Edit:
         inputs = {field: links.targets() for field, links in draft.links.items()}
         new.id = self._fresh.computation_id()
         new.name = self._fresh.computation_name(new.name or "computation")
+        for number, item in enumerate(draft.parameters()):
+            item.parameter_number = number
         for item in draft.instructions:
             item.id = self._fresh.instruction_id(new.id, ())
             item.name = self._fresh.instruction_name(item.name or item.opcode)
@@ -226,20 +228,17 @@ class Edit:
                 raise cycle(computation, above)
 
     def _release_parameter(self, scope: Scope, parameter: Instruction) -> None:
-        index, parameters = self._index(), scope.parameters()
+        count = len(scope.unordered_parameters)
         passing = [
             caller
-            for caller in index.callers(scope.computation)
-            if caller.opcode not in ("call", "fusion") or len(caller.operand_ids) >= len(parameters)
+            for caller in self._index().callers(scope.computation)
+            if caller.opcode not in ("call", "fusion") or len(caller.operand_ids) >= count
         ]
         if passing:
             raise ContentError(
                 f"can't remove {excerpt(parameter.name)}: it is still passed by {_names(passing)}"
             )
-        drop_parameter(index.module, scope.computation.proto, parameter.parameter_number)
-        for later in parameters:
-            if later.parameter_number > parameter.parameter_number:
-                later.parameter_number -= 1
+        self._signature.removed[scope].append(parameter.parameter_number)
 
 
 def _complete(instruction: Proto) -> None:
