@@ -33,6 +33,18 @@ from xla_protos._wrappers.oneofs import Oneof as _Oneof
 from xla_protos._wrappers.sequences import Repeated as _Repeated
 """
 _MARK = f"@_deprecated({DEPRECATED!r})"
+# mypy ignores the mark on the getter of a property that has a setter.
+_DEPRECATED_FIELD = f"""
+_Gives = _typing.TypeVar("_Gives")
+_Takes = _typing.TypeVar("_Takes")
+
+@_typing.type_check_only
+class _DeprecatedField(_typing.Generic[_Gives, _Takes]):
+    {_MARK}
+    def __get__(self, instance: object, owner: object = ...) -> _Gives: ...
+    {_MARK}
+    def __set__(self, instance: object, value: _Takes) -> None: ...
+"""
 
 
 def package_stub(files: list[File], subpackages: list[str], home_of: dict[str, File]) -> str:
@@ -41,14 +53,17 @@ def package_stub(files: list[File], subpackages: list[str], home_of: dict[str, F
     imports = [f"import {module} as {alias}" for module, alias in sorted(stub.aliases.items())]
     imports += [f"from . import {name} as {name}" for name in subpackages]
     exported = sorted([*subpackages, *(nested.name for file in files for nested in file.types)])
-    return "\n".join([_PRELUDE, *imports, f"\n__all__ = {exported!r}\n", *classes])
+    heading = [_PRELUDE, *imports, f"\n__all__ = {exported!r}", _DEPRECATED_FIELD]
+    return "\n".join([*heading, *classes])
 
 
 def _property(element: Element, gives: str, takes: str) -> Iterator[str]:
-    marks = [_MARK] * is_deprecated(element)
-    yield from ["@_builtins.property", *marks]
+    if is_deprecated(element):
+        yield from [f"{element.name}: _DeprecatedField[{gives}, {takes}]", *docstring(element)]
+        return
+    yield "@_builtins.property"
     yield block(f"def {element.name}(self) -> {gives}", docstring(element)).rstrip()
-    yield from [f"@{element.name}.setter", *marks]
+    yield f"@{element.name}.setter"
     yield f"def {element.name}(self, value: {takes}) -> None: ..."
 
 
