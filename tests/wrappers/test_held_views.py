@@ -5,7 +5,13 @@ import copy
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from xla_protos import xla
 from xla_protos._wrappers.watching import WATCHERS
@@ -67,6 +73,14 @@ class Fields(RuleBasedStateMachine):
             item, model = chosen(self.items, number)
             item.vals.append(number)
             model.append(number)
+
+    @initialize(numbers=picks)
+    def fill_and_hold(self, numbers):
+        """Left to chance, few runs would hold the view of a field that is then assigned."""
+        self.assign(0, [1, 2, *numbers])
+        self.assign(1, numbers)
+        self.hold_a_view(0)
+        self.hold_an_item(0, 1)
 
     @rule(side=st.integers(0, 1), numbers=picks)
     def assign(self, side, numbers):
