@@ -47,7 +47,8 @@ class Peak(NamedTuple):
 def buffers(hlo_proto: xla.HloProto) -> list[Buffer]:
     """Returns every buffer, allocation by allocation.
 
-    Raises `ContentError` if there is no buffer assignment, or it doesn't fit the module.
+    Raises `ContentError` if the buffer assignment doesn't fit the module, or if there is none, as
+    before compiling and after an edit of the graph.
     """
     assignment = _Assignment(hlo_proto)
     return list(map(assignment.buffer, assignment.places))
@@ -88,7 +89,8 @@ class _Assignment:
     def __init__(self, hlo_proto: xla.HloProto) -> None:
         self.proto = proto_of(hlo_proto, xla.HloProto).buffer_assignment
         if not self.proto.buffer_allocations:
-            raise ContentError("this xla.HloProto has no buffer assignment", _USE_A_DUMP)
+            cause = "this xla.HloProto has no buffer assignment: it had none, or was edited"
+            raise ContentError(cause, _USE_A_DUMP)
         self._module = Module(hlo_proto)
         self._logical = {buffer.id: buffer for buffer in self.proto.logical_buffers[:]}
         self.places = {
