@@ -8,7 +8,7 @@ from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import Message, proto_of
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.hlo import _configs
-from xla_protos.hlo._holders import modules_in, only
+from xla_protos.hlo._holders import only
 from xla_protos.hlo._index.graph import Graph
 from xla_protos.hlo._index.scope import Instruction
 
@@ -40,9 +40,8 @@ class Module(Graph):
         proto = proto_of(message)
         if proto.DESCRIPTOR.full_name == "tensorflow.profiler.XSpace":
             modules = [hlo.proto.hlo_module for hlo in profiles.hlo_protos(message)]  # type: ignore[arg-type]
-        else:
-            modules = list(modules_in(proto))
-        super().__init__(only(modules, proto.DESCRIPTOR))
+            proto = only(modules, proto.DESCRIPTOR)
+        super().__init__(proto)
         self._readings: dict[tuple[bytes, Any], Reading | None] = {}  # Configs repeat.
 
     def edit(self) -> "Edit":

@@ -38,22 +38,22 @@ class Edit:
         outer = _OPEN.get(id(index.module))
         if outer is None:
             index.read_all()
-            self._edited, self._fresh, self._signature = index, Fresh(index), Signature(index)
+            self._target, self._fresh, self._signature = index, Fresh(index), Signature(index)
             _OPEN[id(index.module)] = self
         else:
-            self._module, self._edited = outer._module, outer._edited
+            self._module, self._target = outer._module, outer._target
             self._fresh, self._signature = outer._fresh, outer._signature
         self._depth += 1
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._depth -= 1
-        if self._depth or _OPEN.get(id(self._edited.module)) is not self:
+        if self._depth or _OPEN.get(id(self._target.module)) is not self:
             return
-        del _OPEN[id(self._edited.module)]
+        del _OPEN[id(self._target.module)]
         with suppress(*[ContentError] if kind else []):  # The first error says more.
-            if self._module._current() is self._edited:
-                restore(self._edited, self._signature)
+            if self._module._current() is self._target:
+                restore(self._target, self._signature)
 
     def add(
         self,
@@ -116,7 +116,7 @@ class Edit:
         successors = scope.controls.holders().get(id(old.proto), ())
         for reader in readers:
             if id(reader.proto) in users:
-                self._edited.redirect(scope, reader, old, new)
+                self._target.redirect(scope, reader, old, new)
             if id(reader.proto) in successors:
                 ids, local = reader.control_predecessor_ids, old.id & LOCAL_MASK
                 ids[:] = dict.fromkeys(new.id if n & LOCAL_MASK == local else n for n in ids)
@@ -197,9 +197,9 @@ class Edit:
     def _index(self) -> ModuleIndex:
         if not self._depth:
             raise RuntimeError("an Edit works only inside `with module.edit() as edit:`")
-        if self._module._current() is not self._edited:
+        if self._module._current() is not self._target:
             raise ContentError("the module was replaced in its holder, so this edit is over")
-        return self._edited
+        return self._target
 
     def _owner(self, instruction: Instruction) -> Scope:
         try:

@@ -16,7 +16,7 @@ class Graph:
 
     def __init__(self, holder: Proto) -> None:
         self._holder = holder  # The module itself, or a message around it.
-        self._is_bare = self._find() is holder
+        self._find()  # Refuses a holder with no module, or several.
 
     @property
     def message(self) -> xla.HloModuleProto:
@@ -122,7 +122,8 @@ class Graph:
 
     @property
     def _proto(self) -> Proto:
-        return self._holder if self._is_bare else self._find()
+        index = self.__dict__.get("_index")  # If there is one, it logs edits to the holder.
+        return index.module if index and not index.log else self._find()
 
     def _find(self) -> Proto:
         return only(list(modules_in(self._holder)), self._holder.DESCRIPTOR)

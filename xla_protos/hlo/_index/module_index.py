@@ -57,7 +57,7 @@ class ModuleIndex:
         return self._scopes[key]
 
     def read_all(self) -> None:
-        """Only edits to the instructions that have been read are logged."""
+        """Reads every computation, as only edits to what has been read are logged."""
         for computation in list(self._unread.values()):
             self.scope(computation)
 

@@ -31,7 +31,7 @@ class Ids(Index[Instruction]):
         self.rebase(items)
 
     def rebase(self, items: list[Instruction]) -> None:
-        """Notes what most references add to a local id. Call it when the computation's changes."""
+        """Notes the high bits of most references, which change with the computation's id."""
         is_wide = items and items[0].id > LOCAL_MASK
         self._base = self._computation.id << LOCAL_BITS if is_wide else 0
 
@@ -122,7 +122,10 @@ class Scope:
         return self._follow(Levels(self.in_order(), self.inputs, self.readers))
 
     def admit(self, reader: Instruction, new: Instruction, *, is_safe: bool) -> None:
-        """Raises `ContentError` if the edge would close a cycle. A safe one needs no levels."""
+        """Raises `ContentError` if a new input would close a cycle.
+
+        Levels are costly, so an edge that is known to be safe only updates those that exist.
+        """
         if not is_safe or "levels" in vars(self):
             self.levels.admit(reader, [new])
 
