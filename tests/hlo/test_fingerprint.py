@@ -223,6 +223,18 @@ ALIKE = [
     ],
     ["backend_config_payload { id: 0 }"],
     [
+        """backend_config: '{"a":[{"x":1,"y":"z"}],"b":0.1}'""",
+        """backend_config: '{"b": 0.1, "a":[{"y":"z","x":1}],"wait_on_operation_queues":[]}'""",
+    ],
+    ["""backend_config: '{"a":[{"x":"1","y":"z"}],"b":0.1}'"""],
+    ["""backend_config: '{"a":[{"x":1,"y":"z"}],"b":0.10000000000000000001}'"""],
+    ["""backend_config: '{"a":[1,2]}'"""],
+    ["""backend_config: '{"a":[2,1]}'"""],
+    ["""backend_config: '{"a":1,"a":2}'"""],
+    ["""backend_config: '{"a":2}'"""],
+    ["backend_config: '{a = 1, b = 2}'"],
+    ["backend_config: '{b = 2, a = 1}'"],
+    [
         'opcode: "compare"',
         'opcode: "compare" comparison_type: "FLOAT"',
         'opcode: "compare" comparison_order: "PARTIAL"',
@@ -266,6 +278,25 @@ def test_which_encoding_holds_a_value_does_not_count_and_the_value_does():
     assert len({hlo.fingerprint(row[0]) for row in rows}) == len(rows)
 
 
+def test_one_payload_id_can_mean_two_configs():
+    text = "backend_config_payload { id: 0 }"
+    assert not same(root_with(text, 'payloads: "a"'), root_with(text, 'payloads: "b"'))
+
+
+def test_equal_compares_of_unlike_operands_are_told_apart():
+    def module(order):
+        made = build("r tuple i f; i compare a a; f compare b b; a iota; b iota")
+        made.instruction("a").shape.element_type = xla.PrimitiveType.S32
+        made.instruction("i").comparison_order = "TOTAL"
+        made.instruction("f").comparison_order = order
+        return made
+
+    spelled = module("")
+    spelled.instruction("f").comparison_type = "TOTALORDER"
+    assert same(module("TOTAL"), spelled)
+    assert not same(module("TOTAL"), module("PARTIAL"))
+
+
 def test_the_schedule_counts():
     def scheduled(*ids):
         made = build("r add a b; a iota; b rng").message
@@ -286,6 +317,7 @@ def test_ids_of_every_style_agree():
     wide = [2 << 32 | 1, 2 << 32 | 2, 2 << 32 | 3, 1 << 32 | 4]
     plain = hlo.Module(samples.module())
     assert same(plain, hlo.Module(samples.module(wide)))
+    assert same(plain, hlo.Module(samples.module([0, 1, 2, 3])))
     assert same(plain, hlo.Module(samples.module(wide, [1, 2, 3, 4])))
 
 

@@ -143,6 +143,37 @@ def test_an_async_computation_keeps_its_names():
     assert again(module).message == module.message
 
 
+def test_what_an_async_operation_wraps_keeps_its_own_attributes():
+    text = ASYNC.replace("negate(p)", 'negate(p), backend_config="inner"')
+    text = text.replace("calls=wrapped", 'calls=wrapped, frontend_attributes={a="b"}')
+    module = hlo.from_text(text.replace("done(start)", 'done(start), backend_config="done"'))
+    inner = module.instruction("inner")
+    assert (inner.backend_config, dict(inner.proto.frontend_attributes.map)) == (b"inner", {})
+    assert hlo.diff(again(module), module) == []
+    assert hlo.from_text(ASYNC.replace("(start)\n", "(start) ")).instruction("inner")
+
+
+@oracle.needs(0, 10, 2)
+def test_an_async_all_reduce_as_a_gpu_dump_abridges_it():
+    long = """HloModule m, is_scheduled=true
+    sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }
+    wrapped {
+      p = f32[2] parameter(0)
+      ROOT inner = f32[2] all-reduce(p), channel_id=1, replica_groups={{0,1}}, to_apply=sum
+    }
+    ENTRY main {
+      x = f32[2] parameter(0)
+      s = ((f32[2]), f32[2]) async-start(x), calls=wrapped,
+        output_to_operand_aliasing={{1}: (0, {})}
+      ROOT done = f32[2] async-done(s)
+    }"""
+    short = oracle.jaxlib_hlo.hlo_module_from_text(long).to_string()
+    assert " all-reduce-start(" in short
+    module = hlo.from_text(short)
+    assert hlo.diff(module, hlo.from_text(long)) == []
+    assert [(found.instruction.name, found.size) for found in module.collectives()] == [("s", 8)]
+
+
 def test_encodings_that_the_installed_xla_may_not_know():
     module = hlo.from_text(TEXT)
     n = module.instruction("n")

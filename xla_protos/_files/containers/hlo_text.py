@@ -11,6 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary
 from xla_protos._codecs.transcoding import checked_text
+from xla_protos._files.containers import hlo_async
 from xla_protos._files.containers.foreign import COMMENTS
 from xla_protos._files.reading import Source
 from xla_protos._schema.errors import DecodeError
@@ -44,20 +45,24 @@ def peel(source: Source) -> Proto:
 
 def parse(text: str | bytes) -> Proto:
     """Returns the pb2 HloModuleProto."""
-    from xla_protos._files.containers import jaxlib_process
-
     text = with_signed_zeros(checked_text(text).replace("\r\n", "\n"))
     marked = re.sub(_ELISION, _stand_in, text, flags=re.S) if "..." in text else text
-    try:
-        module = binary.parse(GetMessageClass(_MODULE), jaxlib_process.convert(marked))
-    except jaxlib_process.RefusedError as error:
-        cause = f"jaxlib {jaxlib_process.release()} cannot parse this HLO text: {error}"
-        raise DecodeError(cause, "if a newer XLA wrote it, upgrade jaxlib") from None
+    module = hlo_async.parse(marked, _by_xla)
     module.ClearField("id")  # It only counts the parser's calls.
     if STAND_IN in marked:
         _restore_elided(module)
     restore_noted(module, text)
     return module
+
+
+def _by_xla(text: str) -> Proto:
+    from xla_protos._files.containers import jaxlib_process
+
+    try:
+        return binary.parse(GetMessageClass(_MODULE), jaxlib_process.convert(text))
+    except jaxlib_process.RefusedError as error:
+        cause = f"jaxlib {jaxlib_process.release()} cannot parse this HLO text: {error}"
+        raise DecodeError(cause, "if a newer XLA wrote it, upgrade jaxlib") from None
 
 
 def with_signed_zeros(text: str) -> str:
