@@ -94,6 +94,17 @@ def test_small_changes_read_as_made(left, right, expected):
     assert lines(left, right) == expected
 
 
+def test_a_loop_is_followed_though_all_around_it_changed():
+    left = build("r abs a; a exp w; w while x @1; x iota", "s exp t; t parameter")
+    right = build(
+        "r add b c; b log c; c neg w; w while y @1; y rng z; z rng", "s log t; t parameter"
+    )
+    right.instruction("w").shape.dimensions[0] = 3
+    found = [str(change) for change in hlo.diff(left, right)]
+    assert "changed log s: opcode: 'exp' -> 'log'" in found
+    assert not any("parameter" in line for line in found)
+
+
 def test_a_change_holds_live_instructions_and_differences():
     left, right = build("r exp x; x parameter"), build("s exp x; x parameter")
     right.instruction("s").shape.dimensions[0] = 3

@@ -65,6 +65,11 @@ class _Side:
         instruction = self.body.source.instructions[at]
         return instruction.opcode, instruction.parameter_number
 
+    def control_flow(self, at: int) -> Hashable:
+        """A loop with no partner would have its whole body reported, however little changed."""
+        opcode = self.body.source.instructions[at].opcode
+        return opcode if opcode in ("while", "conditional") else object()
+
     def inputs(self, at: int) -> Hashable:
         """Equal for instructions whose operands are all partners."""
         found = tuple(self.pairs.get(operand) for operand in self.operands[at])
@@ -104,7 +109,7 @@ class _Matcher:
         self._found.append((_RESULT, _RESULT))
         done = [0] * len(self._rules)
         self._spread(done)
-        for key in _Side.value, _Side.label:
+        for key in _Side.value, _Side.label, _Side.control_flow:
             waiting: dict[Hashable, deque[int]] = defaultdict(deque)
             for b in right.free(right.order):
                 waiting[key(right, b)].append(b)
