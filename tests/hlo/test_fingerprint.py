@@ -93,6 +93,7 @@ def test_structure_counts(left, right):
             "r iota; s rng; a rng; b rng; c neg a; d neg b; e abs a; f abs b; x exp e; y log f;"
             " g add s c; h add s d"
         ],
+        ["r add x y; x iota; y rng; a neg x; b neg y; c neg x; d iota; e iota"],
         ["r neg a; a neg r; b neg c; c neg b"],  # XLA refuses cycles, but they must not hang us.
         ["r call @1", "x call @0"],
     ],
@@ -334,6 +335,13 @@ def test_ids_of_every_style_agree():
 def test_a_broken_link_is_named(text, error):
     with pytest.raises(ContentError, match=error):
         hlo.fingerprint(root_with(text))
+
+
+def test_an_id_of_the_wrong_wire_type_is_named():
+    module = root_with("")
+    module.instruction("r").proto.MergeFromString(b"\x9a\x02\x01\x80")
+    with pytest.raises(ContentError, match="an instruction's id is no number in 'c0'"):
+        hlo.fingerprint(module)
 
 
 def test_a_message_is_not_a_module():

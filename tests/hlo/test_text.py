@@ -125,6 +125,7 @@ def test_a_negative_zero_as_xla_prints_it():
 def test_what_hlo_has_no_syntax_for_is_kept_in_comments():
     module = hlo.from_text(TEXT)
     module.message.is_dynamic = True
+    module.message.spmd_output_sharding = xla.OpSharding()
     module.message.spmd_parameters_shardings = [xla.OpSharding()]
     module.message.profile_info = [xla.HloModuleProto.ProfileInfo(fingerprint="a\n  b\u2028")]
     module.instruction("c").metadata.size_of_generated_code_in_bytes = 12

@@ -11,12 +11,14 @@ from xla_protos._files.containers import hlo_text, jaxlib_process
 from xla_protos._files.containers.hlo_text import NOTE, STAND_IN, instructions_by_name
 from xla_protos._schema.errors import ContentError, DecodeError
 from xla_protos._schema.history import RELEASES, release_key
-from xla_protos._schema.pool import Proto, copy_of
+from xla_protos._schema.pool import Field, Proto, copy_of
 from xla_protos.hlo._checking.whole import check
 from xla_protos.hlo._comparing.diff import diff
+from xla_protos.hlo._comparing.fingerprint import MODULE_IGNORES
 from xla_protos.hlo._index.scope import LOCAL_MASK
 from xla_protos.hlo._module import Module, proto_of_module
 from xla_protos.hlo._older.for_release import for_release
+from xla_protos.hlo._older.oldest_forms import is_blank
 
 _NO_LITERAL = "is a constant with no literal"
 # Text spells these out in other ways, or they mean nothing without the ids.
@@ -125,8 +127,15 @@ def _missing(original: Proto, parsed: Proto) -> dict[str, object]:
     return {
         field.name: value
         for field, value in original.ListFields()
-        if field not in kept and (field.is_repeated or not field.message_type or value.ByteSize())
+        if field not in kept and not _says_nothing(field, value)
     }
+
+
+def _says_nothing(field: Field, value: Proto) -> bool:
+    """An empty message can say something: an empty sharding is a replicated one."""
+    if field.is_repeated or not field.message_type:
+        return False
+    return is_blank(field.name, value) or (field.name in MODULE_IGNORES and not value.ByteSize())
 
 
 def _one_line(note: Proto) -> str:

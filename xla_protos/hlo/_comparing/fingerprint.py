@@ -14,7 +14,7 @@ from xla_protos.hlo._comparing.numbering import Digraph, described, numbered, op
 from xla_protos.hlo._index.positions import Indices
 from xla_protos.hlo._module import Module, proto_of_module
 
-_MODULE_IGNORES = (
+MODULE_IGNORES = (
     "name",
     "id",
     "pjrt_id",
@@ -41,8 +41,9 @@ class Form:
     def __init__(self, module: Module, like: "Form | None" = None) -> None:
         """Reuses the work done for `like`, unless an interned config means another thing there."""
         self.source = source = proto_of_module(module)
-        shares = like and like.source.payloads == source.payloads
-        self.graphs: Graphs = like.graphs if like and shares else Graphs(source)
+        self.graphs: Graphs = Graphs(source)
+        if like and like.source.payloads == source.payloads:
+            self.graphs = like.graphs
         encodings, self.rest = split_module(source)  # `rest` ends as what is in no computation.
         computations = source.computations[:]
         ids = [computation.id for computation in computations]
@@ -56,7 +57,7 @@ class Form:
         ]
         if sequences:
             self.rest.schedule.ClearField("sequences")
-        for name in _MODULE_IGNORES:
+        for name in MODULE_IGNORES:
             self.rest.ClearField(name)
 
         calls = [body.calls for body in self.bodies]

@@ -28,14 +28,18 @@ class Graph:
         source: Proto,
         columns: Columns,
         schedule: Sequence[int] | None,
-        note: bytes,
+        rest_of_schedule: bytes,
     ) -> None:
-        position = dict(zip(columns.ids, count())).__getitem__
+        """Raises KeyError for an id that dangles or is used twice."""
+        positions = dict(zip(columns.ids, count()))
+        if len(positions) < len(columns.ids):
+            raise KeyError
+        position = positions.__getitem__
         self.root = position(columns.root_id)
         self.schedule = None if schedule is None else tuple(map(position, schedule))
         keys, self.rest = columns.split()
         # Stands for all but its instructions, such as its signature.
-        self.own = note + known.hash_of_rest(source, self.rest)
+        self.own = rest_of_schedule + known.hash_of_rest(source, self.rest)
         get = known.facts.get
         facts = [get(key) or known.learn(key, source, at) for at, key in enumerate(keys)]
         contents, operands, predecessors, callees, compares = zip(*facts, strict=True)
@@ -91,16 +95,14 @@ class Graphs:
     def of(self, source: Proto, encoded: bytes, sequence: Proto | None) -> tuple[Graph, list[int]]:
         """Returns a computation's graph, and the id in each slot. Empties the sequence's ids."""
         columns, called_ids = columns_of(source, encoded)
-        schedule, note = None, b""
+        schedule, rest = None, b""
         if sequence is not None:
             schedule = tuple(map(LOCAL_MASK.__and__, sequence.instruction_ids[:]))
             sequence.ClearField("instruction_ids")
-            note = sequence.SerializeToString()
-        key = columns, schedule, note
+            rest = sequence.SerializeToString()
+        key = columns, schedule, rest
         if (graph := self._graphs.get(key)) is None:
             try:
-                if len(set(columns.ids)) < len(columns.ids):
-                    raise KeyError
                 graph = self._graphs[key] = Graph(self, source, *key)
             except KeyError:
                 _name_the_broken_link(source, schedule or ())

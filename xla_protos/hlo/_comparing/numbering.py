@@ -91,8 +91,9 @@ class _Rest:
 
     def order(self) -> list[int]:
         colors = self._colors
-        if len(set(colors.values())) == len(colors):
-            return sorted(colors, key=colors.__getitem__)
+        linked = self._graph.predecessors or not self._up.keys().isdisjoint(colors)
+        if not linked or len(set(colors.values())) == len(colors):  # Any ties are true twins.
+            return sorted(colors, key=lambda node: (colors[node], self._links(node, {})))
         self._refine()
         pieces, seen = [], set[int]()
         for node in self._nodes:

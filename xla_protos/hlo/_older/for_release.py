@@ -42,7 +42,8 @@ _NEW_OPCODES = {
     "0.12.1": "dot-general fma",
 }
 _FIRST_WITH = {name: first for first, names in _NEW_OPCODES.items() for name in names.split()}
-_FIRST_WITH_SHARDY = "0.7.0"  # Before it, the pass that reads Shardy's markers was off by default.
+# Before it, the pass that reads Shardy's markers is off by default, and they fail to compile.
+_FIRST_WITH_SHARDY = "0.7.0"
 
 
 def for_release(module: Module, release: str) -> Module:
