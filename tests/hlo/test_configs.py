@@ -207,3 +207,12 @@ def test_xla_runs_as_the_new_config_says():
 
     with oracle.transforming(shorten):
         assert oracle.jax.jit(powers)(oracle.np.ones(4096, "float32"))[0] == 2**3
+
+
+def test_a_type_that_is_no_wrapper_is_refused():
+    x = xla.HloInstructionProto(name="x")
+    module = hlo.Module(
+        xla.HloModuleProto(computations=[xla.HloComputationProto(instructions=[x])])
+    )
+    with pytest.raises(TypeError, match="expected a message class"):
+        module.config(module.instruction("x"), type(Gpu().proto))

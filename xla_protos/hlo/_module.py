@@ -81,6 +81,8 @@ class Module(Graph):
         None too. With `type`, one that doesn't fit raises `DecodeError` or `UnknownFieldError`.
         Keys from a newer XLA raise `UnknownFieldError`, or are skipped with a warning.
         """
+        if type is not None and not issubclass(type, Message):
+            raise TypeError(f"expected a message class, such as gpu.GpuBackendConfig, got {type}")
         proto = proto_of(instruction, Instruction)
         data = _configs.config_bytes(self._proto, proto)
         if not data:
