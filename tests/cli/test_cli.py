@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import DATA, python, samples, stray
@@ -174,3 +175,12 @@ def test_a_subcommand_imports_only_what_it_needs(tmp_path, arguments):
         "jaxlib",
         "cramjam",
     }
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("arguments", [["show"], ["info", "none.pb", "m.hlo.pb.gz"]])
+def test_a_full_disk_is_an_error_like_any_other(command, monkeypatch, arguments):
+    with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        status, _, err = command(*arguments, "m.hlo.pb.gz")
+    assert (status, err.endswith("No space left on device\n")) == (2, True)

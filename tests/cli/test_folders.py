@@ -84,7 +84,8 @@ def test_a_cache_gives_each_entrys_module_backend_size_and_time(command):
 
 def test_xprofs_own_files_are_no_error(command):
     files = {path.name: path.read_bytes() for path in (FAULTS / "opened_in_xprof").iterdir()}
-    fill("run", files | {"NO_MODULE.hlo_proto.pb": b""})
+    chrome = gzip.compress(b'{"traceEvents": [{"name": "step"}]}')
+    fill("run", files | {"NO_MODULE.hlo_proto.pb": b"", "vm.trace.json.gz": chrome})
     listing = f"{Path('run/threads.xplane.pb')}: tensorflow.profiler.XSpace, binary\n"
     assert command("info", "run") == (0, listing, "")
 

@@ -26,12 +26,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: complain(message)
             status: int = arguments.run(arguments)
         sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
-        return 141
     except KeyboardInterrupt:
         return 130
     except (Error, OSError, MemoryError) as error:
+        try:
+            sys.stdout.flush()
+        except OSError:  # Every later flush would fail too, such as the one at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 141
         complain(error)
         return TROUBLE
     return status

@@ -78,11 +78,12 @@ def _by_module(folder: Path, paths: list[Path]) -> dict[tuple[Path, str], list[P
 
 def _describe(path: Path, options: Namespace) -> str | None:
     """Returns None for what is no concern of ours, such as reports and object code."""
-    if is_from_xprof(path.name):
+    name = without_compression(path.name)
+    # A profile has a copy in Chrome's format beside it, which takes long to read and is not XLA's.
+    if is_from_xprof(name) or name.endswith("trace.json"):
         return None
     if _is_hlo_text(path):
         return "HLO text" if options.type in (None, xla.HloModuleProto) else None
-    name = without_compression(path.name)
     is_ours = _is_named_as_ours(name)
     try:
         opened = Opened(path, options)

@@ -36,9 +36,12 @@ class BinaryContent:
 
     def __init__(self, data: wire.Bytes) -> None:
         self._data = data
+        self._weighed: dict[Descriptor, Evidence] = {}
 
     def weigh(self, descriptor: Descriptor) -> Evidence:
-        return _Sample(descriptor, self._data).evidence
+        if descriptor not in self._weighed:
+            self._weighed[descriptor] = _Sample(descriptor, self._data).evidence
+        return self._weighed[descriptor]
 
     def fits(self) -> list[Evidence]:
         possible = [e for e in map(self.weigh, all_types()) if not e.wrong]

@@ -91,7 +91,11 @@ def _in_an_old_layout(data: bytes, claimed: Descriptor | None) -> Reading | None
 
 
 def _is_binary(data: bytes, suggested: str | None, claimed: Descriptor | None) -> bool:
-    """Printable data is text, unless more speaks for binary than that it happens to parse."""
+    """Printable data is text, unless more speaks for binary than that it happens to parse.
+
+    Where the data could be either, two of three signs decide: how it opens, its suffix or any
+    unprintable byte, and whether it fits the `claimed` type as binary.
+    """
     opens_as_text = bool(_TEXT.match(data, 0, _PEEK))
     if not opens_as_text and CONTROL_BYTES.search(data, 0, _PEEK):
         return True
@@ -100,4 +104,4 @@ def _is_binary(data: bytes, suggested: str | None, claimed: Descriptor | None) -
     is_printable = not CONTROL_BYTES.search(data) and data.decode(errors="ignore").encode() == data
     fits = not BinaryContent(data).weigh(claimed).faults if claimed else not is_printable
     signs = [not opens_as_text, suggested == "binary" or not is_printable, fits]
-    return signs.count(True) > signs.count(False)
+    return sum(signs) >= 2
