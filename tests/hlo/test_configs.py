@@ -210,9 +210,6 @@ def test_xla_runs_as_the_new_config_says():
 
 
 def test_a_type_that_is_no_wrapper_is_refused():
-    x = xla.HloInstructionProto(name="x")
-    module = hlo.Module(
-        xla.HloModuleProto(computations=[xla.HloComputationProto(instructions=[x])])
-    )
+    module, x = having("{}")
     with pytest.raises(TypeError, match="expected a message class"):
-        module.config(module.instruction("x"), type(Gpu().proto))
+        module.config(x, type(Gpu().proto))
