@@ -76,10 +76,26 @@ def configs(path: Path) -> Iterator[Row]:
     def theirs(prepared: tuple[hlo_pb2.HloModuleProto, dict[bytes, type]]) -> object:
         module, types = prepared
         return [
-            json_format.Parse(data, types[data]()) if (data := i.backend_config) in types else None
+            _parsed(data, types) if (data := i.backend_config) in types else None
             for computation in module.computations
             for i in computation.instructions
         ]
 
     sides = on(lambda: hlo.load(path).message, ours), on(typed, theirs)
     yield Row("Module.config", path.name, "json_format", *sides, 0.25)
+
+    def holders() -> tuple[xla.HloModuleProto, list[xla.HloInstructionProto], dict[bytes, type]]:
+        raw, types = typed()
+        message = xla.HloModuleProto.wrap(raw)
+        found = [i for c in message.computations for i in c.instructions]
+        return message, [i for i in found if i.backend_config in types], types
+
+    sides = (
+        on(holders, lambda p: list(map(hlo.Module(p[0]).config, p[1]))),
+        on(holders, lambda p: [_parsed(i.proto.backend_config, p[2]) for i in p[1]]),
+    )
+    yield Row("Module.config, where there is one", path.name, "json_format", *sides, 0.25)
+
+
+def _parsed(config: bytes, types: dict[bytes, type]) -> object:
+    return json_format.Parse(config, types[config]())

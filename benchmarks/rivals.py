@@ -4,7 +4,7 @@ import hashlib
 import resource
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,21 @@ def _theirs(data: bytes) -> Any:
 def _printed(data: bytes) -> bytes:
     text: str = _theirs(data).to_string(peers.jaxlib_hlo().HloPrintOptions.fingerprint())
     return text.encode()
+
+
+def _parsed(text: str) -> object:
+    return peers.jaxlib_hlo().hlo_module_from_text(text).as_serialized_hlo_module_proto()
+
+
+def _by_the_clock(work: Callable[[Any], object]) -> Callable[[Any], Cost]:
+    """For work that goes on in another process, whose CPU time is not ours to read."""
+
+    def timed(prepared: Any) -> Cost:
+        start = time.perf_counter()
+        work(prepared)
+        return Cost(time.perf_counter() - start, 0)
+
+    return timed
 
 
 def modules(path: Path, scratch: Path) -> Iterator[Row]:
@@ -81,15 +96,15 @@ def modules(path: Path, scratch: Path) -> Iterator[Row]:
     yield row(
         "hlo.to_text",
         data,
-        lambda data: hlo.to_text(_ours(data)),
-        lambda data: _theirs(data).to_string(),
+        _by_the_clock(lambda data: hlo.to_text(_ours(data))),
+        _by_the_clock(lambda data: _theirs(data).to_string()),
         None,
     )
     yield row(
         "hlo.from_text",
         lambda: _theirs(data()).to_string(),
-        hlo.from_text,
-        lambda text: peers.jaxlib_hlo().hlo_module_from_text(text).as_serialized_hlo_module_proto(),
+        _by_the_clock(hlo.from_text),
+        _by_the_clock(_parsed),
         None,
     )
 

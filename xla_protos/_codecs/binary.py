@@ -55,10 +55,12 @@ def merge(proto: Proto, data: Bytes) -> None:
     """Decodes `data` into a pb2 message, or raises and leaves it as it was."""
     cls: Proto = type(proto)
     plain = decoded(cls, data)  # The runtime would leave a failed merge half done.
-    if plain is None or not quick_test(cls)(plain, data):
+    if plain is None or has_options(cls):
         meant = parse(cls, data)
         if plain is None or not equal(meant, plain):
             data = meant.SerializeToString()
+    elif not quick_test(cls)(plain, data) and (meant := migrated(plain, data)) is not plain:
+        data = meant.SerializeToString()  # Only options are migrated in place.
     proto.MergeFromString(data)
 
 
