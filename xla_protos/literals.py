@@ -24,7 +24,8 @@ _MAX_TUPLE_DEPTH = wire.MAX_DEPTH - 10  # Leaves room for the shape, and for a m
 def to_numpy(literal: xla.LiteralProto) -> NDArray[Any] | Any:
     """Returns a new array, or for a tuple literal a tuple of such values.
 
-    Indexing is logical whatever the layout, and a dynamic dimension has its actual size.
+    Indexing is logical whatever the layout, and a dynamic dimension has its actual size. Raises
+    `ContentError` for a token, a sparse literal, or data that doesn't fit the shape.
     """
     return _value(proto_of(literal, xla.LiteralProto), "literal")
 
@@ -34,7 +35,8 @@ def from_numpy(
 ) -> xla.LiteralProto:
     """Returns the literal of an array, or of a tuple of such values.
 
-    The layout is row-major, unless `minor_to_major` lists the axes from fastest to slowest.
+    The layout is row-major, unless `minor_to_major` lists the axes from fastest to slowest. Raises
+    `TypeError` for a dtype that XLA lacks, and `ContentError` for over 2 GiB in one array.
     """
     literal = xla.LiteralProto()
     _fill(literal.proto, array, minor_to_major, 0)

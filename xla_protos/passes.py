@@ -51,7 +51,8 @@ class _Open:
 def tree(metadata: xla.HloModuleMetadataProto) -> list[PassRun]:
     """Returns the outermost runs in order, without the `pipeline-start` markers.
 
-    A pass that never ended, as in a dump from a crash, counts up to the last time recorded.
+    A pass that never ended, as in a dump from a crash, counts up to the last time recorded. Raises
+    `ContentError` for passes nested over 100 levels deep.
     """
     entries = [
         _Open(

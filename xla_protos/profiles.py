@@ -41,7 +41,10 @@ class Event(NamedTuple):
 
 
 def hlo_protos(space: "profiler.XSpace") -> "list[xla.HloProto]":
-    """Returns the compiled modules that a profile carries, in the order of their ids."""
+    """Returns the compiled modules that a profile carries, in the order of their ids.
+
+    Raises `DecodeError` if one is damaged.
+    """
     found = []
     for plane in proto_of(space, profiler.XSpace).planes:
         if plane.name == "/host:metadata":

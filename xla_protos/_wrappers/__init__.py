@@ -1,5 +1,5 @@
 """The written code behind the generated wrappers: `Message`, the field rules and the views.
 
 The generated code takes from any module here. The other packages may take from `message`,
-`enums`, `differences`, `unknown_fields`, `packages`, `summary` and `watching`.
+`values`, `differences`, `unknown_fields`, `packages`, `summary` and `watching`.
 """

@@ -34,14 +34,3 @@ class Enum(IntEnum):
 def members_of(enum: type[Enum]) -> dict[int, Enum]:
     """Returns the named members by number: several times quicker than calling the class."""
     return {member._value_: member for member in enum.__members__.values()}
-
-
-class Members(dict[int, Enum]):
-    """The same, with any other number too."""
-
-    def __init__(self, enum: type[Enum]) -> None:
-        super().__init__(members_of(enum))
-        self.enum = enum
-
-    def __missing__(self, number: int) -> Enum:
-        return self.enum(number)

@@ -51,7 +51,10 @@ class Module(Graph):
         return Edit(self)
 
     def source(self, instruction: Instruction) -> list[Frame]:
-        """Returns the call stack that made it, innermost first. Empty if none was recorded."""
+        """Returns the call stack that made it, innermost first. Empty if none was recorded.
+
+        Raises `ContentError` if the frames form a cycle.
+        """
         metadata = proto_of(instruction, Instruction).metadata
         frames = _stack(self._proto.stack_frame_index, metadata.stack_frame_id, instruction)
         if frames or not metadata.source_file:
@@ -59,7 +62,10 @@ class Module(Graph):
         return [Frame(metadata.source_file, "", metadata.source_line)]
 
     def backend_config(self, instruction: Instruction) -> bytes:
-        """Returns the backend's settings, mostly JSON, wherever they are stored."""
+        """Returns the backend's settings, mostly JSON, wherever they are stored.
+
+        Raises `ContentError` for a dangling payload id.
+        """
         return _configs.config_bytes(self._proto, proto_of(instruction, Instruction))
 
     @overload

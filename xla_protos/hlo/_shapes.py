@@ -42,7 +42,10 @@ def byte_size(shape: xla.ShapeProto) -> int:
 
 
 def format_shape(shape: xla.ShapeProto, *, layout: bool = True) -> str:
-    """Returns a shape as it stands in HLO text, such as `f32[2,<=3]{1,0:T(8,128)S(1)}`."""
+    """Returns a shape as it stands in HLO text, such as `f32[2,<=3]{1,0:T(8,128)S(1)}`.
+
+    Raises `ContentError` for an element type from a newer XLA.
+    """
     return _shape(proto_of(shape, xla.ShapeProto), layout)
 
 

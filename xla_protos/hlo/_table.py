@@ -16,8 +16,8 @@ from xla_protos._files.pruning import pruned_class
 from xla_protos._files.reading import DEFAULT_MAX_BYTES, Job
 from xla_protos._schema.errors import excerpt, naming
 from xla_protos._schema.pool import POOL, Descriptor, Field, Proto
-from xla_protos._wrappers.enums import Members
 from xla_protos._wrappers.packages import wrapper_class
+from xla_protos._wrappers.values import Enums
 from xla_protos.hlo._holders import MODULE, fields_toward_module, modules_in, only
 from xla_protos.hlo._loading import module_in
 
@@ -44,8 +44,8 @@ def instruction_table(
     """Returns one list per column, with a row for each instruction in stored order.
 
     A column is `computation`, for that one's name, or the dotted path of a scalar or repeated
-    scalar field, such as `shape.dimensions`. An unset field gives its default. The input,
-    the options and the errors are those of `hlo.load`.
+    scalar field, such as `shape.dimensions`. An unset field gives its default. Any other column
+    raises `ValueError`. The input, the options and the other errors are those of `hlo.load`.
     """
     if isinstance(columns, str):
         raise TypeError(f"columns takes a list of names, such as [{excerpt(columns)}]")
@@ -101,7 +101,7 @@ def _reader(column: str, leaf: Field) -> Callable[[list[Proto]], Iterable[Any]]:
         if leaf.is_repeated:
             return lambda rows: map(_as_list, map(get, rows))
         return lambda rows: map(get, rows)
-    member = Members(wrapper_class(leaf.enum_type)).__getitem__
+    member = cache(Enums(column, wrapper_class(leaf.enum_type)).read)
     if leaf.is_repeated:
         return lambda rows: [list(map(member, values[:])) for values in map(get, rows)]
     return lambda rows: map(member, map(get, rows))

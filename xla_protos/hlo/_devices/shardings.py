@@ -25,7 +25,8 @@ def device_slices(
     """Maps each device that holds part of the array to one `slice(start, stop)` per dimension.
 
     `dimensions` are those of the whole array. In an uneven split the last slices are short or
-    empty. Devices are numbered as partitions are, from 0 to `num_devices - 1`.
+    empty. Devices are numbered as partitions are, from 0 to `num_devices - 1`. Raises
+    `ContentError` for a sharding that has no slices, or that doesn't fit the other arguments.
     """
     proto = proto_of(sharding, xla.OpSharding)
     sizes = list(map(operator.index, dimensions))

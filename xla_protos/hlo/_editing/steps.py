@@ -64,7 +64,8 @@ class Edit:
         """Adds a copy of an instruction, with a fresh id, and returns the live one.
 
         It keeps its name if that is free, and its `operand_ids` unless `operands` is given. An
-        array with no layout becomes row-major. A parameter becomes the computation's last.
+        array with no layout becomes row-major. A parameter becomes the computation's last. Raises
+        `ContentError` for an operand from another computation, a dangling id or a recursive call.
         """
         index = self._index()
         scope, new = index.scope_of(computation), copy_of(proto_of(instruction, Instruction))
@@ -96,7 +97,8 @@ class Edit:
         """Puts `new` wherever `old` is an operand, a control predecessor or the root.
 
         `new` itself, and any in `keep`, go on reading `old`. What had to run before `old` still
-        runs before what follows.
+        runs before what follows. Raises `ContentError` if the two are in different computations, or
+        a cycle would result.
         """
         scope = self._owner(old)
         staying = {id(item.proto) for item in self._members(scope, old, [new, *keep])}
@@ -125,20 +127,27 @@ class Edit:
         self._signature.replaced(old, new)
 
     def set_operands(self, instruction: Instruction, operands: Iterable[Instruction]) -> None:
-        """Replaces all of an instruction's operands."""
+        """Replaces all of an instruction's operands.
+
+        Raises `ContentError` for one from another computation, or one that would close a cycle.
+        """
         scope = self._owner(instruction)
         members = self._members(scope, instruction, operands)
         scope.levels.admit(instruction, members)
         instruction.operand_ids[:] = [item.id for item in members]
 
     def set_root(self, instruction: Instruction) -> None:
-        """Makes an instruction the result of its computation."""
+        """Makes an instruction the result of its computation.
+
+        Raises `ContentError` if it is not in this module.
+        """
         self._owner(instruction).computation.root_id = instruction.id
 
     def remove(self, instruction: Instruction) -> None:
         """Takes out one that is no operand, control predecessor or root. Its view stays readable.
 
-        The computations that it called stay. Later parameters move down when the block ends.
+        The computations that it called stay. Later parameters move down when the block ends. Raises
+        `ContentError`, with the names, if it is still used.
         """
         scope, name = self._owner(instruction), excerpt(instruction.name)
         if readers := scope.readers(instruction):
@@ -156,6 +165,7 @@ class Edit:
         """Adds a copy of a computation, with fresh ids and unique names, and returns the live one.
 
         Its `called_computation_ids` must be this module's. It may be empty, to fill with `add`.
+        Raises `ContentError` for a dangling id or a cycle.
         """
         index, new = self._index(), Computation.wrap(copy_of(proto_of(computation, Computation)))
         draft = Scope(new)
@@ -181,7 +191,10 @@ class Edit:
         return index.listing.items[-1]
 
     def remove_computation(self, computation: Computation | str | int) -> None:
-        """Takes out one that is not the entry, and that nothing calls."""
+        """Takes out one that is not the entry, and that nothing calls.
+
+        Raises `ContentError`, with the callers' names, for any other.
+        """
         index = self._index()
         found = index.scope_of(computation).computation
         if found is index.entry():

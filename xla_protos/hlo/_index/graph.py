@@ -43,7 +43,11 @@ class Graph:
     def instruction(
         self, name_or_id: str | int, computation: Computation | str | int | None = None
     ) -> Instruction:
-        """Looks an instruction up. A local id, or a name that recurs, needs `computation`."""
+        """Looks an instruction up. A local id, or a name that recurs, needs `computation`.
+
+        Returns it, or raises `NotFoundError` if there is none and `ContentError` if there are
+        several.
+        """
         index = self._current()
         if computation is None:
             field = "name" if isinstance(name_or_id, str) else "id"
@@ -55,11 +59,17 @@ class Graph:
         return looked_up(found, "instruction", name_or_id)
 
     def root(self, computation: Computation | str | int) -> Instruction:
-        """Returns the instruction whose value is the computation's result."""
+        """Returns the instruction whose value is the computation's result.
+
+        Raises `NotFoundError` for an unknown computation, and `ContentError` for a dangling id.
+        """
         return self._current().scope_of(computation).root()
 
     def parameters(self, computation: Computation | str | int) -> list[Instruction]:
-        """Returns a computation's parameters, by number."""
+        """Returns a computation's parameters, by number.
+
+        Raises `NotFoundError` for an unknown computation.
+        """
         return self._current().scope_of(computation).parameters()
 
     def parent(self, instruction: Instruction) -> Computation:
@@ -74,14 +84,22 @@ class Graph:
         return xla.ShapeProto.wrap(proto.shape)
 
     def operands(self, instruction: Instruction) -> list[Instruction]:
-        """Returns the inputs in order. One that is used twice appears twice."""
+        """Returns the inputs in order. One that is used twice appears twice.
+
+        Raises `NotFoundError` for an instruction that is not this module's, and `ContentError` for
+        a dangling id.
+        """
         scope, proto = self._owner(instruction), instruction.proto
         if (known := scope.operands.known.get(id(proto))) and not scope.ids.others:
             return known.copy()
         return scope.ids.resolve(proto.operand_ids[:], instruction, "operand_ids")
 
     def users(self, instruction: Instruction) -> list[Instruction]:
-        """Returns the instructions that have this one as an operand, each once, in stored order."""
+        """Returns the instructions that have this one as an operand, each once, in stored order.
+
+        Raises `NotFoundError` for an instruction that is not this module's, and `ContentError` for
+        a dangling id.
+        """
         scope = self._owner(instruction)
         if scope.ids.others:
             scope.ids.refuse_twins()
@@ -93,12 +111,19 @@ class Graph:
         )
 
     def control_predecessors(self, instruction: Instruction) -> list[Instruction]:
-        """Returns the instructions that must run before it, though it doesn't read them."""
+        """Returns the instructions that must run before it, though it doesn't read them.
+
+        Raises `NotFoundError` for an instruction that is not this module's, and `ContentError` for
+        a dangling id.
+        """
         ids, field = self._owner(instruction).ids, "control_predecessor_ids"
         return ids.resolve(getattr(instruction.proto, field)[:], instruction, field)
 
     def called_computations(self, instruction: Instruction) -> list[Computation]:
-        """Returns the computations that it runs. For `while`: the body, then the condition."""
+        """Returns the computations that it runs. For `while`: the body, then the condition.
+
+        Raises `ContentError` for a dangling id.
+        """
         ids = proto_of(instruction, Instruction).called_computation_ids[:]
         return callees(self._current().computation_ids, ids, instruction)
 
