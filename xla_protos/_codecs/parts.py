@@ -6,7 +6,7 @@ from functools import cache
 from google.protobuf import message
 
 from xla_protos._codecs.wire import Bytes
-from xla_protos._schema.pool import Descriptor, Field, Proto, copy_of, is_map, types_within
+from xla_protos._schema.pool import Descriptor, Field, Proto, copy_of, is_map, leads_to
 
 # The pure-Python backend lets the second through.
 PARSE_ERRORS = (message.DecodeError, UnicodeDecodeError)
@@ -23,7 +23,7 @@ def decoded(cls: Proto, data: Bytes) -> Proto | None:
 @cache
 def holds(descriptor: Descriptor, goals: frozenset[str]) -> bool:
     """Says whether a type is one of those named, or can hold one."""
-    return descriptor.full_name in goals or not goals.isdisjoint(types_within(descriptor))
+    return any(leads_to(descriptor, goal) for goal in goals)
 
 
 @cache

@@ -10,6 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._codecs import binary, wire
+from xla_protos._codecs.parts import decoded
 from xla_protos._schema.errors import EncodeError, UnknownFieldError
 from xla_protos._schema.pool import ANY, POOL, Descriptor, Proto, is_map, leads_to
 
@@ -107,9 +108,7 @@ def _is_clean(proto: Proto) -> bool:
     header = b"\x12" + wire.varint(len(data))
     for _ in range(levels):
         header = b"\x0a" + wire.varint(len(header) + len(data)) + header
-    try:
-        copy = _padded_class(proto.DESCRIPTOR).FromString(header + data)
-    except binary.PARSE_ERRORS:
+    if (copy := decoded(_padded_class(proto.DESCRIPTOR), header + data)) is None:
         return False
     for _ in range(levels):
         copy = copy.padding

@@ -96,15 +96,15 @@ class RepeatedMessages(Repeated[T]):
             if origin is None:
                 source, raws[offset] = raws[offset], items.add()
                 raws[offset].CopyFrom(source)
-        everything = items[:]  # An item keeps its id only while it is held.
         if positions.step == 1:
             result[positions.start : positions.start + len(positions)] = raws
         else:
             for position, raw in zip(positions, raws, strict=True):
                 result[position] = raw
+        # An item keeps its id while it is held, as all that stay are by `result`.
         rank = {id(raw): position for position, raw in enumerate(result)}
         items.sort(key=lambda raw: rank.get(id(raw), len(result)))
-        if len(everything) > len(result):
+        if len(items) > len(result):
             del items[len(result) :]
 
 
