@@ -6,6 +6,7 @@ protobuf classes behind them are in `xla_protos.pb2`.
 
 from typing import TYPE_CHECKING
 
+from xla_protos import _old_pickles
 from xla_protos._schema.errors import (
     ContentError,
     DecodeError,
@@ -32,6 +33,8 @@ except ImportError as error:
         " `python build_protos.py` if grpcio-tools and mypy-protobuf are installed"
     ) from None
 
+_old_pickles.register()
+
 __version__ = "0.2.0"
 __all__ = [
     "ContentError",
@@ -56,8 +59,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from xla_protos._codecs.unknown import UnknownField
-    from xla_protos._files.loading import load
-    from xla_protos._files.saving import save
+    from xla_protos._files.load import load
+    from xla_protos._files.save import save
     from xla_protos._wrappers.differences import Difference, diff
     from xla_protos._wrappers.unknown_fields import unknown_fields
 else:
@@ -68,7 +71,7 @@ else:
             "diff": "_wrappers.differences",
             "UnknownField": "_codecs.unknown",
             "unknown_fields": "_wrappers.unknown_fields",
-            "load": "_files.loading",
-            "save": "_files.saving",
+            "load": "_files.load",
+            "save": "_files.save",
         },
     )

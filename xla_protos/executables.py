@@ -6,8 +6,8 @@ It needs neither JAX nor the device, and runs nothing from the file.
 from dataclasses import dataclass, field
 
 from xla_protos import hlo, xla
-from xla_protos._files.containers.program import open_program
-from xla_protos._files.loading import OpenFile, StrPath, open_content, open_file
+from xla_protos._files.containers.executables.program import open_program
+from xla_protos._files.load import OpenFile, StrPath, open_content, open_file
 from xla_protos._files.reading import DEFAULT_MAX_BYTES, Job
 from xla_protos._schema.errors import naming
 from xla_protos._wrappers.message import Message

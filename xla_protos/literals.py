@@ -5,7 +5,8 @@ from typing import Any
 
 from xla_protos import xla
 from xla_protos._codecs import binary, wire
-from xla_protos._files.elements import ELEMENTS, TUPLE, Element, array_of, store
+from xla_protos._codecs.literal_data import store
+from xla_protos._schema.elements import ELEMENTS, TUPLE, Element, array_of
 from xla_protos._schema.errors import ContentError, needing
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of

@@ -12,7 +12,7 @@ from codegen.sync.members import declared, put_back
 from codegen.sync.successors import Successors
 
 _Member = TypeVar("_Member", bound=Value)
-# The table in xla_protos/_codecs/migrations.py.
+# The table in xla_protos/_codecs/old_releases/migrations.py.
 Migrations: TypeAlias = Mapping[tuple[str, str], object]
 
 # XLA's numbers are all below 1,000, and protobuf's own start at 19,000.

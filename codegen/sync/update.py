@@ -13,7 +13,7 @@ from codegen.sync.merge import Migrations, merge
 from codegen.sync.render import render
 from codegen.sync.report import page
 
-MIGRATIONS = "xla_protos/_codecs/migrations.py"
+MIGRATIONS = "xla_protos/_codecs/old_releases/migrations.py"
 
 
 def update(

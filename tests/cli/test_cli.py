@@ -167,7 +167,7 @@ def test_a_subcommand_imports_only_what_it_needs(tmp_path, arguments):
     )
     script = "import sys, xla_protos._cli as cli; cli.main(); print(*sys.modules, file=sys.stderr)"
     loaded = set(python("-c", script, *arguments).stderr.split())
-    assert "xla_protos._files.loading" in loaded
+    assert "xla_protos._files.load" in loaded
     assert not loaded & {
         "xla_protos.hlo._module",
         "xla_protos.executables",

@@ -14,10 +14,10 @@ from support.old_messages import CASES
 import xla_protos
 from xla_protos import DecodeError, UnknownFieldError, UnknownFieldWarning, hlo, xla
 from xla_protos._codecs import binary
-from xla_protos._codecs.migrations import LAYOUTS, MIGRATIONS
-from xla_protos._codecs.old_types import with_old_layout, with_old_names
+from xla_protos._codecs.old_releases.apply import YOUNG_FIELDS
+from xla_protos._codecs.old_releases.migrations import LAYOUTS, MIGRATIONS
+from xla_protos._codecs.old_releases.old_types import with_old_layout, with_old_names
 from xla_protos._codecs.parts import holds
-from xla_protos._codecs.releases import YOUNG_FIELDS
 from xla_protos._schema.history import RENAMES, REUSES, release_key, span
 from xla_protos._schema.pool import POOL
 from xla_protos._wrappers.packages import wrapper_class

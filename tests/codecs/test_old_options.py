@@ -12,8 +12,8 @@ from support import delimited
 
 import xla_protos
 from xla_protos import xla
-from xla_protos._codecs.old_options import FEWEST_WITNESSES
-from xla_protos._codecs.releases import YOUNG_FIELDS
+from xla_protos._codecs.old_releases.apply import YOUNG_FIELDS
+from xla_protos._codecs.old_releases.options import FEWEST_WITNESSES
 from xla_protos._schema.history import span
 
 DATA = Path(__file__).with_name("data")

@@ -8,8 +8,8 @@ from support import PURE_PYTHON, containers, delimited, python, samples
 from support.containers import chunk, manifest, riegeli
 
 from xla_protos import DecodeError, hlo, load, profiles, xla
-from xla_protos._files.containers.highwayhash import highway_hash
-from xla_protos._files.loading import open_file
+from xla_protos._files.containers.riegeli.highwayhash import highway_hash
+from xla_protos._files.load import open_file
 from xla_protos.tensorflow.profiler import (
     XEvent,
     XEventMetadata,

@@ -4,7 +4,7 @@ import pytest
 from support import CHECKOUT, delimited, samples, stray
 
 from xla_protos import DecodeError, hlo, load, xla
-from xla_protos._files.kinds import KINDS, kinds, named_type
+from xla_protos._files.known_types import KINDS, kinds, named_type
 from xla_protos._schema.pool import POOL, types_within
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.tensorflow.profiler import XSpace

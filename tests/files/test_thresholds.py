@@ -6,7 +6,7 @@ from support import delimited, samples, stray
 from xla_protos import DecodeError, load, xla
 from xla_protos._codecs.text_reader import TextReader
 from xla_protos._files.binary_content import BinaryContent
-from xla_protos._files.identifying import shows_marks
+from xla_protos._files.detect_encoding import shows_marks
 from xla_protos._files.text_content import TextContent
 
 

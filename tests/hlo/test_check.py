@@ -11,7 +11,7 @@ from support.programs import STYLES, alias, program
 from support.samples import shape
 
 from xla_protos import Error, hlo, xla
-from xla_protos.hlo._checking.whole import SPARSE_ID
+from xla_protos.hlo._check import SPARSE_ID
 
 
 def put(name, /, **fields):

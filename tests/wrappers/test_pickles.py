@@ -1,17 +1,21 @@
-"""What 0.1.0 pickled still loads."""
+"""What each release pickled still loads."""
 
 import pickle
 from pathlib import Path
 
-from support import samples
+import pytest
+from support import python, samples
 
 import xla_protos
-from xla_protos import hlo, passes, xla
+from xla_protos import executables, hlo, memory, passes, profiles, xla
 from xla_protos.stream_executor.dnn import AlgorithmConfigProto
 
+PICKLES = {name: Path(__file__).parent / f"data/{name}.pickle" for name in ("0.1.0", "0.2.0")}
 
-def test_a_pickle_of_each_public_kind():
-    saved = pickle.loads((Path(__file__).parent / "data/0.1.0.pickle").read_bytes())
+
+@pytest.mark.parametrize("release", PICKLES)
+def test_a_pickle_of_each_public_kind(release):
+    saved = pickle.loads(PICKLES[release].read_bytes())
     module = saved["module"]
     assert module.message == saved["message"] == samples.module()
     assert [user.name for user in module.users(module.instruction("x"))] == ["call"]
@@ -29,6 +33,36 @@ def test_a_pickle_of_each_public_kind():
     assert str(saved["difference"]) == "seed: 0 -> 7"
     assert str(saved["error"]) == "cut short"
     assert saved["event"][:7] == ("p", "l", "n", 1, 2, 1, {"a": 1})
+
+
+def test_the_kinds_that_came_with_0_2_0():
+    saved = pickle.loads(PICKLES["0.2.0"].read_bytes())
+    x = saved["module"].instruction("x")
+    for name, expected in {
+        "problem": hlo.Problem("x", "has no opcode"),
+        "change": hlo.Change("changed", x, x, [saved["difference"]]),
+        "collective": hlo.Collective(x, x, [[0, 1]], 24),
+        "peak": memory.Peak(24, x, [memory.Buffer(x, (), 24, 0, 0)]),
+    }.items():
+        assert (type(saved[name]), saved[name]) == (type(expected), expected)
+    program = saved["executable"]
+    assert type(program) is executables.Executable
+    assert (program.module.message, program.config.seed) == (samples.module(), 7)
+
+
+@pytest.mark.parametrize("name", ["Problem", "Difference"])
+def test_a_moved_class_loads_before_the_package_is_imported(name):
+    module = {"Problem": "hlo._checking.whole", "Difference": "_runtime.differences"}[name]
+    data = f"cxla_protos.{module}\n{name}\n.".encode()
+    assert python("-c", f"import pickle; print(pickle.loads({data!r}).__name__)").stdout == (
+        f"{name}\n"
+    )
+
+
+@pytest.mark.parametrize("module", [xla_protos, hlo, executables, memory, passes, profiles])
+def test_public_classes_have_their_public_module(module):
+    classes = [value for name in module.__all__ if isinstance(value := getattr(module, name), type)]
+    assert {cls.__module__ for cls in classes} == {module.__name__}
 
 
 class Mine(xla.ShapeProto):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xla_protos._cli.opening import Opened
 from xla_protos._cli.terminal import for_each, say, say_text
-from xla_protos._files.saving import save
+from xla_protos._files.save import save
 from xla_protos._schema.errors import naming
 
 

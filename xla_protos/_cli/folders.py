@@ -11,7 +11,7 @@ from xla_protos import xla
 from xla_protos._cli.opening import Opened
 from xla_protos._cli.terminal import amount, counted, for_each, say
 from xla_protos._files.containers import hlo_text
-from xla_protos._files.kinds import is_from_xprof
+from xla_protos._files.known_types import is_from_xprof
 from xla_protos._files.reading import CHUNK, Job, Source
 from xla_protos._files.suffixes import CONTAINER_ENDINGS, suffixes_of, without_compression
 from xla_protos._schema.errors import DecodeError

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from xla_protos._cli.terminal import progress
-from xla_protos._files.containers.program import is_program
-from xla_protos._files.loading import StrPath, open_file
+from xla_protos._files.containers.executables.program import is_program
+from xla_protos._files.load import StrPath, open_file
 from xla_protos._wrappers.message import Message
 
 if TYPE_CHECKING:
@@ -65,6 +65,6 @@ class Opened:
 
     @property
     def module(self) -> "Module":
-        from xla_protos.hlo._loading import module_in
+        from xla_protos.hlo._load import module_in
 
         return self.executable.module if self.executable else module_in(self.file, self.message)

@@ -9,11 +9,11 @@ from google.protobuf.internal import api_implementation
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import wire
+from xla_protos._codecs.old_releases.apply import has_options, in_own_numbers, quick_test
+from xla_protos._codecs.old_releases.apply import migrated as migrated
+from xla_protos._codecs.old_releases.apply import upgraded as upgraded
 from xla_protos._codecs.parts import PARSE_ERRORS as PARSE_ERRORS
 from xla_protos._codecs.parts import decoded
-from xla_protos._codecs.releases import has_options, in_own_numbers, quick_test
-from xla_protos._codecs.releases import migrated as migrated
-from xla_protos._codecs.releases import upgraded as upgraded
 from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.errors import DecodeError, EncodeError
 from xla_protos._schema.pool import Descriptor, Proto, packed_type, same_encoding

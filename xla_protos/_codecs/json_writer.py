@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from xla_protos._codecs import binary, wire
-from xla_protos._codecs.releases import in_own_names
+from xla_protos._codecs.old_releases.apply import in_own_names
 from xla_protos._codecs.unknown import refuse_to_drop
 from xla_protos._schema.errors import EncodeError, excerpt
 from xla_protos._schema.pool import (

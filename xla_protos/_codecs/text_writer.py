@@ -1,6 +1,6 @@
 """Writes protobuf's text format."""
 
-from xla_protos._codecs.releases import in_own_names
+from xla_protos._codecs.old_releases.apply import in_own_names
 from xla_protos._codecs.unknown import refuse_to_drop
 from xla_protos._schema.pool import Proto
 

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._codecs import binary, releases, wire
+from xla_protos._codecs import binary, wire
+from xla_protos._codecs.old_releases import apply
 from xla_protos._codecs.parts import decoded
 from xla_protos._codecs.wire import varint
 from xla_protos._schema.errors import DecodeError, UnknownFieldError, UnknownFieldWarning, excerpt
@@ -91,8 +92,8 @@ def read_any_release(read: Callable[[Descriptor], Reading], descriptor: Descript
             owners = [skipped.owner for skipped in reading.skipped]
             reading = _read_old(read, descriptor, owners, reading) or reading
     cls: Proto = GetMessageClass(descriptor)
-    proto = decoded(cls, reading.data) if releases.has_options(cls) else None
-    if proto is not None and (renumbered := releases.text_in_own_numbers(proto)) is not proto:
+    proto = decoded(cls, reading.data) if apply.has_options(cls) else None
+    if proto is not None and (renumbered := apply.text_in_own_numbers(proto)) is not proto:
         return reading._replace(data=renumbered.SerializeToString())
     return reading
 
@@ -104,8 +105,8 @@ def _read_old(
     best: Reading | None,
 ) -> Reading | None:
     """Returns the reading that skips the fewest names, if the types at fault ever changed."""
-    from xla_protos._codecs.old_layouts import releases_for_text, rewrite
-    from xla_protos._codecs.old_types import with_old_layout
+    from xla_protos._codecs.old_releases.layouts import releases_for_text, rewrite
+    from xla_protos._codecs.old_releases.old_types import with_old_layout
 
     for release in releases_for_text(descriptor, suspects):
         with suppress(DecodeError):

@@ -13,6 +13,7 @@ from xla_protos._codecs import binary, wire
 from xla_protos._codecs.parts import decoded
 from xla_protos._schema.errors import EncodeError, UnknownFieldError
 from xla_protos._schema.pool import ANY, POOL, Descriptor, Proto, is_map, leads_to
+from xla_protos._schema.public import public_in
 
 # DiscardUnknownFields silently stops 62 levels down. Decoding under this many more levels fails
 # for anything deeper, which shows when it can't be trusted.
@@ -20,6 +21,7 @@ _PADDING = wire.MAX_DEPTH - 60
 _SHOWN = 5
 
 
+@public_in("xla_protos")
 class UnknownField(NamedTuple):
     """A field number that the schema lacks, and the path of the message that holds it."""
 

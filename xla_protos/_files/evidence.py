@@ -7,7 +7,7 @@ than decoding it. So each encoding weighs a small sample, and only the winner is
 from typing import Protocol
 
 from xla_protos._codecs.transcoding import Reading
-from xla_protos._files.kinds import marks_of
+from xla_protos._files.known_types import marks_of
 from xla_protos._schema.pool import Descriptor
 
 # XLA adds fields in every release and hardly ever changes one, so a changed one weighs this much.

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from google.protobuf import message
 
+from xla_protos._schema.public import public_in
+
 _KEYWORDS = {
     "type": "the type",
     "skip_unknown": "skip_unknown=True",
@@ -14,6 +16,7 @@ _KEYWORDS = {
 }
 
 
+@public_in("xla_protos")
 class Error(Exception):
     """The base of every error about a message's or a file's content.
 
@@ -21,8 +24,6 @@ class Error(Exception):
     is empty. It names an option as `{type}`, `{skip_unknown}`, `{max_bytes}` or `{verify}`, and
     holds nothing from the input.
     """
-
-    __module__ = "xla_protos"
 
     def __init__(self, cause: str = "", remedy: str = "") -> None:
         super().__init__(cause)
@@ -38,46 +39,39 @@ class Error(Exception):
         return self.describe(_KEYWORDS)
 
 
+@public_in("xla_protos")
 class DecodeError(Error, message.DecodeError):
     """Bytes, text, JSON or a file can't be read as the message."""
 
-    __module__ = "xla_protos"
 
-
+@public_in("xla_protos")
 class EncodeError(Error, message.EncodeError):
     """A message can't be written."""
 
-    __module__ = "xla_protos"
 
-
+@public_in("xla_protos")
 class UnknownFieldError(Error):
     """Going on would drop fields or enum values that the schema lacks."""
 
-    __module__ = "xla_protos"
 
-
+@public_in("xla_protos")
 class ContentError(Error, ValueError):
     """A well-formed message contradicts itself, or holds no answer to the question."""
 
-    __module__ = "xla_protos"
 
-
+@public_in("xla_protos")
 class NotFoundError(Error, KeyError):
     """A module has nothing with that name or id."""
 
-    __module__ = "xla_protos"
 
-
+@public_in("xla_protos")
 class MissingExtraError(Error, ImportError):
     """The job needs a library that one of the package's extras installs."""
 
-    __module__ = "xla_protos"
 
-
+@public_in("xla_protos")
 class UnknownFieldWarning(UserWarning):
     """Lists what `skip_unknown=True` left out while reading."""
-
-    __module__ = "xla_protos"
 
 
 @contextmanager

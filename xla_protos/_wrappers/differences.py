@@ -13,6 +13,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from xla_protos._codecs import binary, wire
 from xla_protos._codecs.unknown import join
 from xla_protos._schema.pool import ANY, Field, Proto, is_map
+from xla_protos._schema.public import public_in
 from xla_protos._wrappers.enums import Enum
 from xla_protos._wrappers.message import Message, proto_of
 from xla_protos._wrappers.packages import wrapper_class
@@ -22,6 +23,7 @@ M = TypeVar("M", bound=Message)
 _WINDOW = 120
 
 
+@public_in("xla_protos")
 class Difference(NamedTuple):
     """One place where two messages differ. A side that is unset or absent is None."""
 

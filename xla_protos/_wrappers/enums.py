@@ -4,9 +4,11 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, Self
 
+from xla_protos._schema.public import public_in
 from xla_protos._wrappers.packages import pickled_call
 
 
+@public_in("xla_protos")
 class Enum(IntEnum):
     """An open enum: a number that the schema doesn't name is kept, as a nameless member."""
 

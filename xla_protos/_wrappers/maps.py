@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, MutableMapping
 from itertools import islice
 from typing import Any, TypeVar
 
+from xla_protos._schema.public import public_in
 from xla_protos._wrappers.values import REFUSALS, Messages
 from xla_protos._wrappers.views import View
 from xla_protos._wrappers.watching import WATCHERS, edited
@@ -15,6 +16,7 @@ V = TypeVar("V")
 _FOUND: dict[str, tuple[list[Any], int]] = {}
 
 
+@public_in("xla_protos")
 class Map(View, MutableMapping[K, V]):
     """A map field. It acts as a dict in key order, and a refused edit changes nothing."""
 

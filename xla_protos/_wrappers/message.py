@@ -8,6 +8,7 @@ from xla_protos._codecs import binary, wire
 from xla_protos._codecs.binary import Input, Sink, Source
 from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.pool import Proto, copy_of, types_within
+from xla_protos._schema.public import public_in
 from xla_protos._wrappers.packages import pickled_call
 from xla_protos._wrappers.summary import summarize
 from xla_protos._wrappers.values import type_name, wrong_message
@@ -31,6 +32,7 @@ class _Keywords:
         return Signature([keyword(*field) for field in cls._setters.items()])
 
 
+@public_in("xla_protos")
 class Message:
     """A typed view of one standard protobuf message, which is `proto`."""
 

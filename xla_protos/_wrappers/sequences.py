@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from typing import Any, TypeVar, overload
 
+from xla_protos._schema.public import public_in
 from xla_protos._wrappers.values import REFUSALS, TEXTS
 from xla_protos._wrappers.views import View
 from xla_protos._wrappers.watching import WATCHERS, edited
@@ -13,6 +14,7 @@ T = TypeVar("T")
 _ALL = slice(None)
 
 
+@public_in("xla_protos")
 class Repeated(View, MutableSequence[T]):
     """A repeated field. It acts as a list, and a refused edit changes nothing."""
 

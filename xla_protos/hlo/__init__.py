@@ -28,19 +28,18 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from xla_protos.hlo._checking.whole import Problem, check
+    from xla_protos.hlo._check import Problem, check
     from xla_protos.hlo._collectives import Collective
     from xla_protos.hlo._comparing.diff import Change, diff
     from xla_protos.hlo._comparing.fingerprint import fingerprint
-    from xla_protos.hlo._devices.replica_groups import replica_groups
-    from xla_protos.hlo._devices.shardings import device_slices
-    from xla_protos.hlo._editing.steps import Edit
-    from xla_protos.hlo._extracting import extract
-    from xla_protos.hlo._loading import load
+    from xla_protos.hlo._devices import device_slices, replica_groups
+    from xla_protos.hlo._editing.edit import Edit
+    from xla_protos.hlo._extract import extract
+    from xla_protos.hlo._load import load
     from xla_protos.hlo._module import Frame, Module
-    from xla_protos.hlo._older.for_release import for_release
+    from xla_protos.hlo._releases.for_release import for_release
     from xla_protos.hlo._shapes import array_shape, byte_size, format_shape
-    from xla_protos.hlo._table import instruction_table
+    from xla_protos.hlo._tables import instruction_table
     from xla_protos.hlo._text import from_text, to_text
 else:
     __getattr__, __dir__ = _lazy(
@@ -48,23 +47,23 @@ else:
         {
             "Change": "_comparing.diff",
             "Collective": "_collectives",
-            "Edit": "_editing.steps",
+            "Edit": "_editing.edit",
             "Frame": "_module",
             "Module": "_module",
-            "Problem": "_checking.whole",
+            "Problem": "_check",
             "array_shape": "_shapes",
             "byte_size": "_shapes",
-            "check": "_checking.whole",
-            "device_slices": "_devices.shardings",
+            "check": "_check",
+            "device_slices": "_devices",
             "diff": "_comparing.diff",
-            "extract": "_extracting",
+            "extract": "_extract",
             "fingerprint": "_comparing.fingerprint",
-            "for_release": "_older.for_release",
+            "for_release": "_releases.for_release",
             "format_shape": "_shapes",
             "from_text": "_text",
-            "instruction_table": "_table",
-            "load": "_loading",
-            "replica_groups": "_devices.replica_groups",
+            "instruction_table": "_tables",
+            "load": "_load",
+            "replica_groups": "_devices",
             "to_text": "_text",
         },
     )

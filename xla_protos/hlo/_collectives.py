@@ -4,7 +4,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos.hlo._devices.replica_groups import GROUPED, groups_of
+from xla_protos._schema.public import public_in
+from xla_protos.hlo._devices import GROUPED, groups_of
 from xla_protos.hlo._index.graph import Graph
 from xla_protos.hlo._index.scope import Computation, Instruction
 from xla_protos.hlo._shapes import byte_size
@@ -15,6 +16,7 @@ _WRAPPERS = ("async-start", "fusion")
 _WITH_OPERANDS = ("all-gather-start", "collective-permute-start")  # (operands, result, ...)
 
 
+@public_in("xla_protos.hlo")
 class Collective(NamedTuple):
     """One exchange between devices.
 

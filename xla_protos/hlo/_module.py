@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 from xla_protos import profiles
 from xla_protos._schema.errors import ContentError, Error, excerpt
 from xla_protos._schema.pool import Proto
+from xla_protos._schema.public import public_in
 from xla_protos._wrappers.message import Message, proto_of
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.hlo import _configs
@@ -15,11 +16,12 @@ from xla_protos.hlo._index.scope import Instruction
 if TYPE_CHECKING:
     from xla_protos._codecs.transcoding import Reading
     from xla_protos.hlo._collectives import Collective
-    from xla_protos.hlo._editing.steps import Edit
+    from xla_protos.hlo._editing.edit import Edit
 
 M = TypeVar("M", bound=Message)
 
 
+@public_in("xla_protos.hlo")
 class Frame(NamedTuple):
     """One place in the source. `function` is empty if the producer didn't record it."""
 
@@ -28,6 +30,7 @@ class Frame(NamedTuple):
     line: int
 
 
+@public_in("xla_protos.hlo")
 class Module(Graph):
     """The one HLO module in a message, such as an HloModuleProto, HloProto or snapshot.
 
@@ -46,7 +49,7 @@ class Module(Graph):
 
     def edit(self) -> "Edit":
         """Returns an `Edit`, to use in a `with` block."""
-        from xla_protos.hlo._editing.steps import Edit  # Most programs only read.
+        from xla_protos.hlo._editing.edit import Edit  # Most programs only read.
 
         return Edit(self)
 

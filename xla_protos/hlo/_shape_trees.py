@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from xla_protos._files.elements import ELEMENTS, TUPLE
+from xla_protos._schema.elements import ELEMENTS, TUPLE
 from xla_protos._schema.pool import Proto
 
 ShapeIndex: TypeAlias = tuple[int, ...]

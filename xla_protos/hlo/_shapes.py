@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from xla_protos import xla
-from xla_protos._files.elements import array_of
+from xla_protos._schema.elements import array_of
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of

@@ -7,18 +7,18 @@ from itertools import count
 from xla_protos import xla
 from xla_protos._codecs import binary
 from xla_protos._codecs.unknown import refuse_to_drop
-from xla_protos._files.containers import hlo_text, jaxlib_process
-from xla_protos._files.containers.hlo_text import NOTE, STAND_IN, instructions_by_name
+from xla_protos._hlo_text import parsing, process
+from xla_protos._hlo_text.parsing import NOTE, STAND_IN, instructions_by_name
 from xla_protos._schema.errors import ContentError, DecodeError
 from xla_protos._schema.history import RELEASES, release_key
 from xla_protos._schema.pool import Field, Proto, copy_of
-from xla_protos.hlo._checking.whole import check
+from xla_protos.hlo._check import check
 from xla_protos.hlo._comparing.diff import diff
 from xla_protos.hlo._comparing.fingerprint import MODULE_IGNORES
 from xla_protos.hlo._index.scope import LOCAL_MASK
 from xla_protos.hlo._module import Module, proto_of_module
-from xla_protos.hlo._older.for_release import for_release
-from xla_protos.hlo._older.oldest_forms import is_blank
+from xla_protos.hlo._releases.for_release import for_release
+from xla_protos.hlo._releases.oldest_forms import is_blank
 
 _NO_LITERAL = "is a constant with no literal"
 # Text spells these out in other ways, or they mean nothing without the ids.
@@ -33,7 +33,7 @@ def from_text(text: str | bytes) -> Module:
     A constant that the text elides as `{...}` has no literal. Raises `DecodeError` if XLA can't
     parse the text, with the line of a syntax error.
     """
-    return _wrapped(hlo_text.parse(text))
+    return _wrapped(parsing.parse(text))
 
 
 def to_text(module: Module, *, skip_unknown: bool = False) -> str:
@@ -43,7 +43,7 @@ def to_text(module: Module, *, skip_unknown: bool = False) -> str:
     Fields that the schema lacks raise `UnknownFieldError`; `skip_unknown` agrees to drop them.
     """
     original = proto_of_module(module)
-    release = jaxlib_process.release()
+    release = process.release()
     if problems := [problem for problem in check(module) if problem.message != _NO_LITERAL]:
         raise ContentError(f"XLA cannot read this module: {_listed(problems)}", _REMEDY)
     if skip_unknown:
@@ -61,11 +61,11 @@ def to_text(module: Module, *, skip_unknown: bool = False) -> str:
 def _whole_text(original: Proto, restated: Proto, release: str) -> str:
     try:
         text = _printed(copy_of(restated))
-        parsed = hlo_text.parse(text)
-    except (jaxlib_process.RefusedError, DecodeError) as error:
+        parsed = parsing.parse(text)
+    except (process.RefusedError, DecodeError) as error:
         raise ContentError(f"jaxlib {release} cannot print this module: {error}", _REMEDY) from None
     notes = "".join(f"{NOTE}{_one_line(note)}\n" for note in _notes(original, parsed))
-    hlo_text.restore_noted(parsed, notes)
+    parsing.restore_noted(parsed, notes)
     if losses := list(_losses(original, parsed)):
         cause = f"the text that jaxlib {release} prints would lose this: {_listed(losses)}"
         raise ContentError(cause, _REMEDY)
@@ -82,7 +82,7 @@ def _printed(module: Proto) -> str:
         elif instruction.opcode == "async-start":
             wrapped.update(instruction.called_computation_ids)
     _add_fillers(module, wrapped)
-    text = hlo_text.with_signed_zeros(jaxlib_process.convert(binary.serialize(module)))
+    text = parsing.with_signed_zeros(process.convert(binary.serialize(module)))
     text = re.sub(rf"(?m)^ *%{STAND_IN}\.\d+ = .*\n", "", text)
     return text.replace(f'custom-call(), custom_call_target="{STAND_IN}"', "constant({...})")
 
@@ -114,7 +114,7 @@ def _notes(original: Proto, parsed: Proto) -> Iterator[Proto]:
         twin = twins.get(name, instruction)
         lost = {
             field: missing
-            for field in hlo_text.ANNOTATIONS
+            for field in parsing.ANNOTATIONS
             if (mine := getattr(instruction, field)) != (theirs := getattr(twin, field))
             and (missing := _missing(mine, theirs))
         }

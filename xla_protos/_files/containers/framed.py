@@ -9,9 +9,10 @@ import struct
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary, wire
-from xla_protos._files.elements import TOKEN, TUPLE, array_of, store
-from xla_protos._files.identifying import shows_marks
+from xla_protos._codecs.literal_data import store
+from xla_protos._files.detect_encoding import shows_marks
 from xla_protos._files.reading import Source
+from xla_protos._schema.elements import TOKEN, TUPLE, array_of
 from xla_protos._schema.errors import ContentError, DecodeError
 from xla_protos._schema.pool import POOL, Proto
 

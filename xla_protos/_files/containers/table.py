@@ -4,18 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from xla_protos._codecs.transcoding import Reading
-from xla_protos._files.containers import (
-    cache_entry,
-    compression,
-    executable,
-    foreign,
-    framed,
-    hlo_text,
-    pickled,
-    riegeli,
-    split_proto,
-    tpu,
-)
+from xla_protos._files import compression
+from xla_protos._files.containers import foreign, framed, hlo_text
+from xla_protos._files.containers.executables import cache_entry, pickled, serialized, tpu
+from xla_protos._files.containers.riegeli import records, split_proto
 from xla_protos._files.reading import Source
 from xla_protos._schema.errors import DecodeError
 from xla_protos._schema.pool import Proto
@@ -38,18 +30,22 @@ def _refused(recognizes: Callable[[Source], object], what: str, remedy: str) -> 
     return Container(what, recognizes, refuse)
 
 
+def _peel_riegeli(source: Source) -> Reading | Proto:
+    return split_proto.peel(source, {tpu.SPLIT_TYPE: tpu.from_records})
+
+
 # The first that fits wins. Those that read a stream come first, so that it is not read whole.
 CONTAINERS = [
     Container("gzip", compression.is_gzip, compression.gunzip),
     Container("xz", compression.is_xz, compression.unxz),
     Container("zstd", compression.is_zstd, compression.unzstd),
-    Container("riegeli", riegeli.recognizes, split_proto.peel),
+    Container("riegeli", records.recognizes, _peel_riegeli),
     Container("zlib", compression.is_zlib, compression.inflate),
     Container("cache entry", cache_entry.recognizes, cache_entry.peel),
     # The length of an IFRT header can look like the start of a pickle.
-    Container("IFRT header", executable.has_header, executable.drop_header),
+    Container("IFRT header", serialized.has_header, serialized.drop_header),
     Container("pickle", pickled.recognizes, pickled.peel),
-    Container("executable", executable.recognizes, executable.peel),
+    Container("executable", serialized.recognizes, serialized.peel),
     Container("TPU executable", tpu.recognizes, tpu.peel),
     _refused(
         lambda source: source.is_inside("cache entry", "IFRT header", "pickle"),

@@ -12,7 +12,7 @@ from xla_protos._codecs.binary import serialize
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto, copy_of
 from xla_protos.hlo._comparing.numbering import digest
-from xla_protos.hlo._older import oldest_forms as oldest
+from xla_protos.hlo._releases import oldest_forms as oldest
 
 _INSTRUCTION_IGNORES = (
     "name",

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from xla_protos._schema.errors import printable
 from xla_protos._schema.pool import Proto
+from xla_protos._schema.public import public_in
 from xla_protos._wrappers import differences
 from xla_protos._wrappers.differences import Difference
 from xla_protos._wrappers.packages import wrapper_class
@@ -19,6 +20,7 @@ from xla_protos.hlo._module import Module
 _SHOWN = 4  # Differences in a line: a changed constant can have a million.
 
 
+@public_in("xla_protos.hlo")
 class Change(NamedTuple):
     """One instruction that differs, or, with neither `left` nor `right`, the module itself.
 

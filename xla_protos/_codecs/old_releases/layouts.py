@@ -1,0 +1,146 @@
+"""Finds the old layout that some content fits, and rewrites its bytes in today's."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+
+from google.protobuf.message_factory import GetMessageClass
+
+from xla_protos._codecs import wire
+from xla_protos._codecs.old_releases.migrations import LAYOUTS, MIGRATIONS, NOWHERE, Migration
+from xla_protos._codecs.old_releases.old_types import with_old_layout
+from xla_protos._codecs.parts import decoded, holds, unknown_bytes
+from xla_protos._codecs.wire import Bytes
+from xla_protos._schema.history import REUSES, release_key, since
+from xla_protos._schema.pool import OLD_NAMES, Descriptor, Field
+
+# Bytes that today's type can't decode are old only if an old one knows nine tenths of them. A
+# private build adds a few fields, while a message of another type is mostly unknown.
+MOST_UNKNOWN = 0.1
+
+
+def upgraded(descriptor: Descriptor, data: Bytes) -> Bytes:
+    """Returns `data` rewritten from the newest layout that fits it best, or `data` itself."""
+    fewest, best = _misfit(descriptor, data), None
+    if fewest is None:
+        fewest = int(len(data) * MOST_UNKNOWN) + 1
+    for release in _releases(descriptor, LAYOUTS):
+        if fewest == 0:
+            break
+        unknown = _misfit(with_old_layout(descriptor, release), data)
+        if unknown is not None and unknown < fewest:
+            fewest, best = unknown, release
+    if best is None:
+        return data
+    try:
+        new = rewrite(descriptor, data, best)
+    except wire.WireError:  # A group, which XLA has never written.
+        return data
+    return data if decoded(GetMessageClass(descriptor), new) is None else new
+
+
+def releases_for_text(descriptor: Descriptor, names: Iterable[str]) -> list[str]:
+    """Returns the layouts to try, if one of the types or fields that a reader names once changed.
+
+    Text shows more changes than bytes do, such as a value that became a list.
+    """
+    if _CHANGED.isdisjoint(names):
+        return []
+    return _releases(descriptor, [(r.owner, r.last) for r in REUSES if r.old.type])
+
+
+_CHANGED = {
+    name
+    for reuse in REUSES
+    for taker in reuse.new
+    for name in (reuse.owner, taker.type, f"{reuse.owner}.{taker.name}")
+}
+
+
+def rewrite(descriptor: Descriptor, data: Bytes, release: str) -> bytes:
+    """Turns bytes in the layout of `release` into today's."""
+    old = with_old_layout(descriptor, release)
+    return bytes(_Rewriter(release).message(old, descriptor, memoryview(data)))
+
+
+def _releases(descriptor: Descriptor, changes: Iterable[tuple[str, str]]) -> list[str]:
+    inside = {last for owner, last in changes if holds(descriptor, frozenset([owner]))}
+    return sorted(inside, key=release_key, reverse=True)
+
+
+def _misfit(descriptor: Descriptor, data: Bytes) -> int | None:
+    proto = decoded(GetMessageClass(descriptor), data)
+    return None if proto is None else unknown_bytes(proto)
+
+
+@cache
+class _Rewriter:
+    def __init__(self, release: str) -> None:
+        self._changed = frozenset(reuse.owner for reuse in since(release, REUSES))
+        # A type's migration is the first that came after the release.
+        self._migrations: dict[str, Migration] = {
+            owner: MIGRATIONS[owner, last]
+            for owner, last in sorted(MIGRATIONS, key=lambda key: release_key(key[1]), reverse=True)
+            if release_key(last) >= release_key(release)
+        }
+        self._places = cache(self._places_of)
+
+    def message(self, old: Descriptor, new: Descriptor, data: Bytes) -> Bytes:
+        if old.full_name == new.full_name and not holds(old, self._changed):
+            return data
+        if old.name != new.name and (inner := _wrapped(old, new)):
+            return _record(
+                inner.number, wire.DELIMITED, self.message(old, inner.message_type, data)
+            )
+        out, places = bytearray(), self._places(old, new)
+        if callable(migrate := self._migrations.get(old.full_name)):
+            migrate(decoded(GetMessageClass(old), data), changed := GetMessageClass(new)())
+            out += changed.SerializeToString()
+        parents: dict[int, bytearray] = defaultdict(bytearray)
+        for number, wire_type, start, end in wire.records(data, 0, len(data)):
+            value = data[start:end]
+            field = old.fields_by_number.get(number)
+            if number not in places or not wire.accepts(field, wire_type):
+                out += _record(number, wire_type, value)
+            elif path := places[number]:
+                if field.message_type:
+                    value = self.message(field.message_type, path[-1].message_type, value)
+                record = _record(path[-1].number, wire_type, value)
+                (parents[path[0].number] if path[1:] else out).extend(record)
+        for number, value in parents.items():
+            out += _record(number, wire.DELIMITED, value)
+        return out
+
+    def _places_of(self, old: Descriptor, new: Descriptor) -> dict[int, list[Field]]:
+        """For each old number: today's field, after its parent if it has one. Empty for none."""
+        migration = self._migrations.get(old.full_name, {})
+        places = {}
+        for field in old.fields:
+            heir = new.fields_by_name.get(field.name)
+            if callable(migration):
+                places[field.number] = [heir] if heir and heir.type == field.type else []
+            elif field.name in migration:
+                places[field.number] = _path(new, migration[field.name])
+            else:
+                number = OLD_NAMES.get(new.full_name, {}).get(field.name, field.number)
+                if heir := heir or new.fields_by_number.get(number):
+                    places[field.number] = [heir]
+        return places
+
+
+def _path(descriptor: Descriptor, place: str) -> list[Field]:
+    path: list[Field] = []
+    for name in place.split(".") if place != NOWHERE else []:
+        path.append((path[-1].message_type if path else descriptor).fields_by_name[name])
+    return path
+
+
+@cache
+def _wrapped(old: Descriptor, new: Descriptor) -> Field | None:
+    """Returns the field of `new` that holds an `old`, if XLA put one message around the other."""
+    return next((f for f in new.fields if f.message_type and f.message_type.name == old.name), None)
+
+
+def _record(number: int, wire_type: int, value: Bytes) -> bytes:
+    length = wire.varint(len(value)) if wire_type == wire.DELIMITED else b""
+    return wire.tag(number, wire_type) + length + value

@@ -1,0 +1,1 @@
+"""The layers around a compiled program: cache entries, pickles and serialized executables."""

@@ -1,0 +1,75 @@
+"""Opens the compiled program in an executable, which holds it as bytes of no declared type."""
+
+import re
+from typing import NamedTuple
+
+from google.protobuf.message_factory import GetMessageClass
+
+from xla_protos._codecs import binary, wire
+from xla_protos._files.containers.executables.serialized import EXECUTABLE, OPTIONS
+from xla_protos._files.containers.executables.tpu import WITH_CONFIG
+from xla_protos._files.containers.riegeli import records, split_proto
+from xla_protos._files.reading import Job, Source, fields_of
+from xla_protos._schema.errors import DecodeError
+from xla_protos._schema.pool import POOL, Proto
+
+_CPU = POOL.FindMessageTypeByName("xla.cpu.CompilationResultProto")
+# The older xla.gpu.CompilationResultProto is this one's first five fields.
+_GPU = POOL.FindMessageTypeByName("xla.gpu.GpuExecutableProto")
+_BACKENDS = {_CPU.full_name: "cpu", _GPU.full_name: "gpu", "xla.gpu.CompilationResultProto": "gpu"}
+_ONE_LINE = re.compile(rb"[^\n]+")
+
+
+class Program(NamedTuple):
+    """The parts of an executable, as pb2 messages. `with_config` is inside `compiled`, if any."""
+
+    backend: str | None
+    with_config: Proto
+    compiled: Proto | None
+    options: Proto | None
+
+
+def is_program(type_name: str) -> bool:
+    return type_name in (EXECUTABLE.full_name, WITH_CONFIG.full_name, *_BACKENDS)
+
+
+def open_program(outermost: Proto, job: Job) -> Program:
+    """Takes what `load` gives for an executable, or a program that was saved alone."""
+    if outermost.DESCRIPTOR is WITH_CONFIG:
+        options = job.tpu_options and binary.parse(GetMessageClass(OPTIONS), job.tpu_options)
+        return Program(None if options is None else "tpu", outermost, None, options or None)
+    compiled, options = outermost, None
+    if outermost.DESCRIPTOR is EXECUTABLE:
+        compiled = _decode(Source(outermost.serialized_executable, job))
+        options = outermost.compile_options if outermost.HasField("compile_options") else None
+    name = compiled.DESCRIPTOR.full_name
+    if name not in _BACKENDS:
+        raise DecodeError(f"it holds a {name}, not a compiled program", "use xla_protos.load")
+    with_config = getattr(compiled, compiled.DESCRIPTOR.fields_by_number[1].name)
+    if not with_config.hlo_module.computations:
+        raise _unknown_program()
+    if _BACKENDS[name] == "gpu" and compiled.DESCRIPTOR is not _GPU:
+        return open_program(binary.parse(GetMessageClass(_GPU), binary.serialize(compiled)), job)
+    return Program(_BACKENDS[name], with_config, compiled, options)
+
+
+def _decode(source: Source) -> Proto:
+    if records.recognizes(source):
+        return split_proto.read(source, _GPU)
+    fields = fields_of(source.data)
+    if (1, wire.DELIMITED) not in fields:
+        raise _unknown_program()
+    return binary.parse(GetMessageClass(_CPU if _is_for_cpu(fields) else _GPU), source.data)
+
+
+def _is_for_cpu(fields: dict[tuple[int, int], memoryview]) -> bool:
+    """Nothing names the backend, and each one's old programs decode as the other's."""
+    return (
+        (5, wire.VARINT) in fields  # The kind of object file. GPU has a map here.
+        or fields.get((8, wire.DELIMITED), b"")[:1] == b"\n"  # An object file. GPU has a name.
+        or bool(_ONE_LINE.fullmatch(fields.get((3, wire.DELIMITED), b"")))  # A name. GPU has PTX.
+    )
+
+
+def _unknown_program() -> DecodeError:
+    return DecodeError("its program is damaged, or is for a backend other than CPU, GPU and TPU")

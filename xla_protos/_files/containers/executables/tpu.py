@@ -1,0 +1,62 @@
+"""A serialized executable for TPU. Its own message type is not public, but two fields' are."""
+
+from collections.abc import Iterable
+
+from xla_protos._codecs import wire
+from xla_protos._codecs.transcoding import Reading
+from xla_protos._files.detect_encoding import shows_marks
+from xla_protos._files.reading import Job, Source, fields_of
+from xla_protos._schema.errors import DecodeError
+from xla_protos._schema.pool import POOL
+
+SPLIT_TYPE = "xla.TpuExecutableProto"
+WITH_CONFIG = POOL.FindMessageTypeByName("xla.HloModuleProtoWithConfig")
+_MODULE = WITH_CONFIG.fields_by_name["hlo_module"].message_type
+_MODULE_FIELD, _OPTIONS_FIELD = (2, wire.DELIMITED), (4, wire.DELIMITED)
+# Each kind of core has a program and its metadata. The module and the other fields follow.
+_PIECES = (4, 6)
+
+
+def recognizes(source: Source) -> bool:
+    pieces = _pieces(source.data)
+    return len(pieces) in _PIECES and _holds_module(pieces[-2])
+
+
+def peel(source: Source) -> Reading:
+    *code, with_config, rest = _pieces(source.data)
+    return _reading(with_config, fields_of(rest).get(_OPTIONS_FIELD), code, source.job)
+
+
+def from_records(records: Iterable[bytes], job: Job) -> Reading:
+    """Reads the form that is a split proto."""
+    fields = {key: value for record in records for key, value in fields_of(record).items()}
+    with_config = fields.pop(_MODULE_FIELD, memoryview(b""))
+    if not _holds_module(with_config):
+        raise DecodeError("it is a TPU executable in a layout that is not known")
+    options = fields.pop(_OPTIONS_FIELD, None)
+    return _reading(with_config, options, list(fields.values()), job)
+
+
+def _reading(
+    with_config: memoryview, options: memoryview | None, code: list[memoryview], job: Job
+) -> Reading:
+    job.tpu_options, job.tpu_code = bytes(options or b""), code
+    return Reading(WITH_CONFIG, bytes(with_config), [])
+
+
+def _holds_module(with_config: memoryview) -> bool:
+    return shows_marks(fields_of(with_config).get((1, wire.DELIMITED), b""), _MODULE)
+
+
+def _pieces(data: bytes) -> list[memoryview]:
+    """Splits data that is a few pieces, each after its length. Anything else has none."""
+    pieces: list[memoryview] = []
+    end = 0
+    try:
+        while end < len(data) and len(pieces) < max(_PIECES):
+            size, start = wire.read_varint(data, end)
+            end = start + size
+            pieces.append(memoryview(data)[start:end])
+    except wire.WireError:
+        return []
+    return pieces if end == len(data) else []

@@ -1,0 +1,1 @@
+"""Riegeli files, in which XLA stores split messages and continuous profiles."""

@@ -1,0 +1,1 @@
+"""HLO text, through jaxlib's parser and printer: the worker process, and our corrections."""

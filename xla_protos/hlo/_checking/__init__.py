@@ -1,1 +1,0 @@
-"""XLA's structural rules. The rest of `hlo` takes `check` and `Problem` from `whole`."""

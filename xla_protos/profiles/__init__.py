@@ -1,0 +1,22 @@
+"""Reads an XSpace, the profile that `jax.profiler.trace` writes, with its ids resolved."""
+
+from typing import TYPE_CHECKING
+
+from xla_protos._wrappers.packages import lazy as _lazy
+
+__all__ = ["Event", "Stat", "events", "hlo_protos"]
+
+if TYPE_CHECKING:
+    from xla_protos.profiles._events import Event, Stat, events, hlo_protos
+else:
+    __getattr__, __dir__ = _lazy(
+        globals(),
+        {
+            "Event": "_events",
+            "Stat": "_events",
+            "capture": "_capture",
+            "event_table": "_event_table",
+            "events": "_events",
+            "hlo_protos": "_events",
+        },
+    )
