@@ -44,7 +44,11 @@ nav:
       - messages.md
       - files.md
       - helpers.md
+      - tables.md
+      - profiles.md
       - editing.md
+      - editing-in-jax.md
+      - checking.md
       - comparing.md
       - executables.md
       - hlo-text.md

@@ -99,6 +99,6 @@ def _set(field: Field) -> Iterator[str]:
     if field.kind == "enum" or field.type == "bool":
         exact = "bool" if field.type == "bool" else alias(field.type)
         checked = f"value if type(value) is {exact} else {rule}.check(value)"
+    yield f"if _WATCHERS:\n    _will_edit(self.proto, {name!r})"
     yield f"try:\n    self.proto.{name} = {checked}"
     yield f"except _values.REFUSALS as error:\n    raise {rule}.refusal(error) from None"
-    yield f"if _WATCHERS:\n    _edited(self.proto, {name!r})"

@@ -22,7 +22,7 @@ from xla_protos._wrappers.message_lists import RepeatedMessages
 from xla_protos._wrappers.oneofs import Cases as _Cases, Oneof as _Oneof
 from xla_protos._wrappers.sequences import Repeated, RepeatedEnums
 from xla_protos._wrappers.views import shared_view as _shared_view
-from xla_protos._wrappers.watching import WATCHERS as _WATCHERS, edited as _edited"""
+from xla_protos._wrappers.watching import WATCHERS as _WATCHERS, will_edit as _will_edit"""
 
 
 def generate(files: list[File]) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,7 @@ from xla_protos._schema.errors import ContentError, NotFoundError
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
 from xla_protos.hlo import Module
-from xla_protos.hlo._index.scope import LOCAL_BITS
+from xla_protos.hlo._ids import LOCAL_BITS
 
 __all__ = ["Buffer", "Peak", "buffers", "peak"]
 

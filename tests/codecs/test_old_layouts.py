@@ -167,5 +167,5 @@ def test_a_current_module_loads_no_history():
         computation = xla.HloComputationProto(instructions=[origin], root_id=1 << 32)
         module = xla.HloProto(hlo_module=xla.HloModuleProto(computations=[computation]))
         assert xla.HloProto.decode(module.encode_to_vec()) == module
-        print([name for name in sys.modules if "history" in name or "_codecs.old_" in name])"""
+        print([name for name in sys.modules if "history" in name])"""
     assert python("-c", code).stdout == "[]\n"

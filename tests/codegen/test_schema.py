@@ -18,7 +18,7 @@ from codegen.sync.render import render
 from codegen.sync.report import page
 from xla_protos import xla
 from xla_protos._schema.history import span
-from xla_protos._schema.pool import POOL
+from xla_protos._schema.pool import POOL, is_repeated
 from xla_protos.xla import gpu
 
 PROTOS = CHECKOUT / "protos"
@@ -75,7 +75,7 @@ def test_the_newest_release_is_matched_exactly(theirs):
         held = field.message_type or field.enum_type
         oneof = field.containing_oneof
         return (
-            (field.number, field.type, field.is_repeated, field.is_packed, field.has_presence),
+            (field.number, field.type, is_repeated(field), field.is_packed, field.has_presence),
             (held and held.full_name, oneof and oneof.name, field.json_name, field.default_value),
         )
 

@@ -11,6 +11,7 @@ from support.programs import STYLES, alias, program
 from support.samples import shape
 
 from xla_protos import Error, hlo, xla
+from xla_protos._schema.pool import is_repeated
 from xla_protos.hlo._check import SPARSE_ID
 
 
@@ -126,7 +127,7 @@ def places(proto):
                 value.values()
                 if hasattr(value, "values")
                 else value
-                if field.is_repeated
+                if is_repeated(field)
                 else [value]
             )
             for part in parts:
@@ -141,7 +142,7 @@ def damage_one_field(proto, random):
         holder.ClearField(name)
     elif hasattr(value, "values"):
         del value[random.choice(sorted(value))]
-    elif field.is_repeated:
+    elif is_repeated(field):
         place, how = random.randrange(len(value)), random.randrange(3)
         if how == 0:
             del value[place]

@@ -10,7 +10,7 @@ from support import messages, python, samples, stray
 from support.graphs import RANDOMS, build, disguised, random_module, random_text
 
 from xla_protos import ContentError, hlo, xla
-from xla_protos._schema.pool import is_map
+from xla_protos._schema.pool import is_map, is_repeated
 
 
 def same(left, right):
@@ -146,7 +146,7 @@ def with_field(level, path, rng):
     ]
     for field in path[:-1]:
         holder = getattr(holder, field.name)
-        holder = holder.add() if field.is_repeated else holder
+        holder = holder.add() if is_repeated(field) else holder
         holder.SetInParent()
         if field.message_type.name == "NamedShardingProto":
             holder.replicated_axes.add()  # So that no other encoding can hold it.
@@ -161,7 +161,7 @@ def with_field(level, path, rng):
         getattr(holder, field.name)["key"] = "value"
     elif field.message_type:
         held = getattr(holder, field.name)
-        messages.fill(held.add() if field.is_repeated else held, rng)
+        messages.fill(held.add() if is_repeated(field) else held, rng)
     else:
         while (
             not (value := messages.scalar(field, rng))
@@ -169,7 +169,7 @@ def with_field(level, path, rng):
             or (value == 1 and field.name.endswith(("group_count", "alignment_in_elements")))
         ):
             pass
-        if field.is_repeated:
+        if is_repeated(field):
             getattr(holder, field.name).append(value)
         else:
             setattr(holder, field.name, value)

@@ -12,6 +12,7 @@ from support.graphs import RANDOMS, build, disguised, random_module
 
 from xla_protos import ContentError, hlo, xla
 from xla_protos._schema.history import RELEASES, release_key, span
+from xla_protos._schema.pool import is_repeated
 
 jax, jnp, lax = oracle.jax, oracle.jax.numpy, oracle.jax.lax
 OLD_PYTHON = os.environ.get("XLA_PROTOS_OLD_PYTHON")
@@ -122,10 +123,10 @@ def test_each_newer_field_of_an_instruction_is_restated_or_refused():
         root = made.proto.computations[0].instructions[0]
         if field.message_type:
             held = getattr(root, field.name)
-            (held.add() if field.is_repeated else held).MergeFromString(stray(999))
+            (held.add() if is_repeated(field) else held).MergeFromString(stray(999))
         while field not in dict(root.ListFields()):
             value = messages.scalar(field, rng)
-            root.MergeFrom(type(root)(**{field.name: [value] if field.is_repeated else value}))
+            root.MergeFrom(type(root)(**{field.name: [value] if is_repeated(field) else value}))
         before = [release for release in RELEASES if release_key(release) < release_key(first)][-1]
         with pytest.raises(ContentError, match=f"has {field.name}, "):
             hlo.for_release(hlo.Module(made), before)

@@ -7,13 +7,14 @@ from support import delimited, samples
 from support.messages import fill
 
 from xla_protos import ContentError, DecodeError, hlo, save, xla
+from xla_protos._schema.pool import is_repeated
 
 
 def columns_of(descriptor, depth):
     for field in descriptor.fields:
         if not field.message_type:
             yield field.name
-        elif depth and not field.is_repeated:
+        elif depth and not is_repeated(field):
             yield from (
                 f"{field.name}.{rest}" for rest in columns_of(field.message_type, depth - 1)
             )

@@ -6,7 +6,7 @@ from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.message_factory import GetMessageClass
 from hypothesis import strategies as st
 
-from xla_protos._schema.pool import POOL, all_types, is_map
+from xla_protos._schema.pool import POOL, all_types, is_map, is_repeated
 from xla_protos._wrappers.packages import wrapper_class
 
 ALL_TYPES = all_types()
@@ -57,7 +57,7 @@ def fill(proto, rng, depth=3):
 def _set(proto, field, rng, depth):
     if field.message_type and not depth:
         return
-    for _ in range(rng.randint(1, 3) if field.is_repeated else 1):
+    for _ in range(rng.randint(1, 3) if is_repeated(field) else 1):
         if is_map(field):
             key, value = field.message_type.fields
             if value.message_type:
@@ -66,8 +66,8 @@ def _set(proto, field, rng, depth):
                 getattr(proto, field.name)[scalar(key, rng)] = scalar(value, rng)
         elif field.message_type:
             holder = getattr(proto, field.name)
-            fill(holder.add() if field.is_repeated else holder, rng, depth - 1)
-        elif field.is_repeated:
+            fill(holder.add() if is_repeated(field) else holder, rng, depth - 1)
+        elif is_repeated(field):
             getattr(proto, field.name).append(scalar(field, rng))
         else:
             setattr(proto, field.name, scalar(field, rng))

@@ -10,7 +10,7 @@ from hypothesis import given
 from support.messages import ALL_TYPES, messages, random_message
 
 import xla_protos
-from xla_protos._schema.pool import is_map
+from xla_protos._schema.pool import is_map, is_repeated
 from xla_protos.pb2 import POOL
 
 
@@ -26,7 +26,7 @@ def wrapper_and_pb2_agree(message):
         assert message.has_field(field.name) == (field.name in present)
         if is_map(field):
             assert {key: raw(value) for key, value in ours.items()} == dict(theirs)
-        elif field.is_repeated:
+        elif is_repeated(field):
             assert list(map(raw, ours)) == list(theirs)
         elif ours is None:
             assert field.name not in present

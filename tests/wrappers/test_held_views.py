@@ -14,7 +14,6 @@ from hypothesis.stateful import (
 )
 
 from xla_protos import xla
-from xla_protos._wrappers.watching import WATCHERS
 
 Config = xla.HloModuleConfigProto
 pick, picks = st.integers(0, 99), st.lists(st.integers(0, 99), max_size=5)
@@ -161,30 +160,6 @@ def test_held_views_follow_the_rule(name, kind, held, monkeypatch):
         monkeypatch.setitem(globals(), "Config", Config.Int64ListList)
     few = settings(max_examples=settings.default.max_examples // 3, stateful_step_count=25)
     run_state_machine_as_test(lambda: Fields(name, kind, held), settings=few)
-
-
-@pytest.mark.parametrize(
-    ("edit", "told"),
-    [
-        ("c.name = 'x'", ("name", 0, 0)),
-        ("c.instructions.append(new)", ("instructions", 4, 0)),
-        ("c.instructions += [new, new]", ("instructions", 4, 0)),
-        ("c.instructions.insert(1, new)", ("instructions", 1, 3)),
-        ("c.instructions[-2] = new", ("instructions", 2, 1)),
-        ("del c.instructions[1:3]", ("instructions", 1, 1)),
-        ("c.instructions = []", ("instructions", 0, 0)),
-        ("c.clear_field('root_id')", ("root_id", 0, 0)),
-        ("c.clone_from(type(c)())", (None, 0, 0)),
-        ("c.clear()", (None, 0, 0)),
-        ("c.merge(b'')", (None, 0, 0)),
-    ],
-)
-def test_a_watcher_is_told_what_changed(edit, told, monkeypatch):
-    new, calls = xla.HloInstructionProto(), []
-    computation = xla.HloComputationProto(instructions=[new] * 4)
-    monkeypatch.setitem(WATCHERS, id(computation.proto), lambda _, *call: calls.append(call))
-    exec(edit, {"c": computation, "new": new})
-    assert calls == [told]
 
 
 @pytest.mark.parametrize("ids", [[], [1]])

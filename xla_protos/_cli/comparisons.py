@@ -51,7 +51,7 @@ def _open_alike(options: Namespace, left: Opened) -> Opened:
 
 
 def _has_module(opened: Opened) -> bool:
-    return bool(opened.executable) or len(list(modules_in(opened.message.proto))) == 1
+    return bool(opened.executable) or len(modules_in(opened.message.proto)) == 1
 
 
 def _by_meaning(left: Opened, right: Opened) -> list[str]:

@@ -45,7 +45,7 @@ def _message(message: Message) -> Iterator[str]:
             yield f"plane {plane.name}: {counted(events, 'event')}"
         held = [hlo_proto.proto.hlo_module.name for hlo_proto in profiles.hlo_protos(message)]
         yield f"modules: {_listed(held, len(held)) or 'none'}"
-    elif modules := list(modules_in(message.proto)):
+    elif modules := modules_in(message.proto):
         holder = message.hlo if isinstance(message, xla.HloSnapshot) else message
         for module in modules:
             yield from _module(xla.HloModuleProto.wrap(module), holder)

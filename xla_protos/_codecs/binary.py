@@ -16,7 +16,7 @@ from xla_protos._codecs.parts import PARSE_ERRORS as PARSE_ERRORS
 from xla_protos._codecs.parts import decoded
 from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.errors import DecodeError, EncodeError
-from xla_protos._schema.pool import Descriptor, Proto, packed_type, same_encoding
+from xla_protos._schema.pool import Descriptor, Proto, is_repeated, packed_type, same_encoding
 
 _MOST_FIELDS_SEARCHED = 500_000
 _CHUNK = 1 << 24
@@ -102,7 +102,7 @@ def _first_fault(
             held = field.message_type
             if held and decoded(GetMessageClass(held), data[start:end]) is not None:
                 raise wire.WireError(wire.TOO_DEEP)  # It fails only for the levels above it.
-            step = f"{field.name}[{index}]" if held and field.is_repeated else field.name
+            step = f"{field.name}[{index}]" if held and is_repeated(field) else field.name
             return step, held, data[start:end]
         previous = end
     return None

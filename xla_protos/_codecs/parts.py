@@ -6,7 +6,7 @@ from functools import cache
 from google.protobuf import message
 
 from xla_protos._codecs.wire import Bytes
-from xla_protos._schema.pool import Descriptor, Field, Proto, copy_of, is_map, leads_to
+from xla_protos._schema.pool import Descriptor, Field, Proto, copy_of, is_map, is_repeated, leads_to
 
 # The pure-Python backend lets the second through.
 PARSE_ERRORS = (message.DecodeError, UnicodeDecodeError)
@@ -27,23 +27,28 @@ def holds(descriptor: Descriptor, goals: frozenset[str]) -> bool:
 
 
 @cache
-def _routes(descriptor: Descriptor, goals: frozenset[str]) -> list[Field]:
+def fields_toward(descriptor: Descriptor, goals: frozenset[str]) -> list[Field]:
+    """Returns the fields of a message type through which one of the named types can be reached."""
     return [f for f in descriptor.fields if f.message_type and holds(f.message_type, goals)]
 
 
 def find(proto: Proto, goals: frozenset[str]) -> Iterator[Proto]:
-    """Yields the outermost messages of the types in `goals`."""
-    pending = [proto]
-    for part in pending:
-        if part.DESCRIPTOR.full_name in goals:
-            yield part
-            continue
-        for field in _routes(part.DESCRIPTOR, goals):
-            if field.is_repeated:
-                items = getattr(part, field.name)
-                pending += items.values() if is_map(field) else items
-            elif part.HasField(field.name):
-                pending.append(getattr(part, field.name))
+    """Yields the outermost messages of the named types, in field order."""
+    return (part for part in search(proto, goals) if part.DESCRIPTOR.full_name in goals)
+
+
+def search(proto: Proto, goals: frozenset[str]) -> Iterator[Proto]:
+    """Yields the messages that `find` does, and those that it passes on the way, depth first."""
+    yield proto
+    if proto.DESCRIPTOR.full_name in goals:
+        return
+    for field in fields_toward(proto.DESCRIPTOR, goals):
+        if is_repeated(field):
+            items = getattr(proto, field.name)
+            for item in items.values() if is_map(field) else items:
+                yield from search(item, goals)
+        elif proto.HasField(field.name):
+            yield from search(getattr(proto, field.name), goals)
 
 
 def unknown_bytes(proto: Proto) -> int:

@@ -21,7 +21,16 @@ from xla_protos._codecs.old_releases import apply
 from xla_protos._codecs.parts import decoded
 from xla_protos._codecs.wire import varint
 from xla_protos._schema.errors import DecodeError, UnknownFieldError, UnknownFieldWarning, excerpt
-from xla_protos._schema.pool import ANY, OLD_NAMES, POOL, Descriptor, Field, Proto, is_map
+from xla_protos._schema.pool import (
+    ANY,
+    OLD_NAMES,
+    POOL,
+    Descriptor,
+    Field,
+    Proto,
+    is_map,
+    is_repeated,
+)
 
 _RANGES = {
     F.CPPTYPE_INT32: (-(2**31), 2**31),
@@ -137,7 +146,7 @@ class Slot:
     def __init__(self, field: Field, json: bool) -> None:
         self.field = field
         self.held: Descriptor | None = field.message_type
-        self.repeated: bool = field.is_repeated
+        self.repeated: bool = is_repeated(field)
         self.is_map = is_map(field)
         self.tag = wire.tag(field.number, wire.wire_type_of(field))
         self.encode = _encoder(field, self.tag)

@@ -12,7 +12,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from xla_protos._codecs import binary, wire
 from xla_protos._codecs.parts import decoded
 from xla_protos._schema.errors import EncodeError, UnknownFieldError
-from xla_protos._schema.pool import ANY, POOL, Descriptor, Proto, is_map, leads_to
+from xla_protos._schema.pool import ANY, POOL, Descriptor, Proto, is_map, is_repeated, leads_to
 from xla_protos._schema.public import public_in
 
 # DiscardUnknownFields silently stops 62 levels down. Decoding under this many more levels fails
@@ -84,7 +84,7 @@ def _message_fields(descriptor: Descriptor, *, only_toward_any: bool) -> list[tu
     """Returns the name of each field that holds messages, with "one", "list" or "map"."""
     found = []
     for field in descriptor.fields:
-        kind = "map" if is_map(field) else "list" if field.is_repeated else "one"
+        kind = "map" if is_map(field) else "list" if is_repeated(field) else "one"
         held = (field.message_type.fields_by_name["value"] if kind == "map" else field).message_type
         if held and (not only_toward_any or leads_to(held, ANY)):
             found.append((field.name, kind))

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from google.protobuf.descriptor import FieldDescriptor as F
 
-from xla_protos._schema.pool import Field
+from xla_protos._schema.pool import Field, is_repeated
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
 
@@ -56,7 +56,7 @@ def wire_type_of(field: Field) -> int:
 
 
 def accepts(field: Field, wire_type: int) -> bool:
-    return wire_type == wire_type_of(field) or (wire_type == DELIMITED and field.is_repeated)
+    return wire_type == wire_type_of(field) or (wire_type == DELIMITED and is_repeated(field))
 
 
 def read_varint(data: Bytes, position: int) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from xla_protos._files.load import StrPath, open_content
 from xla_protos._files.reading import Job
 from xla_protos._files.suffixes import COMPRESSIONS, CONTAINER_ENDINGS, ENCODINGS, suffixes_of
 from xla_protos._schema.errors import DecodeError, EncodeError, naming
-from xla_protos._schema.pool import Descriptor, Proto
+from xla_protos._schema.pool import Descriptor, Proto, is_repeated
 from xla_protos._schema.reduced import pruned_class
 from xla_protos._wrappers.message import Message, proto_of
 
@@ -84,9 +84,9 @@ def _nothing(descriptor: Descriptor) -> bytes:
     """Spells out one default value: an empty file can't be told from a failed write."""
     for field in descriptor.fields:
         wire_type = wire.wire_type_of(field)
-        if field.is_repeated and wire_type != wire.DELIMITED:
+        if is_repeated(field) and wire_type != wire.DELIMITED:
             return wire.tag(field.number, wire.DELIMITED) + b"\0"
-        if not field.is_repeated and not field.has_presence:
+        if not is_repeated(field) and not field.has_presence:
             return wire.tag(field.number, wire_type) + bytes(wire.FIXED_SIZES.get(wire_type, 1))
     raise EncodeError(
         f"this {descriptor.full_name} has no field set, so its binary file would be empty, which"

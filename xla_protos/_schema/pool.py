@@ -86,6 +86,14 @@ def all_types() -> list[Descriptor]:
     return types
 
 
+def is_repeated(field: Field) -> bool:
+    """protobuf 5 has only `label`, and protobuf 7 only `is_repeated`."""
+    try:
+        return field.is_repeated  # type: ignore[no-any-return]
+    except AttributeError:
+        return bool(field.label == field.LABEL_REPEATED)
+
+
 def is_map(field: Field) -> bool:
     entry = field.message_type
     return entry is not None and "key" in entry.fields_by_name and entry.GetOptions().map_entry

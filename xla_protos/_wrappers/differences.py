@@ -12,7 +12,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._codecs import binary, wire
 from xla_protos._codecs.unknown import join
-from xla_protos._schema.pool import ANY, Field, Proto, is_map
+from xla_protos._schema.pool import ANY, Field, Proto, is_map, is_repeated
 from xla_protos._schema.public import public_in
 from xla_protos._wrappers.enums import Enum
 from xla_protos._wrappers.message import Message, proto_of
@@ -79,7 +79,7 @@ def _fields(a: Proto, b: Proto, path: str, depth: int) -> Iterator[Difference]:
     set_a, set_b = dict(a.ListFields()), dict(b.ListFields())
     for field in sorted(set_a | set_b, key=lambda field: field.number):
         x, y = set_a.get(field), set_b.get(field)
-        if field.is_repeated:
+        if is_repeated(field):
             yield from _items(field, x, y, path, depth)
         elif not _same(x, y):
             if not field.has_presence:

@@ -13,11 +13,13 @@ from xla_protos._wrappers.maps import Map
 from xla_protos._wrappers.message_lists import FormerList, RepeatedMessages
 from xla_protos._wrappers.values import REFUSALS, Messages, Scalars
 from xla_protos._wrappers.views import View, release, shared_view
-from xla_protos._wrappers.watching import WATCHERS, edited
+from xla_protos._wrappers.watching import WATCHERS, will_edit
 
 
 def assign_message(proto: Proto, values: Messages, value: Any) -> None:
     name = values.name
+    if WATCHERS:
+        will_edit(proto, name)
     if value is None:
         proto.ClearField(name)
     else:
@@ -30,8 +32,6 @@ def assign_message(proto: Proto, values: Messages, value: Any) -> None:
         source = values.source(raw)
         proto.ClearField(name)  # Not overwritten, for the sake of its views.
         getattr(proto, name).CopyFrom(source)
-    if WATCHERS:
-        edited(proto, name)
 
 
 def assign_scalars(proto: Proto, values: Scalars, new: Any) -> None:
@@ -40,6 +40,8 @@ def assign_scalars(proto: Proto, values: Scalars, new: Any) -> None:
         return
     try:
         raws = values.check_all(new)
+        if WATCHERS:
+            will_edit(proto, name)
         if getrefcount(getattr(proto, name)) > 1:  # Someone holds the list, and keeps it.
             getattr(type(proto)(), name).extend(raws)  # A trial, while nothing has changed.
             proto.ClearField(name)
@@ -50,8 +52,6 @@ def assign_scalars(proto: Proto, values: Scalars, new: Any) -> None:
         raise values.refusal(error) from None
     if size:
         del items[:size]
-    if WATCHERS:
-        edited(proto, name)
 
 
 def assign_messages(proto: Proto, values: Messages, new: Any) -> None:
@@ -61,6 +61,7 @@ def assign_messages(proto: Proto, values: Messages, new: Any) -> None:
         raws = values.check_all(new)
     except REFUSALS as error:
         raise values.refusal(error) from None
+    will_edit(proto, values.name)
     items = getattr(proto, values.name)
     if (earlier := release(items)) is not None:
         earlier._items = FormerList(items[:], values.cls._pb2)
@@ -69,7 +70,6 @@ def assign_messages(proto: Proto, values: Messages, new: Any) -> None:
         view._splice(range(len(items)), raws)
     else:
         view._extend(raws)
-    edited(proto, values.name)
 
 
 def assign_map(proto: Proto, values: Scalars, new: Any) -> None:

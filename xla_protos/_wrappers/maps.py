@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from xla_protos._schema.public import public_in
 from xla_protos._wrappers.values import REFUSALS, Messages
 from xla_protos._wrappers.views import View
-from xla_protos._wrappers.watching import WATCHERS, edited
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -46,14 +45,11 @@ class Map(View, MutableMapping[K, V]):
             self._items[key] = values.check(value)
         except REFUSALS as error:
             raise values.refusal(error) from None
-        if WATCHERS:
-            edited(self._owner, values.name)
 
     def __delitem__(self, key: K) -> None:
         if key not in self:
             raise KeyError(key)
         del self._items[key]
-        edited(self._owner, self._values.name)
 
     def update(self, other: Any = (), /, **more: V) -> None:
         self._store(self._checked(dict(other, **more).items()))
@@ -81,7 +77,6 @@ class Map(View, MutableMapping[K, V]):
 
     def clear(self) -> None:
         self._items.clear()
-        edited(self._owner, self._values.name)
 
     def copy(self) -> dict[K, V]:
         return dict(self.items())
@@ -116,4 +111,3 @@ class Map(View, MutableMapping[K, V]):
                         continue
                     del items[key]  # Not overwritten: it may be the source of another entry.
                 items[key].CopyFrom(raw)
-        edited(self._owner, self._values.name)

@@ -1,19 +1,20 @@
 """The base class of every wrapper."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from google.protobuf import message as protobuf
 
 from xla_protos._codecs import binary, wire
 from xla_protos._codecs.binary import Input, Sink, Source
 from xla_protos._codecs.wire import Bytes
-from xla_protos._schema.pool import Proto, copy_of, types_within
+from xla_protos._schema.pool import copy_of, types_within
 from xla_protos._schema.public import public_in
 from xla_protos._wrappers.packages import pickled_call
 from xla_protos._wrappers.summary import summarize
 from xla_protos._wrappers.values import type_name, wrong_message
-from xla_protos._wrappers.watching import WATCHERS, edited, merged
+from xla_protos._wrappers.watching import WATCHERS, will_edit, will_merge
 
+_Pb2 = TypeVar("_Pb2", covariant=True)
 _new = object.__new__
 
 
@@ -93,13 +94,13 @@ class Message:
     def clear_field(self, name: str) -> None:
         """Unsets one field or oneof. Raises `ValueError` if the message has no such field."""
         is_oneof = self._field(name) is None
+        will_edit(self.proto, None if is_oneof else name)
         self.proto.ClearField(name)
-        edited(self.proto, None if is_oneof else name)
 
     def clear(self) -> None:
         """Unsets every field, unknown ones too."""
+        will_edit(self.proto, None)
         self.proto.Clear()
-        edited(self.proto, None)
 
     def clone(self) -> Self:
         """Returns an independent copy."""
@@ -114,9 +115,9 @@ class Message:
             raise TypeError(f"cannot copy a {type_name(source)} into a {descriptor.full_name}")
         may_overlap = source.proto is self.proto or descriptor.full_name in types_within(descriptor)
         content = copy_of(source.proto) if may_overlap else source.proto
+        will_edit(self.proto, None)
         self.proto.Clear()  # CopyFrom alone would fill the views of lists that were empty.
         self.proto.CopyFrom(content)
-        edited(self.proto, None)
 
     def encoded_len(self) -> int:
         """Returns the size of the encoding. This costs as much as encoding does."""
@@ -163,9 +164,10 @@ class Message:
 
     def merge(self, buf: Source) -> None:
         """Decodes into this message: scalars are replaced, lists grow and messages merge."""
-        binary.merge(self.proto, Input(buf, self._pb2.DESCRIPTOR).rest())
+        data = Input(buf, self._pb2.DESCRIPTOR).rest()
         if WATCHERS:
-            merged(self.proto)
+            will_merge(self.proto)
+        binary.merge(self.proto, data)
 
     def merge_length_delimited(self, buf: Source) -> None:
         """Merges the first length-delimited message. A stream is left just past it."""
@@ -267,8 +269,14 @@ class Message:
                 )
 
 
-def proto_of(message: Message, expected: type[Message] = Message) -> Proto:
+class _Wrapper(Protocol[_Pb2]):
+    @property
+    def proto(self) -> _Pb2: ...
+
+
+def proto_of(message: _Wrapper[_Pb2], expected: type[Message] = Message) -> _Pb2:
     """Returns the pb2 message behind a wrapper, and refuses anything else."""
-    if not isinstance(message, expected):
+    is_expected = isinstance(message, expected)
+    if not is_expected:
         raise wrong_message(message, expected)
     return message.proto

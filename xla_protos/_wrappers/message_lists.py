@@ -45,9 +45,9 @@ class RepeatedMessages(Repeated[T]):
             raw = self._values.source(self._values.check(value))
         except REFUSALS as error:
             raise self._values.refusal(error) from None
-        self._items.add().CopyFrom(raw)
         if WATCHERS:
-            self._extended(1)
+            self._will_edit(only_appends=True)
+        self._items.add().CopyFrom(raw)
 
     def _extend(self, raws: list[Any]) -> None:
         add = self._items.add

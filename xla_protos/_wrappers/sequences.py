@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 from xla_protos._schema.public import public_in
 from xla_protos._wrappers.values import REFUSALS, TEXTS
 from xla_protos._wrappers.views import View
-from xla_protos._wrappers.watching import WATCHERS, edited
+from xla_protos._wrappers.watching import WATCHERS, will_edit
 
 T = TypeVar("T")
 _ALL = slice(None)
@@ -41,46 +41,48 @@ class Repeated(View, MutableSequence[T]):
     def __setitem__(self, index: int | slice, value: Any) -> None:
         size = len(self._items)
         try:
-            if type(index) is int and -size <= index < size:
-                self._replace(index % size, self._values.check(value))
-            elif not isinstance(index, slice):
-                self._replace(self._positions(index, size)[0], self._values.check(value))
-            else:
+            if isinstance(index, slice):
                 raws, positions = self._values.check_all(value), range(size)[index]
                 if positions.step != 1 and len(raws) != len(positions):
                     raise ValueError(f"the slice has {len(positions)} items, not {len(raws)}")
+                self._will_edit(only_appends=positions.step == 1 and positions.start == size)
                 self._splice(positions, raws)
+                return
+            if type(index) is not int or not -size <= index < size:
+                index = self._positions(index, size)[0]
+            if WATCHERS:
+                self._will_edit()
+            self._replace(index % size, self._values.check(value))
         except REFUSALS as error:
             raise self._values.refusal(error) from None
-        if WATCHERS:
-            self._edited(index, size)
 
     def __delitem__(self, index: int | slice) -> None:
         size = len(self._items)
         if positions := self._positions(index, size):
             first, last = sorted((positions[0], positions[-1]))
+            self._will_edit()
             del self._items[first : last + 1 : abs(positions.step)]
-            self._edited(index, size)
 
     def insert(self, index: int, value: T) -> None:
         position = operator.index(index)
         self[position:position] = [value]
 
     def append(self, value: T) -> None:
+        if WATCHERS:
+            self._will_edit(only_appends=True)
         try:
             self._items.append(self._values.check(value))
         except REFUSALS as error:
             raise self._values.refusal(error) from None
-        if WATCHERS:
-            self._extended(1)
 
     def extend(self, values: Iterable[T]) -> None:
         try:
-            self._extend(raws := self._values.check_all(values))
+            raws = self._values.check_all(values)
+            if WATCHERS:
+                self._will_edit(only_appends=True)
+            self._extend(raws)
         except REFUSALS as error:
             raise self._values.refusal(error) from None
-        if WATCHERS:
-            self._extended(len(raws))
 
     def clear(self) -> None:
         del self[:]
@@ -113,17 +115,8 @@ class Repeated(View, MutableSequence[T]):
     def __reduce__(self) -> tuple[object, ...]:
         return list, (self[:],)
 
-    def _edited(self, index: int | slice, size: int) -> None:
-        """Reports a change at `index` to a list that had `size` items."""
-        if self._items is getattr(self._owner, self._values.name):  # Else it was assigned since.
-            positions = self._positions(index, size)
-            head = positions.start if positions.step == 1 else 0
-            tail = size - head - len(positions) if positions.step == 1 else 0
-            edited(self._owner, self._values.name, head, tail)
-
-    def _extended(self, count: int) -> None:
-        size = len(self._items) - count
-        self._edited(slice(size, size), size)
+    def _will_edit(self, *, only_appends: bool = False) -> None:
+        will_edit(self._owner, self._values.name, only_appends)
 
     def _find(self, value: object, start: int, stop: int) -> int:
         """Looks through ever longer slices, so that an early item is found early."""

@@ -1,28 +1,32 @@
-"""Tells an index, such as `hlo.Module`'s, of the edits made through the wrappers."""
+"""Tells an index, such as `hlo.Module`'s, of each edit that is made through the wrappers.
+
+The index hears of an edit before it is made, so an interrupt between the two can't leave the index
+stale. An edit that is then refused only costs the index some work.
+"""
 
 from collections.abc import Callable
 
-from xla_protos._schema.pool import Proto
+from xla_protos._schema.pool import Proto, is_repeated
 
-# By the id of a pb2 message: what to call after each edit to it, with the arguments of `edited`.
-# protobuf hands out the same object for a message for as long as one is held, so whoever adds an
-# entry holds the message, and removes the entry before letting go. While this is empty, an edit
-# pays only for seeing that it is.
-WATCHERS: dict[int, Callable[[Proto, str | None, int, int], None]] = {}
+# By the id of a pb2 message: what to call before each edit to it, with the arguments of
+# `will_edit`. protobuf hands out the same object for a message for as long as one is held, so
+# whoever adds an entry holds the message, and removes the entry before letting go.
+WATCHERS: dict[int, Callable[[Proto, str | None, bool], None]] = {}
 
 
-def edited(proto: Proto, field: str | None, head: int = 0, tail: int = 0) -> None:
-    """`field` is None if any may have changed.
-
-    Of a list, at least the first `head` and the last `tail` items are as they were.
-    """
+def will_edit(proto: Proto, field: str | None, only_appends: bool = False) -> None:
+    """Announces an edit to one field of a message, or with None, to any of its fields."""
     if watcher := WATCHERS.get(id(proto)):
-        watcher(proto, field, head, tail)
+        watcher(proto, field, only_appends)
 
 
-def merged(proto: Proto) -> None:
-    """A merge also changes, in place, each message that is no item of a list or map."""
+def will_merge(proto: Proto) -> None:
+    """Announces a merge, which also edits each inner message that is no item of a list or map."""
     pending = [proto]
     for message in pending:
-        edited(message, None)
-        pending += [v for f, v in message.ListFields() if f.message_type and not f.is_repeated]
+        will_edit(message, None)
+        pending += [
+            value
+            for field, value in message.ListFields()
+            if field.message_type and not is_repeated(field)
+        ]

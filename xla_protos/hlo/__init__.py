@@ -36,9 +36,10 @@ if TYPE_CHECKING:
     from xla_protos.hlo._editing.edit import Edit
     from xla_protos.hlo._extract import extract
     from xla_protos.hlo._load import load
-    from xla_protos.hlo._module import Frame, Module
+    from xla_protos.hlo._module import Module
     from xla_protos.hlo._releases.for_release import for_release
     from xla_protos.hlo._shapes import array_shape, byte_size, format_shape
+    from xla_protos.hlo._sources import Frame
     from xla_protos.hlo._tables import instruction_table
     from xla_protos.hlo._text import from_text, to_text
 else:
@@ -48,7 +49,7 @@ else:
             "Change": "_comparing.diff",
             "Collective": "_collectives",
             "Edit": "_editing.edit",
-            "Frame": "_module",
+            "Frame": "_sources",
             "Module": "_module",
             "Problem": "_check",
             "array_shape": "_shapes",
@@ -56,13 +57,16 @@ else:
             "check": "_check",
             "device_slices": "_devices",
             "diff": "_comparing.diff",
+            "edge_table": "_edge_table",
             "extract": "_extract",
             "fingerprint": "_comparing.fingerprint",
             "for_release": "_releases.for_release",
             "format_shape": "_shapes",
+            "from_jax": "_from_jax",
             "from_text": "_text",
             "instruction_table": "_tables",
             "load": "_load",
+            "load_all": "_load",
             "replica_groups": "_devices",
             "to_text": "_text",
         },

@@ -11,8 +11,9 @@ from xla_protos._schema.public import public_in
 from xla_protos.hlo import _check_parts as parts
 from xla_protos.hlo._check_entry import entry_problems
 from xla_protos.hlo._devices import GROUPED
-from xla_protos.hlo._index.scope import INPUT_FIELDS, LOCAL_BITS, LOCAL_MASK, thread_of
+from xla_protos.hlo._ids import LOCAL_BITS, LOCAL_MASK
 from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._references import INPUT_FIELDS, thread_of
 
 # XLA makes a slot for every id up to a computation's largest. This many take about 200 MB.
 SPARSE_ID = 10_000_000

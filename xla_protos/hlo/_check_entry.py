@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from xla_protos._schema.errors import excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos.hlo import _check_parts as parts
-from xla_protos.hlo._index.scope import LOCAL_MASK
+from xla_protos.hlo._ids import LOCAL_MASK
 from xla_protos.hlo._shape_trees import array_at, compatible, same_size, without_layout
 
 

@@ -7,8 +7,8 @@ from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.public import public_in
 from xla_protos.hlo._devices import GROUPED, groups_of
 from xla_protos.hlo._index.graph import Graph
-from xla_protos.hlo._index.scope import Computation, Instruction
 from xla_protos.hlo._shapes import byte_size
+from xla_protos.hlo._types import Computation, Instruction
 
 _PERMUTE = "collective-permute"
 _OPCODES = {name + suffix for name in (*GROUPED, _PERMUTE) for suffix in ("", "-start")}

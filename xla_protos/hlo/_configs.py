@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from xla_protos._schema.errors import ContentError, DecodeError, excerpt
 from xla_protos._schema.pool import POOL, Descriptor, Proto
 from xla_protos._wrappers.message import Message, proto_of
-from xla_protos.hlo._index.scope import Instruction, dangling
+from xla_protos.hlo._references import payload_bytes
+from xla_protos.hlo._types import Instruction, InstructionPb, ModulePb
 
 if TYPE_CHECKING:
     from xla_protos._codecs.transcoding import Reading
@@ -32,16 +33,12 @@ _SHARED_KEYS = frozenset({"custom_call_config", "device_type"})
 _has_field = Instruction._pb2.HasField  # On an instance it is slow to look up.
 
 
-def config_bytes(module: Proto, instruction: Proto) -> bytes:
+def config_bytes(module: ModulePb, instruction: InstructionPb) -> bytes:
     """Returns what XLA would read: a payload, even an empty one, hides `backend_config`."""
     if not _has_field(instruction, "backend_config_payload"):
-        return instruction.backend_config  # type: ignore[no-any-return]
+        return instruction.backend_config
     payload = instruction.backend_config_payload
-    if not payload.HasField("id"):
-        return payload.value  # type: ignore[no-any-return]
-    if not 0 <= payload.id < len(module.payloads):
-        raise dangling(f"{excerpt(instruction.name)}: backend_config_payload.id", payload.id)
-    return module.payloads[payload.id]  # type: ignore[no-any-return]
+    return payload_bytes(module, instruction, "backend_config_payload", payload)
 
 
 def types_for(instruction: Proto) -> tuple[str, ...]:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import Proto
+from xla_protos.hlo._ids import LOCAL_MASK, dangling
 from xla_protos.hlo._index.ordering import in_order
-from xla_protos.hlo._index.scope import LOCAL_MASK, Computation, Instruction, dangling
 from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._types import Computation, Instruction
 
 # Shardings inside the instructions name these. The module's other attributes are about its entry.
 _MESHES = "xla.sdy.meshes"

@@ -1,28 +1,24 @@
 """Finds the module inside a message that holds one."""
 
-from collections.abc import Iterator
-from functools import lru_cache
-
+from xla_protos._codecs import parts
 from xla_protos._schema.errors import ContentError
-from xla_protos._schema.pool import Descriptor, Field, Proto, is_map, leads_to
+from xla_protos._schema.pool import Descriptor, Field, Proto
 
-MODULE = "xla.HloModuleProto"
+_MODULE_TYPE = frozenset({"xla.HloModuleProto"})
 
 
-@lru_cache(maxsize=256)
 def fields_toward_module(descriptor: Descriptor) -> list[Field]:
-    return [f for f in descriptor.fields if not is_map(f) and leads_to(f.message_type, MODULE)]
+    return parts.fields_toward(descriptor, _MODULE_TYPE)
 
 
-def modules_in(proto: Proto) -> Iterator[Proto]:
-    """Yields the outermost modules. One that only serves another, inside it, doesn't count."""
-    if proto.DESCRIPTOR.full_name == MODULE:
-        yield proto
-        return
-    for field in fields_toward_module(proto.DESCRIPTOR):
-        value = getattr(proto, field.name)
-        for child in value if field.is_repeated else [value] * proto.HasField(field.name):
-            yield from modules_in(child)
+def modules_in(holder: Proto) -> list[Proto]:
+    """Returns the outermost modules. A module that only serves another, inside it, is left out."""
+    return list(parts.find(holder, _MODULE_TYPE))
+
+
+def path_to_module(holder: Proto) -> list[Proto]:
+    """Returns the messages from a holder down to its module, both included."""
+    return list(parts.search(holder, _MODULE_TYPE))
 
 
 def only(modules: list[Proto], holder: Descriptor) -> Proto:

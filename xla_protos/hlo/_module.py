@@ -1,17 +1,17 @@
 """The public face of one module: its graph, and the questions that build on it."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from xla_protos import profiles
-from xla_protos._schema.errors import ContentError, Error, excerpt
-from xla_protos._schema.pool import Proto
+from xla_protos._schema.errors import Error, excerpt
 from xla_protos._schema.public import public_in
 from xla_protos._wrappers.message import Message, proto_of
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.hlo import _configs
 from xla_protos.hlo._holders import only
 from xla_protos.hlo._index.graph import Graph
-from xla_protos.hlo._index.scope import Instruction
+from xla_protos.hlo._sources import Frame, call_stack, user_frame
+from xla_protos.hlo._types import Computation, Instruction, ModulePb
 
 if TYPE_CHECKING:
     from xla_protos._codecs.transcoding import Reading
@@ -19,15 +19,6 @@ if TYPE_CHECKING:
     from xla_protos.hlo._editing.edit import Edit
 
 M = TypeVar("M", bound=Message)
-
-
-@public_in("xla_protos.hlo")
-class Frame(NamedTuple):
-    """One place in the source. `function` is empty if the producer didn't record it."""
-
-    file: str
-    function: str
-    line: int
 
 
 @public_in("xla_protos.hlo")
@@ -58,11 +49,16 @@ class Module(Graph):
 
         Raises `ContentError` if the frames form a cycle.
         """
-        metadata = proto_of(instruction, Instruction).metadata
-        frames = _stack(self._proto.stack_frame_index, metadata.stack_frame_id, instruction)
-        if frames or not metadata.source_file:
-            return frames
-        return [Frame(metadata.source_file, "", metadata.source_line)]
+        return call_stack(self._proto, proto_of(instruction, Instruction))
+
+    def user_source(self, instruction: Instruction) -> Frame | None:
+        """Returns the innermost frame that is outside installed packages, or None."""
+        return user_frame(self.source(instruction))
+
+    def callers(self, computation: Computation | str | int) -> list[Instruction]:
+        """Returns the instructions that call a computation, each once, in stored order."""
+        index = self._current()
+        return index.callers(index.scope_of(computation).computation)
 
     def backend_config(self, instruction: Instruction) -> bytes:
         """Returns the backend's settings, mostly JSON, wherever they are stored.
@@ -133,35 +129,7 @@ class Module(Graph):
         return f"<hlo.Module {excerpt(self._proto.name)}>"
 
 
-def proto_of_module(module: Module) -> Proto:
+def proto_of_module(module: Module) -> ModulePb:
     if not isinstance(module, Module):
         raise TypeError(f"expected an hlo.Module, got {type(module).__name__}")
     return module.message.proto
-
-
-def _stack(index: Proto, number: int, instruction: Instruction) -> list[Frame]:
-    """Follows a frame's parents. Like XLA, it drops a stack with an id that leads nowhere."""
-    stack_frames, locations = index.stack_frames, index.file_locations
-    files, functions = index.file_names, index.function_names
-    frames: dict[int, Frame] = {}
-    try:
-        while number:
-            if number in frames:
-                raise ContentError(
-                    f"{excerpt(instruction.name)}: stack_frame_id leads to a cycle of stack frames,"
-                    f" at frame {number}"
-                )
-            frame = _row(stack_frames, number)
-            at = _row(locations, frame.file_location_id)
-            function = _row(functions, at.function_name_id) if at.function_name_id else ""
-            frames[number] = Frame(_row(files, at.file_name_id), function, at.line)
-            number = frame.parent_frame_id
-    except IndexError:
-        return []
-    return list(frames.values())
-
-
-def _row(table: Proto, number: int) -> Any:
-    if number < 1:
-        raise IndexError(number)
-    return table[number - 1]

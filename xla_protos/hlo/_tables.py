@@ -14,12 +14,13 @@ from xla_protos._codecs import binary
 from xla_protos._files.load import OpenFile, StrPath, open_content, open_file
 from xla_protos._files.reading import DEFAULT_MAX_BYTES, Job
 from xla_protos._schema.errors import excerpt, naming
-from xla_protos._schema.pool import POOL, Descriptor, Field, Proto
+from xla_protos._schema.pool import POOL, Descriptor, Field, Proto, is_repeated
 from xla_protos._schema.reduced import pruned_class
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos._wrappers.values import Enums
-from xla_protos.hlo._holders import MODULE, fields_toward_module, modules_in, only
+from xla_protos.hlo._holders import fields_toward_module, modules_in, only
 from xla_protos.hlo._load import module_in
+from xla_protos.hlo._references import MODULE
 
 _MODULE: Descriptor = POOL.FindMessageTypeByName(MODULE)
 _ROWS_AT_ONCE = 64
@@ -88,7 +89,7 @@ def _fields_on(column: str) -> list[Field]:
             raise ValueError(f"column {excerpt(column)}: {owner} has no field {excerpt(name)}")
         fields.append(holder.fields_by_name[name])
         holder = fields[-1].message_type
-        if holder and fields[-1].is_repeated:
+        if holder and is_repeated(fields[-1]):
             raise ValueError(f"column {excerpt(column)}: {name} holds many messages, not one value")
     if holder:
         raise ValueError(f"column {excerpt(column)} is a message; name one of its fields")
@@ -98,11 +99,11 @@ def _fields_on(column: str) -> list[Field]:
 def _reader(column: str, leaf: Field) -> Callable[[list[Proto]], Iterable[Any]]:
     get = attrgetter(column)
     if leaf.enum_type is None:
-        if leaf.is_repeated:
+        if is_repeated(leaf):
             return lambda rows: map(_as_list, map(get, rows))
         return lambda rows: map(get, rows)
     member = cache(Enums(column, wrapper_class(leaf.enum_type)).read)
-    if leaf.is_repeated:
+    if is_repeated(leaf):
         return lambda rows: [list(map(member, values[:])) for values in map(get, rows)]
     return lambda rows: map(member, map(get, rows))
 
@@ -114,7 +115,7 @@ def _pruned_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool)
     if whole or _MIGRATED in wanted:
         return module_in(file, file.decode(None, skip_unknown)).message.proto
     with naming(file.label):
-        return only(list(modules_in(binary.parse(_pruned_class(root, wanted), data))), root)
+        return only(modules_in(binary.parse(_pruned_class(root, wanted), data)), root)
 
 
 @lru_cache(maxsize=32)
@@ -126,7 +127,7 @@ def _pruned_class(root: Descriptor, wanted: frozenset[Field]) -> Proto:
 
     # Declared singular, the computations merge into one that has all their instructions.
     merged = None if _COMPUTATION_NAME in wanted else _COMPUTATIONS
-    return pruned_class(root, keeps, lambda field: field.is_repeated and field is not merged)
+    return pruned_class(root, keeps, lambda field: is_repeated(field) and field is not merged)
 
 
 def _as_whole_columns(module: Proto, names: Iterable[str]) -> dict[str, list[Any]] | None:

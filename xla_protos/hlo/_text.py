@@ -11,11 +11,11 @@ from xla_protos._hlo_text import parsing, process
 from xla_protos._hlo_text.parsing import NOTE, STAND_IN, instructions_by_name
 from xla_protos._schema.errors import ContentError, DecodeError
 from xla_protos._schema.history import RELEASES, release_key
-from xla_protos._schema.pool import Field, Proto, copy_of
+from xla_protos._schema.pool import Field, Proto, copy_of, is_repeated
 from xla_protos.hlo._check import check
 from xla_protos.hlo._comparing.diff import diff
 from xla_protos.hlo._comparing.fingerprint import MODULE_IGNORES
-from xla_protos.hlo._index.scope import LOCAL_MASK
+from xla_protos.hlo._ids import LOCAL_MASK
 from xla_protos.hlo._module import Module, proto_of_module
 from xla_protos.hlo._releases.for_release import for_release
 from xla_protos.hlo._releases.oldest_forms import is_blank
@@ -133,7 +133,7 @@ def _missing(original: Proto, parsed: Proto) -> dict[str, object]:
 
 def _says_nothing(field: Field, value: Proto) -> bool:
     """An empty message can say something: an empty sharding is a replicated one."""
-    if field.is_repeated or not field.message_type:
+    if is_repeated(field) or not field.message_type:
         return False
     return is_blank(field.name, value) or (field.name in MODULE_IGNORES and not value.ByteSize())
 

@@ -8,7 +8,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs.old_releases.old_types import with_old_names
 from xla_protos._schema.history import RELEASES, REUSES, since, span
-from xla_protos._schema.pool import OLD_NAMES, POOL, Field, Proto
+from xla_protos._schema.pool import OLD_NAMES, POOL, Field, Proto, is_repeated
 
 _OPTIONS = POOL.FindMessageTypeByName("xla.DebugOptions")
 # XLA's own options have 11 or more fields that were later removed, in each release that differs
@@ -97,12 +97,12 @@ def _indices(field: Field) -> tuple[int, int]:
 
 def _values(options: Proto, field: Field) -> list[int]:
     value = getattr(options, field.name)
-    return list(value) if field.is_repeated else [value]
+    return list(value) if is_repeated(field) else [value]
 
 
 def _renumber(options: Proto, field: Field, numbers: dict[int, int]) -> None:
     value = getattr(options, field.name)
-    if field.is_repeated:
+    if is_repeated(field):
         value[:] = [numbers.get(number, number) for number in value]
     elif value in numbers:
         setattr(options, field.name, numbers[value])

@@ -14,7 +14,7 @@ from xla_protos._codecs.binary import serialize
 from xla_protos._codecs.parts import decoded
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import POOL, Proto
-from xla_protos.hlo._index.scope import LOCAL_MASK
+from xla_protos.hlo._ids import LOCAL_MASK
 
 _DECLARATIONS = {
     ("Module", "HloModuleProto"): ["repeated bytes computations"],

@@ -10,7 +10,7 @@ from operator import itemgetter
 from xla_protos import xla
 from xla_protos._codecs.binary import serialize
 from xla_protos._schema.errors import ContentError
-from xla_protos._schema.pool import Proto, copy_of
+from xla_protos._schema.pool import Proto, copy_of, is_repeated
 from xla_protos.hlo._comparing.numbering import digest
 from xla_protos.hlo._releases import oldest_forms as oldest
 
@@ -126,7 +126,7 @@ def simplify(proto: Proto) -> None:
                 proto.ClearField(name)
             continue
         if rewrite := _BY_TYPE.get(held.full_name):
-            for item in value if field.is_repeated else [value]:
+            for item in value if is_repeated(field) else [value]:
                 rewrite(item)
         if oldest.is_blank(name, value):
             proto.ClearField(name)

@@ -14,8 +14,8 @@ from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.hlo._comparing.contents import simplify
 from xla_protos.hlo._comparing.fingerprint import Body, Form
 from xla_protos.hlo._comparing.matching import match
-from xla_protos.hlo._index.scope import Instruction
 from xla_protos.hlo._module import Module
+from xla_protos.hlo._types import Instruction
 
 _SHOWN = 4  # Differences in a line: a changed constant can have a million.
 

@@ -8,8 +8,8 @@ from xla_protos._schema.pool import Proto
 from xla_protos.hlo._comparing.columns import Columns, columns_of
 from xla_protos.hlo._comparing.contents import hashed, stripped
 from xla_protos.hlo._comparing.numbering import Digraph, described, digest, numbered
+from xla_protos.hlo._ids import LOCAL_MASK
 from xla_protos.hlo._index.positions import Indices
-from xla_protos.hlo._index.scope import LOCAL_MASK
 
 
 class Canonical(NamedTuple):

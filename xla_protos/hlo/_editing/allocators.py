@@ -6,8 +6,9 @@ from collections.abc import Container, Iterator
 from functools import cached_property
 from itertools import count
 
+from xla_protos.hlo._ids import LOCAL_BITS, LOCAL_MASK
 from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._index.scope import LOCAL_BITS, LOCAL_MASK, Scope
+from xla_protos.hlo._index.scope import Scope
 
 # XLA turns these characters into underscores, which could make two names one.
 _UNFIT = re.compile(r"^[^A-Za-z_]|[^A-Za-z0-9_.-]")

@@ -12,11 +12,14 @@ from xla_protos._wrappers.message import proto_of
 from xla_protos.hlo._editing.allocators import Fresh
 from xla_protos.hlo._editing.restoring import restore
 from xla_protos.hlo._editing.signature import Signature
+from xla_protos.hlo._ids import LOCAL_MASK
 from xla_protos.hlo._index.graph import Graph
 from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.hlo._index.ordering import cycle, in_order
-from xla_protos.hlo._index.scope import INPUT_FIELDS, LOCAL_MASK, Computation, Instruction, Scope
+from xla_protos.hlo._index.scope import Scope
+from xla_protos.hlo._references import INPUT_FIELDS
 from xla_protos.hlo._shape_trees import without_layout
+from xla_protos.hlo._types import Computation, Instruction
 
 # The outermost open block of each module, by the identity of its pb2 message.
 _OPEN: WeakValueDictionary[int, "Edit"] = WeakValueDictionary()

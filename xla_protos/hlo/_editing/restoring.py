@@ -6,13 +6,15 @@ from itertools import pairwise
 
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto
-from xla_protos._wrappers.watching import edited
+from xla_protos._wrappers.watching import will_edit
 from xla_protos.hlo._editing.signature import Signature, describe
+from xla_protos.hlo._holders import path_to_module
 from xla_protos.hlo._index.indexes import T
 from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.hlo._index.ordering import in_order
-from xla_protos.hlo._index.scope import Computation, Instruction, Scope, thread_of
-from xla_protos.hlo._index.watch import on_the_way
+from xla_protos.hlo._index.scope import Scope
+from xla_protos.hlo._references import thread_of
+from xla_protos.hlo._types import Computation, Instruction
 
 
 def restore(index: ModuleIndex, signature: Signature) -> None:
@@ -45,7 +47,7 @@ def _restore_computation(index: ModuleIndex, computation: Computation) -> None:
 
 def _drop_buffer_assignment(index: ModuleIndex) -> None:
     """It would describe another program, and by ids that may since have been given out again."""
-    for holder in on_the_way(index.holder):
+    for holder in path_to_module(index.holder):
         if holder.DESCRIPTOR.full_name == "xla.HloProto":
             holder.ClearField("buffer_assignment")
 
@@ -54,7 +56,7 @@ def _store(owner: Proto, field: str, before: list[T], after: list[T]) -> None:
     if _moved(before, after):
         places = {id(item.proto): place for place, item in enumerate(after)}
         getattr(owner, field).sort(key=lambda proto: places[id(proto)])
-        edited(owner, field)
+        will_edit(owner, field)
 
 
 def _moved(before: list[T], after: list[T]) -> bool:
@@ -108,7 +110,9 @@ def _match_callers(index: ModuleIndex) -> None:
     """Whether a computation is a fusion's body, and so goes without a sequence, is up to them."""
     module, entry = index.module, index.entry()
     sequences, computations = module.schedule.sequences, index.listing.items
-    threads = {thread_of(each) for each in computations if each.id in sequences or each is entry}
+    threads = {
+        thread_of(each.proto) for each in computations if each.id in sequences or each is entry
+    }
     for computation in computations:
         fused = any(caller.opcode == "fusion" for caller in index.callers(computation))
         if computation.is_fusion_computation != fused:
@@ -119,7 +123,7 @@ def _match_callers(index: ModuleIndex) -> None:
             not fused
             and module.HasField("schedule")
             and computation.id not in sequences
-            and thread_of(computation) in threads
+            and thread_of(computation.proto) in threads
         ):
             ordered = index.scope(computation).in_order()
             sequences[computation.id].instruction_ids.extend(item.id for item in ordered)

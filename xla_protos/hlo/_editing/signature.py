@@ -11,8 +11,9 @@ from xla_protos import xla
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto, copy_of
 from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._index.scope import Instruction, Scope
+from xla_protos.hlo._index.scope import Scope
 from xla_protos.hlo._shape_trees import ShapeIndex, array_at, compatible, leaves, same_size
+from xla_protos.hlo._types import Instruction
 
 # Where an array comes from: an instruction, and an index into its shape.
 Origin: TypeAlias = tuple[Instruction, ShapeIndex]

@@ -8,7 +8,8 @@ from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
 from xla_protos.hlo._holders import modules_in, only
 from xla_protos.hlo._index.module_index import ModuleIndex, callees
-from xla_protos.hlo._index.scope import Computation, Instruction, Scope, looked_up
+from xla_protos.hlo._index.scope import Scope, looked_up
+from xla_protos.hlo._types import Computation, Instruction
 
 
 class Graph:
@@ -36,9 +37,10 @@ class Graph:
         """Looks a computation up. Raises `NotFoundError`, a KeyError, if there is none."""
         return self._current().scope_of(name_or_id).computation
 
-    def instructions(self) -> list[Instruction]:
+    def instructions(self, *opcodes: str) -> list[Instruction]:
         """Returns those of every computation, in stored order, which is not schedule order."""
-        return self._current().instructions()
+        found = self._current().instructions()
+        return [item for item in found if item.opcode in opcodes] if opcodes else found
 
     def instruction(
         self, name_or_id: str | int, computation: Computation | str | int | None = None
@@ -151,7 +153,7 @@ class Graph:
         return index.module if index and not index.log else self._find()
 
     def _find(self) -> Proto:
-        return only(list(modules_in(self._holder)), self._holder.DESCRIPTOR)
+        return only(modules_in(self._holder), self._holder.DESCRIPTOR)
 
     @cached_property
     def _index(self) -> ModuleIndex:

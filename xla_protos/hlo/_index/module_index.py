@@ -7,17 +7,12 @@ from xla_protos import xla
 from xla_protos._schema.errors import NotFoundError, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
-from xla_protos._wrappers.watching import edited
+from xla_protos._wrappers.watching import will_edit
 from xla_protos.hlo._index.indexes import Edges, Index, Listing
-from xla_protos.hlo._index.scope import (
-    INPUT_FIELDS,
-    Computation,
-    Instruction,
-    Scope,
-    looked_up,
-    referred,
-)
+from xla_protos.hlo._index.scope import Scope, looked_up, referred
 from xla_protos.hlo._index.watch import watch
+from xla_protos.hlo._references import INPUT_FIELDS
+from xla_protos.hlo._types import Computation, Instruction
 
 _CALLEES = "called_computation_ids"
 # An edit to any other field of an instruction disturbs no order, program shape or buffer.
@@ -131,7 +126,7 @@ class ModuleIndex:
         proto: Proto = user.proto
         for place in scope.operands.redirect(user, old, scope.views[id(new.proto)]):
             proto.operand_ids[place] = new.id
-        edited(proto, "operand_ids")
+        will_edit(proto, "operand_ids")
         self.log.pop((id(proto), "operand_ids"), None)  # That is news only to other indexes.
         self._note(scope)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import Proto
-from xla_protos.hlo._index.scope import dangling
+from xla_protos.hlo._ids import dangling
 
 
 class Indices(dict[int, int]):

@@ -4,22 +4,15 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TypeAlias, TypeVar
 
-from xla_protos import xla
 from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
 from xla_protos._schema.pool import Proto
+from xla_protos.hlo._ids import LOCAL_BITS, LOCAL_MASK, dangling
 from xla_protos.hlo._index.indexes import Edges, Follower, Index, Listing, T
 from xla_protos.hlo._index.ordering import Levels, Neighbours, in_order
+from xla_protos.hlo._types import Computation, Instruction
 
-Instruction: TypeAlias = xla.HloInstructionProto
-Computation: TypeAlias = xla.HloComputationProto
 Links: TypeAlias = Edges[Instruction, Instruction]
 F = TypeVar("F", bound=Follower)
-
-# Within a computation, XLA tells instructions apart by `id & LOCAL_MASK` alone. The bits above are
-# zero, or the computation's id.
-LOCAL_BITS = 32
-LOCAL_MASK = (1 << LOCAL_BITS) - 1
-INPUT_FIELDS = ("operand_ids", "control_predecessor_ids")
 
 
 class Ids(Index[Instruction]):
@@ -179,12 +172,3 @@ def referred(found: list[T], where: str, number: int) -> T:
     if not found:
         raise dangling(where, number)
     return found[0]
-
-
-def dangling(where: str, number: int) -> ContentError:
-    return ContentError(f"{where} holds the dangling id {number}: nothing has it")
-
-
-def thread_of(computation: Proto) -> str:
-    """A schedule covers all of an execution thread's computations, or none."""
-    return computation.execution_thread or "main"

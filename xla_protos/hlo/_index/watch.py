@@ -7,7 +7,7 @@ from typing import Any
 
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.watching import WATCHERS
-from xla_protos.hlo._holders import MODULE, fields_toward_module
+from xla_protos.hlo._holders import path_to_module
 
 
 class Log(dict[tuple[int, str | None], tuple[Proto, int, int]]):
@@ -45,24 +45,14 @@ _WATCHES: weakref.WeakValueDictionary[int, Watch] = weakref.WeakValueDictionary(
 def watch(module: Proto, holder: Proto) -> Watch:
     """Watches a module, and the messages around it, as an edit to those may replace it."""
     shared = _WATCHES.setdefault(id(module), Watch())
-    shared.add({id(each): each for each in on_the_way(holder)})
+    shared.add({id(each): each for each in path_to_module(holder)})
     return shared
 
 
-def on_the_way(holder: Proto) -> list[Proto]:
-    """Returns the messages from a holder down to its module, both included."""
-    found = [holder]
-    for each in found:
-        if each.DESCRIPTOR.full_name != MODULE:
-            for field, value in each.ListFields():
-                if field in fields_toward_module(each.DESCRIPTOR):
-                    found += value if field.is_repeated else [value]
-    return found
-
-
 def _note(
-    logs: list[weakref.ref[Log]], proto: Proto, field: str | None, head: int, tail: int
+    logs: list[weakref.ref[Log]], proto: Proto, field: str | None, only_appends: bool
 ) -> None:
+    head, tail = len(getattr(proto, field)) if field and only_appends else 0, 0
     key = id(proto), field
     for reference in logs[:]:
         if (log := reference()) is not None:

@@ -8,7 +8,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._codecs.unknown import join
 from xla_protos._schema.history import release_key, span
-from xla_protos._schema.pool import Field, Proto, is_map
+from xla_protos._schema.pool import Field, Proto, is_map, is_repeated
 
 _PARTS = ("computations", "instructions")  # Each of them is searched apart, as it has a name.
 
@@ -51,7 +51,7 @@ def _inside(
     if is_map(field):
         held, values = field.message_type.fields_by_name["value"], value.values()
     else:
-        values = value if field.is_repeated else [value]
+        values = value if is_repeated(field) else [value]
     for item in values:
         if held.message_type:
             yield from find(item, wanted, path)

@@ -6,9 +6,9 @@ from itertools import count
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt, printable
 from xla_protos._schema.history import RELEASES, release_key
-from xla_protos._schema.pool import Proto, copy_of
+from xla_protos._schema.pool import Proto, copy_of, is_repeated
+from xla_protos.hlo._ids import LOCAL_MASK
 from xla_protos.hlo._index.positions import Indices
-from xla_protos.hlo._index.scope import LOCAL_MASK
 from xla_protos.hlo._module import Module, proto_of_module
 from xla_protos.hlo._releases import dated
 from xla_protos.hlo._releases import oldest_forms as oldest
@@ -125,7 +125,7 @@ def _fit(proto: Proto, what: str, release: str, *found: str) -> None:
     for field, value in proto.ListFields():
         if field.message_type and field.message_type.full_name == "xla.OpSharding":
             try:
-                for sharding in value if field.is_repeated else [value]:
+                for sharding in value if is_repeated(field) else [value]:
                     _fit_sharding(sharding, release)
             except ContentError as error:
                 raise ContentError(f"{what} {excerpt(proto.name)}: {error.cause}") from None

@@ -17,7 +17,7 @@ from xla_protos._files.containers.riegeli import profile_records
 from xla_protos._files.containers.riegeli.records import Records
 from xla_protos._files.reading import Job, Source
 from xla_protos._schema.errors import DecodeError, excerpt
-from xla_protos._schema.pool import POOL, Descriptor, Proto, packed_type
+from xla_protos._schema.pool import POOL, Descriptor, Proto, is_repeated, packed_type
 
 RecordReader = Callable[[list[bytes], Job], Reading]
 
@@ -76,7 +76,7 @@ def _override(proto: Proto, step: Proto, value: bytes) -> None:
     plain = len(path) == 1 and not path[0].WhichOneof("index")
     field = plain and proto.DESCRIPTOR.fields_by_number.get(path[0].field_number)
     # XLA passes over a kind of record that it doesn't know, but that would lose its content.
-    if not field or field.is_repeated or field.type not in (field.TYPE_STRING, field.TYPE_BYTES):
+    if not field or is_repeated(field) or field.type not in (field.TYPE_STRING, field.TYPE_BYTES):
         raise DecodeError("its manifest has a kind of record that is not known", _NEWER)
     try:
         setattr(proto, field.name, value)
