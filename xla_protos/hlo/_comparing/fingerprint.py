@@ -11,7 +11,7 @@ from xla_protos.hlo._comparing.columns import split_module
 from xla_protos.hlo._comparing.contents import hashed, stripped
 from xla_protos.hlo._comparing.graphs import Graphs
 from xla_protos.hlo._comparing.numbering import Digraph, described, numbered, operands_first
-from xla_protos.hlo._index.positions import Indices
+from xla_protos.hlo._ids import IdTable
 from xla_protos.hlo._module import Module, proto_of_module
 
 MODULE_IGNORES = (
@@ -47,10 +47,10 @@ class Form:
         encodings, self.rest = split_module(source)  # `rest` ends as what is in no computation.
         computations = source.computations[:]
         ids = [computation.id for computation in computations]
-        self.indices = Indices(ids, -1, source)
-        self.entry = self.indices[module.entry.id]
+        self.indices = IdTable(source, ids, range(len(ids)))
+        (self.entry,) = self.indices.resolve([module.entry.id], source, "entry_computation_id")
         sequences = dict(self.rest.schedule.sequences)
-        self.indices.of(sequences, source, "the schedule")
+        self.indices.resolve(list(sequences), source, "the schedule")
         self.bodies = [
             Body(self, *parts)
             for parts in zip(computations, encodings, map(sequences.get, ids), strict=True)
@@ -77,11 +77,10 @@ class Body:
     def __init__(self, form: Form, source: Proto, encoded: bytes, sequence: Proto | None) -> None:
         self.source, self._module = source, form.source
         self.graph, called_ids = form.graphs.of(source, encoded, sequence)
-        try:
-            self._by_slot = list(map(form.indices.__getitem__, called_ids))
-        except KeyError:
+        if None in map(form.indices.find, called_ids):
             for item in source.instructions:
-                form.indices.of(item.called_computation_ids, item, "called_computation_ids")
+                form.indices.resolve(item.called_computation_ids, item, "called_computation_ids")
+        self._by_slot = form.indices.resolve(called_ids, source, "called_computation_ids")
         self.calls = self._by_slot  # In canonical order, once it is finished.
 
     def finish(self, bodies: Sequence["Body"], callers: Mapping[int, int]) -> list[int]:

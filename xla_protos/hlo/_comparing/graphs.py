@@ -8,8 +8,7 @@ from xla_protos._schema.pool import Proto
 from xla_protos.hlo._comparing.columns import Columns, columns_of
 from xla_protos.hlo._comparing.contents import hashed, stripped
 from xla_protos.hlo._comparing.numbering import Digraph, described, digest, numbered
-from xla_protos.hlo._ids import LOCAL_MASK
-from xla_protos.hlo._index.positions import Indices
+from xla_protos.hlo._ids import LOCAL_MASK, InstructionIdTable
 
 
 class Canonical(NamedTuple):
@@ -132,10 +131,11 @@ def _ranges(sizes: Sequence[int]) -> dict[int, range]:
 
 
 def _name_the_broken_link(source: Proto, schedule: Sequence[int]) -> NoReturn:
-    indices = Indices([item.id for item in source.instructions], LOCAL_MASK, source)
+    ids = [item.id for item in source.instructions]
+    indices = InstructionIdTable(source, ids, ids)
     for item in source.instructions:
-        indices.of(item.operand_ids, item, "operand_ids")
-        indices.of(item.control_predecessor_ids, item, "control_predecessor_ids")
-    indices.of([source.root_id], source, "root_id")
-    indices.of(schedule, source, "the schedule")
+        indices.resolve(item.operand_ids, item, "operand_ids")
+        indices.resolve(item.control_predecessor_ids, item, "control_predecessor_ids")
+    indices.resolve([source.root_id], source, "root_id")
+    indices.resolve(schedule, source, "the schedule")
     raise AssertionError("every id leads to an instruction")

@@ -1,18 +1,20 @@
 """Rewrites a module for an older XLA, which would silently skip any field that it doesn't know."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt, printable
 from xla_protos._schema.history import RELEASES, release_key
 from xla_protos._schema.pool import Proto, copy_of, is_repeated
-from xla_protos.hlo._ids import LOCAL_MASK
-from xla_protos.hlo._index.positions import Indices
+from xla_protos.hlo._ids import IdTable, InstructionIdTable, entry_id
 from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._references import INPUT_FIELDS, INSTRUCTION, Role, fields_with
 from xla_protos.hlo._releases import dated
 from xla_protos.hlo._releases import oldest_forms as oldest
+from xla_protos.hlo._types import ModulePb
 
+(_CALLEES,) = fields_with(INSTRUCTION, Role.COMPUTATION_ID)
 # These only describe the program, or hold what has been copied out of them.
 _DISPENSABLE = frozenset(
     {
@@ -56,7 +58,6 @@ def for_release(module: Module, release: str) -> Module:
     _check_release(release)
     proto = copy_of(proto_of_module(module))
     proto.ClearField("original_value_recovery_table")  # It holds modules of its own.
-    proto.entry_computation_id = module.entry.id
     _renumber(proto)
     for computation in proto.computations:
         types = {item.id: item.shape.element_type for item in computation.instructions}
@@ -83,33 +84,33 @@ def _check_release(release: str) -> None:
         )
 
 
-def _renumber(module: Proto) -> None:
-    """Counts from 1, through the computations and then through all of their instructions."""
-    computations = Indices([computation.id for computation in module.computations], -1, module)
+def _renumber(module: ModulePb) -> None:
+    """Gives ids that count from 1, through the computations and then all of their instructions."""
+    fresh_ids = count(1)
+    old_ids = [computation.id for computation in module.computations]
+    computations = IdTable(module, old_ids, islice(fresh_ids, len(old_ids)))
+    (module.entry_computation_id,) = computations.resolve(
+        [entry_id(module)], module, "entry_computation_id"
+    )
     sequences = dict(module.schedule.sequences)
-    computations.of(sequences, module, "the schedule")
+    computations.resolve(list(sequences), module, "the schedule")
     if sequences:
         module.schedule.ClearField("sequences")
-    module.entry_computation_id = computations[module.entry_computation_id] + 1
-    start = len(computations) + 1
-    for number, computation in enumerate(module.computations, 1):
-        indices = Indices([item.id for item in computation.instructions], LOCAL_MASK, computation)
-        for item, new in zip(computation.instructions, count(start), strict=False):
-            item.id = new
-            _shift(item.operand_ids, indices, start, item, "operand_ids")
-            _shift(item.control_predecessor_ids, indices, start, item, "control_predecessor_ids")
-            _shift(item.called_computation_ids, computations, 1, item, "called_computation_ids")
+    for new_id, computation in enumerate(module.computations, 1):
+        old_ids = [instruction.id for instruction in computation.instructions]
+        instructions = InstructionIdTable(computation, old_ids, islice(fresh_ids, len(old_ids)))
+        tables = dict.fromkeys(INPUT_FIELDS, instructions) | {_CALLEES: computations}
+        for instruction in computation.instructions:
+            (instruction.id,) = instructions.resolve([instruction.id], instruction, "id")
+            for field, table in tables.items():
+                if ids := getattr(instruction, field):
+                    ids[:] = table.resolve(ids[:], instruction, field)
         if (sequence := sequences.get(computation.id)) is not None:
-            _shift(sequence.instruction_ids, indices, start, computation, "the schedule")
-            module.schedule.sequences[number].CopyFrom(sequence)
-        computation.root_id = start + indices.of([computation.root_id], computation, "root_id")[0]
-        computation.id = number
-        start += len(indices)
-
-
-def _shift(ids: Proto, indices: Indices, start: int, holder: Proto, field: str) -> None:
-    if ids:
-        ids[:] = [start + at for at in indices.of(ids, holder, field)]
+            ids = sequence.instruction_ids
+            ids[:] = instructions.resolve(ids[:], computation, "the schedule")
+            module.schedule.sequences[new_id].CopyFrom(sequence)
+        (computation.root_id,) = instructions.resolve([computation.root_id], computation, "root_id")
+        computation.id = new_id
 
 
 def _newer_operation(instruction: Proto, release: str) -> Iterator[str]:
