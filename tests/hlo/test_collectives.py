@@ -3,7 +3,8 @@ import pytest
 from support import DATA, oracle
 from support.oracle import jax
 
-from xla_protos import ContentError, hlo
+from xla_protos import ContentError, NotFoundError, hlo, xla
+from xla_protos.hlo._collectives import device_groups
 
 SUM = "sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }"
 
@@ -98,3 +99,94 @@ def test_a_compiled_loop():
     assert (found.groups, found.size) == ([[0, 1, 2, 3], [4, 5, 6, 7]], 3 * 4)
     assert found.instruction in module.schedule(module.parent(found.instruction))
     assert module.parent(found.instruction) != module.entry
+
+
+def on_devices(line, by_partition=((10, 20), (11, 21), (12, 22))):
+    """Device 21 is replica 1 and partition 1."""
+    module = oracle.parse(f"HloModule m {SUM} ENTRY e {{ x = f32[4] parameter(0) y = {line} }}")
+    Row = xla.DeviceAssignmentProto.ComputationDevice
+    module.message.device_assignment = xla.DeviceAssignmentProto(
+        replica_count=2,
+        computation_count=3,
+        computation_devices=[Row(replica_device_ids=row) for row in by_partition],
+    )
+    return module
+
+
+REDUCE = "f32[4] all-reduce(x), to_apply=sum"
+EXCHANGE = "f32[4] all-to-all(x), dimensions={0}"
+PERMUTE = "f32[4] collective-permute(x), source_target_pairs="
+GLOBAL = "channel_id=1, use_global_device_ids=true"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (REDUCE, [[10, 20], [11, 21], [12, 22]]),
+        (REDUCE + ", replica_groups={{1,0}}", [[20, 10], [21, 11], [22, 12]]),
+        (REDUCE + ", channel_id=1", [[10, 11, 12, 20, 21, 22]]),
+        (REDUCE + ", channel_id=1, replica_groups={{1},{0}}", [[20, 21, 22], [10, 11, 12]]),
+        (f"{REDUCE}, {GLOBAL}, replica_groups=[3,2]<=[6]", [[10, 11], [12, 20], [21, 22]]),
+        ("f32[4] all-reduce-start(x), to_apply=sum, channel_id=1", [[10, 11, 12, 20, 21, 22]]),
+        (EXCHANGE, [[10, 20], [11, 21], [12, 22]]),
+        (EXCHANGE + ", channel_id=1", [[10, 11, 12], [20, 21, 22]]),
+        (EXCHANGE + ", channel_id=1, replica_groups={{2,0}}", [[12, 10], [22, 20]]),
+        (PERMUTE + "{{1,0}}", [[20, 10], [21, 11], [22, 12]]),
+        (PERMUTE + "{{0,2}}, channel_id=1", [[10, 12], [20, 22]]),
+        (PERMUTE + "{}, channel_id=1", []),
+    ],
+)
+def test_each_kind_of_id_maps_to_devices(line, expected):
+    module = on_devices(line)
+    (collective,) = module.collectives()
+    assert device_groups(module, collective) == expected
+    assert device_groups(module, collective.operation) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "cause"),
+    [
+        (REDUCE, {"by_partition": []}, "no device_assignment"),
+        (REDUCE, {"by_partition": [[0, 1], [2], [3, 4]]}, "doesn't fit"),
+        (REDUCE + ", replica_groups={{0,2}}", {}, "'y' names a replica"),
+        (PERMUTE + "{{-1,0}}, channel_id=1", {}, "'y' names a partition"),
+        ("f32[4] negate(x)", {}, "no replica groups"),
+    ],
+)
+def test_groups_that_map_to_no_devices(line, options, cause):
+    module = on_devices(line, **options)
+    with pytest.raises(ContentError, match=cause):
+        device_groups(module, module.instruction("y"))
+
+
+def test_another_modules_collective_is_refused():
+    with pytest.raises(NotFoundError):
+        device_groups(on_devices(REDUCE), on_devices(REDUCE).collectives()[0])
+
+
+def test_device_groups_are_the_rows_and_columns_of_jaxs_mesh():
+    if hasattr(jax, "shard_map"):
+        shard_map = jax.shard_map
+    else:
+        from jax.experimental.shard_map import shard_map
+
+    ids = np.array([[0, 4], [1, 5], [7, 2], [6, 3]])
+    mesh = jax.sharding.Mesh(np.array(jax.devices())[ids], ("x", "y"))
+    spec = jax.sharding.PartitionSpec("x", "y")
+
+    def exchange(a):
+        a = jax.lax.all_to_all(a * jax.lax.psum(a, "y"), "x", 0, 0, tiled=True)
+        return jax.lax.all_gather(jax.lax.ppermute(a, "y", [(1, 0)]), "x", tiled=True)
+
+    argument = jax.ShapeDtypeStruct((16, 2), "f", sharding=jax.sharding.NamedSharding(mesh, spec))
+    lowered = jax.jit(shard_map(exchange, mesh=mesh, in_specs=spec, out_specs=spec)).lower(argument)
+    module = hlo.from_jax(lowered.compile())
+    assert {c.operation.opcode: device_groups(module, c) for c in module.collectives()} == {
+        "all-reduce": ids.tolist(),
+        "all-to-all": ids.T.tolist(),
+        "collective-permute": ids[:, ::-1].tolist(),
+        "all-gather": ids.T.tolist(),
+    }
+    module = hlo.from_jax(lowered)
+    with pytest.raises(ContentError, match="no device_assignment.*compiled"):
+        device_groups(module, module.collectives()[0])

@@ -1,9 +1,12 @@
+import dataclasses
+import functools
 import tracemalloc
 
 import pytest
 from support import samples
 
 from xla_protos import ContentError, hlo, xla
+from xla_protos.hlo._sources import source_label
 from xla_protos.tensorflow.profiler import XSpace
 
 Index = xla.StackFrameIndexProto
@@ -75,7 +78,7 @@ def test_this_files_lines():
         return oracle.jax.numpy.tanh(x @ w)
 
     module = hlo.Module(oracle.lowered(program))
-    (tanh,) = (i for i in module.instructions() if i.opcode == "tanh")
+    (tanh,) = module.instructions("tanh")
     frame = module.source(tanh)[0]
     assert (frame.file, frame.line) == (__file__, program.__code__.co_firstlineno + 1)
     assert frame.function.endswith("program")
@@ -88,3 +91,64 @@ def test_the_module_of_a_profile_is_a_copy():
     space.planes[0].event_metadata[1].stats[0].bytes_value = samples.hlo_proto().encode_to_vec()
     hlo.Module(space).message.name = "changed"
     assert hlo.Module(space).message.name == "sample"
+
+
+@pytest.mark.parametrize(
+    ("file", "is_users"),
+    [
+        ("/venv/lib/python3.12/site-packages/flax/linen/linear.py", False),
+        ("/usr/lib/python3/dist-packages/optax/_src/update.py", False),
+        ("site-packages/flax/core/scope.py", False),
+        ("/usr/lib/python3.11/contextlib.py", False),
+        ("/usr/lib64/python3.13t/concurrent/futures/thread.py", False),
+        ("<frozen runpy>", False),
+        (r"C:\venv\Lib\site-packages\flax\linen\linear.py", False),
+        (r"C:\Program Files\Python312\Lib\functools.py", False),
+        ("D:/conda/envs/jax/lib/concurrent/futures/thread.py", False),
+        (r"C:\project\lib\model.py", True),
+        ("/project/lib/random.py", True),
+        ("/home/me/python3.11/my-site-packages/train.py", True),
+        ("/tmp/ipykernel_41/1234.py", True),
+        ("<ipython-input-3-0a1b>", True),
+        ("<string>", True),
+    ],
+)
+def test_whose_file_it_is(file, is_users):
+    module, x = with_frames([0, 1], stack_frame_id=2)
+    index = module.message.stack_frame_index
+    index.file_names.append(file)
+    index.file_locations[1].file_name_id = 2
+    assert module.user_source(x) == ((file, "inner", 20) if is_users else ("a.py", "outer", 10))
+    index.file_names[0] = file
+    assert (module.user_source(x) is not None) == is_users
+
+
+def test_the_users_line_is_found_through_libraries():
+    from support import oracle
+
+    library = {"__name__": __name__, "dataclass": dataclasses.dataclass}
+    code = "@dataclass\nclass Layer:\n x: object\n def __post_init__(self): self.y = abs(self.x)"
+    exec(compile(code, "/venv/site-packages/layers.py", "exec"), library)
+
+    def program(w, x):
+        return functools.singledispatch(library["Layer"])(x).y
+
+    module = hlo.Module(oracle.lowered(program))
+    (absolute,) = module.instructions("abs")
+    assert module.source(absolute)[0].file.endswith("layers.py")
+    if len(module.source(absolute)) > 1:  # An old JAX records only the innermost frame.
+        frame = module.user_source(absolute)
+        assert (frame.file, frame.line) == (__file__, program.__code__.co_firstlineno + 1)
+
+
+def test_labels_of_an_argument_a_constant_and_an_operation():
+    from support.oracle import jax, np
+
+    def update(params):
+        return jax.numpy.sin(params["w"]) * 0.125
+
+    module = hlo.from_jax(jax.jit(update).lower({"w": np.ones(4, np.float32)}).compile())
+    line = f"{__file__}:{update.__code__.co_firstlineno + 1}"
+    assert [source_label(module, i) for i in module.parameters(module.entry)] == ["params['w']"]
+    assert [source_label(module, i) for i in module.instructions("constant", "sine")] == [line] * 2
+    assert source_label(*with_frames([])) == ""

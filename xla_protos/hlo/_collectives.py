@@ -1,29 +1,36 @@
-"""Lists the collectives of a module, through the wrappers that hide them."""
+"""Lists a module's collectives, also those inside wrappers, and maps their groups to devices."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.public import public_in
-from xla_protos.hlo._devices import GROUPED, groups_of
-from xla_protos.hlo._index.graph import Graph
+from xla_protos.hlo._devices import GROUPED, replica_groups
 from xla_protos.hlo._shapes import byte_size
-from xla_protos.hlo._types import Computation, Instruction
+from xla_protos.hlo._types import Computation, Instruction, InstructionPb, ModulePb
+
+if TYPE_CHECKING:
+    from xla_protos.hlo._module import Module
 
 _PERMUTE = "collective-permute"
 _OPCODES = {name + suffix for name in (*GROUPED, _PERMUTE) for suffix in ("", "-start")}
 _WRAPPERS = ("async-start", "fusion")
-_WITH_OPERANDS = ("all-gather-start", "collective-permute-start")  # (operands, result, ...)
+# The shape of these is a tuple: (operands, result, ...).
+_RESULT_IS_SECOND = ("all-gather-start", "collective-permute-start")
+# XLA reads `use_global_device_ids` only on these.
+_HAS_GLOBAL_IDS_FLAG = ("all-gather", "all-reduce", "collective-reduce", "reduce-scatter")
 
 
 @public_in("xla_protos.hlo")
 class Collective(NamedTuple):
     """One exchange between devices.
 
-    `operation` is the all-reduce, all-gather and so on. `instruction` is the one in the schedule
-    that starts it: itself, or the `async-start` or fusion around it. `groups` are its replica
-    groups, or the `[source, target]` pairs of a collective-permute. `size` is that of its result
-    on one device, in bytes.
+    `operation` is the all-reduce, all-gather and so on. `instruction` is what starts it in the
+    schedule: the operation itself, or the `async-start` or fusion around it. `size` is the size
+    of its result on one device, in bytes.
+
+    `groups` are its replica groups, or the `[source, target]` pairs of a collective-permute. They
+    hold replica or partition numbers, not device ids: `Module.device_groups` gives those.
     """
 
     instruction: Instruction
@@ -32,63 +39,124 @@ class Collective(NamedTuple):
     size: int
 
 
-def collectives(graph: Graph) -> list[Collective]:
+def collectives(module: "Module") -> list[Collective]:
+    """Returns each collective once, computation by computation and in schedule order."""
     operations = []
-    wrappers: dict[int, list[Instruction]] = defaultdict(list)  # By the id of what they wrap.
-    for instruction in graph.instructions():
+    wrappers_by_callee: dict[int, list[Instruction]] = defaultdict(list)
+    for instruction in module.instructions():
         opcode = instruction.opcode
         if opcode in _OPCODES:
             operations.append(instruction)
         elif opcode in _WRAPPERS:
-            for number in instruction.proto.called_computation_ids[:]:
-                wrappers[number].append(instruction)
+            for callee_id in instruction.proto.called_computation_ids[:]:
+                wrappers_by_callee[callee_id].append(instruction)
 
-    started: dict[int, list[Collective]] = defaultdict(list)
-    homes = set()
+    by_start: dict[int, list[Collective]] = defaultdict(list)  # Keyed by the message's identity.
+    parent_ids = set()
     for operation in operations:
-        for start in _starts(graph, operation, wrappers):
-            found = Collective(start, operation, _groups(operation), _size(graph, operation))
-            started[id(start.proto)].append(found)
-            homes.add(graph.parent(start).id)
+        groups, size = _groups(operation), _result_size(module, operation)
+        for start in _outermost_wrappers(module, operation, wrappers_by_callee):
+            by_start[id(start.proto)].append(Collective(start, operation, groups, size))
+            parent_ids.add(module.parent(start).id)
     return [
-        found
-        for computation in graph.computations()
-        if computation.id in homes
-        for instruction in _in_order(graph, computation)
-        for found in started.pop(id(instruction.proto), ())
+        collective
+        for computation in module.computations()
+        if computation.id in parent_ids
+        for instruction in _scheduled_then_stored(module, computation)
+        for collective in by_start.pop(id(instruction.proto), ())
     ]
 
 
-def _starts(
-    graph: Graph, operation: Instruction, wrappers: dict[int, list[Instruction]]
+def device_groups(module: "Module", collective: Collective | Instruction) -> list[list[int]]:
+    """Returns a collective's groups, or a collective-permute's pairs, as device ids.
+
+    What the numbers in a group mean depends on the instruction:
+
+    - Without a channel, they are replicas, and each partition has its own copy of the group.
+    - With a channel and `use_global_device_ids`, they are `replica * partitions + partition`.
+    - With a channel and that flag false, they are replicas, and the group spans all partitions.
+    - With a channel, on an opcode that has no such flag, they are partitions, and each replica
+      has its own copy of the group.
+    """
+    operation = collective.operation if isinstance(collective, Collective) else collective
+    module.parent(operation)  # Refuses an instruction of another module.
+    groups, proto = _groups(operation), operation.proto
+    by_partition = _device_assignment(module.message.proto)
+    by_replica = [list(devices) for devices in zip(*by_partition, strict=True)]
+    has_flag = proto.opcode.removesuffix("-start") in _HAS_GLOBAL_IDS_FLAG
+    has_channel = proto.channel_id > 0 or proto.all_reduce_id > 0
+
+    if has_flag and proto.use_global_device_ids:
+        flattened = [device for devices in by_replica for device in devices]
+        return _look_up(proto, groups, [flattened], "device")
+    if has_flag and has_channel:
+        replicas = _look_up(proto, groups, [list(range(len(by_replica)))], "replica")
+        return [[device for row in group for device in by_replica[row]] for group in replicas]
+    if has_channel:
+        return _look_up(proto, groups, by_replica, "partition")
+    return _look_up(proto, groups, by_partition, "replica")
+
+
+def _device_assignment(module: ModulePb) -> list[list[int]]:
+    """Returns the device ids, indexed by partition and then by replica."""
+    assignment = module.device_assignment
+    rows = [row.replica_device_ids[:] for row in assignment.computation_devices]
+    if not rows or not rows[0]:
+        raise ContentError(
+            f"module {excerpt(module.name)} has no device_assignment",
+            "use the compiled module, as devices are assigned when it is compiled",
+        )
+    row_lengths = set(map(len, rows))
+    if len(rows) != assignment.computation_count or row_lengths != {assignment.replica_count}:
+        raise ContentError("device_assignment doesn't fit its replica_count and computation_count")
+    return rows
+
+
+def _look_up(
+    operation: InstructionPb, groups: list[list[int]], tables: list[list[int]], unit: str
+) -> list[list[int]]:
+    """Maps each group through each of the tables, which have one entry for each `unit`."""
+    count = len(tables[0])
+    if not groups and not operation.opcode.startswith(_PERMUTE):
+        groups = [list(range(count))]
+    if not all(0 <= member < count for group in groups for member in group):
+        raise ContentError(
+            f"{excerpt(operation.name)} names a {unit} that is not among the {count} of the"
+            " module's device_assignment"
+        )
+    return [[table[member] for member in group] for group in groups for table in tables]
+
+
+def _outermost_wrappers(
+    module: "Module", operation: Instruction, wrappers_by_callee: dict[int, list[Instruction]]
 ) -> list[Instruction]:
-    """Climbs to the outermost wrappers. There is one, unless several share a computation."""
-    starts, pending, seen = [], [operation], set()
+    """Returns one instruction, unless several wrappers share a computation."""
+    outermost, pending, seen = [], [operation], set()
     for instruction in pending:
-        number = graph.parent(instruction).id
-        if number not in wrappers:
-            starts.append(instruction)
-        elif number not in seen:
-            seen.add(number)
-            pending += wrappers[number]
-    return starts
+        parent_id = module.parent(instruction).id
+        if parent_id not in wrappers_by_callee:
+            outermost.append(instruction)
+        elif parent_id not in seen:
+            seen.add(parent_id)
+            pending += wrappers_by_callee[parent_id]
+    return outermost
 
 
-def _in_order(graph: Graph, computation: Computation) -> list[Instruction]:
-    """Those that the schedule has come first, and then all, as it lacks any just added."""
-    scheduled = computation.id in graph.message.proto.schedule.sequences
-    return [*(graph.schedule(computation) if scheduled else ()), *computation.instructions]
+def _scheduled_then_stored(module: "Module", computation: Computation) -> list[Instruction]:
+    """Lists the schedule and then every instruction, as a schedule lacks any just added."""
+    is_scheduled = computation.id in module.message.proto.schedule.sequences
+    return [*(module.schedule(computation) if is_scheduled else ()), *computation.instructions]
 
 
 def _groups(operation: Instruction) -> list[list[int]]:
-    if operation.opcode.startswith(_PERMUTE):
+    if operation.opcode.removesuffix("-start") == _PERMUTE:
         return [[pair.source, pair.target] for pair in operation.source_target_pairs]
-    return groups_of(operation.proto)
+    return replica_groups(operation)
 
 
-def _size(graph: Graph, operation: Instruction) -> int:
-    shape = graph.shape(operation)
-    parts = shape.tuple_shapes[1:2] if operation.opcode in _WITH_OPERANDS else [shape]
+def _result_size(module: "Module", operation: Instruction) -> int:
+    shape = module.shape(operation)
+    parts = shape.tuple_shapes[1:2] if operation.opcode in _RESULT_IS_SECOND else [shape]
     try:
         return sum(map(byte_size, parts))
     except ContentError as error:

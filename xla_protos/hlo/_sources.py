@@ -1,14 +1,23 @@
-"""Finds the lines of source code from which an instruction was made."""
+"""Finds the lines of source code that made an instruction, and tells the user's from libraries'."""
 
-from pathlib import PureWindowsPath
-from typing import Any, NamedTuple
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos._schema.pool import Proto
 from xla_protos._schema.public import public_in
-from xla_protos.hlo._types import InstructionPb, ModulePb
+from xla_protos.hlo._types import Instruction, InstructionPb, ModulePb
 
-_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+if TYPE_CHECKING:
+    from xla_protos.hlo._module import Module
+
+T = TypeVar("T")
+
+# A module may come from another machine, so these go by the path alone.
+_PACKAGE_FOLDER = re.compile(r"/(site|dist)-packages/")
+_STANDARD_LIBRARY = re.compile(r"^/<frozen |/lib(64)?/python\d[\w.]*/")
+_UNDER_WINDOWS_LIB = re.compile(r"/lib/(\w+)", re.IGNORECASE)
 
 
 @public_in("xla_protos.hlo")
@@ -21,45 +30,79 @@ class Frame(NamedTuple):
 
 
 def call_stack(module: ModulePb, instruction: InstructionPb) -> list[Frame]:
-    """Returns the frames, innermost first."""
+    """Returns the frames, innermost first. Older producers record only a file and a line."""
     metadata = instruction.metadata
-    frames = _stack(module.stack_frame_index, metadata.stack_frame_id, instruction)
+    frames = _indexed_frames(module, instruction)
     if frames or not metadata.source_file:
         return frames
     return [Frame(metadata.source_file, "", metadata.source_line)]
 
 
 def user_frame(frames: list[Frame]) -> Frame | None:
-    """Returns the first frame that is outside installed packages."""
-    for frame in frames:
-        if _PACKAGE_FOLDERS.isdisjoint(PureWindowsPath(frame.file).parts):
-            return frame
-    return None
+    """Returns the first frame that is outside installed packages and the standard library."""
+    return next((frame for frame in frames if not _is_library(frame)), None)
 
 
-def _stack(index: Proto, number: int, instruction: InstructionPb) -> list[Frame]:
-    """Follows a frame's parents. Like XLA, it drops a stack with an id that leads nowhere."""
+def source_label(module: "Module", instruction: Instruction) -> str:
+    """Returns what to show a person as an instruction's origin, or "" if nothing was recorded.
+
+    That is the user's line, as in `train.py:12`. An argument of the program goes by its path in
+    the pytree, as in `params['w']`. The text comes from the file, and is not escaped.
+    """
+    if instruction.opcode == "parameter" and module.parent(instruction).id == module.entry.id:
+        return instruction.proto.metadata.op_name
+    for candidate in _source_candidates(module, instruction):
+        if frame := module.user_source(candidate):
+            return f"{frame.file}:{frame.line}"
+    return ""
+
+
+def _source_candidates(module: "Module", instruction: Instruction) -> Iterator[Instruction]:
+    """XLA drops the source of a constant and of its broadcasts, so their users stand in."""
+    yield instruction
+    if instruction.opcode == "constant":
+        for user in module.users(instruction):
+            yield user
+            if user.opcode == "broadcast":
+                yield from module.users(user)
+
+
+def _is_library(frame: Frame) -> bool:
+    path = "/" + frame.file.replace("\\", "/")
+    if _PACKAGE_FOLDER.search(path) or _STANDARD_LIBRARY.search(path):
+        return True
+    if frame.function.startswith("__create_fn__."):  # A method that `dataclasses` generated.
+        return True
+    # Windows keeps the standard library in a folder `Lib`, a name that a project may use too.
+    is_windows = "\\" in frame.file or frame.file[1:2] == ":"
+    return is_windows and not sys.stdlib_module_names.isdisjoint(_UNDER_WINDOWS_LIB.findall(path))
+
+
+def _indexed_frames(module: ModulePb, instruction: InstructionPb) -> list[Frame]:
+    """Follows parents through `stack_frame_index`. Like XLA, drops a stack with a dangling id."""
+    index, frame_id = module.stack_frame_index, instruction.metadata.stack_frame_id
     stack_frames, locations = index.stack_frames, index.file_locations
     files, functions = index.file_names, index.function_names
     frames: dict[int, Frame] = {}
     try:
-        while number:
-            if number in frames:
+        while frame_id:
+            if frame_id in frames:
                 raise ContentError(
                     f"{excerpt(instruction.name)}: stack_frame_id leads to a cycle of stack frames,"
-                    f" at frame {number}"
+                    f" at frame {frame_id}"
                 )
-            frame = _row(stack_frames, number)
+            frame = _row(stack_frames, frame_id)
             at = _row(locations, frame.file_location_id)
             function = _row(functions, at.function_name_id) if at.function_name_id else ""
-            frames[number] = Frame(_row(files, at.file_name_id), function, at.line)
-            number = frame.parent_frame_id
+            frames[frame_id] = Frame(_row(files, at.file_name_id), function, at.line)
+            frame_id = frame.parent_frame_id
     except IndexError:
         return []
     return list(frames.values())
 
 
-def _row(table: Proto, number: int) -> Any:
-    if number < 1:
-        raise IndexError(number)
-    return table[number - 1]
+def _row(table: Sequence[T], row_id: int) -> T:
+    """The index's tables count from 1."""
+    if row_id < 1:
+        raise IndexError(row_id)
+    return table[row_id - 1]
