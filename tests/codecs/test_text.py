@@ -201,3 +201,14 @@ def test_reserved_names_are_skipped():
 def test_the_marker_of_debug_output_is_named(marker):
     with pytest.raises(DecodeError, match=r"line 1: 'goo.gle/debug\w*' marks C\+\+'s debug"):
         Instruction.from_text(f'{marker} name: "a"')
+
+
+@given(st.binary() | st.text("\"'\\n\n").map(str.encode))
+def test_bytes_make_the_round_trip_in_a_field_a_list_and_a_map(data):
+    for message in (
+        xla.HloComputationProto(instructions=[xla.HloInstructionProto(backend_config=data)]),
+        xla.HloModuleProto(payloads=[data, b'"']),
+        xla.gpu.GpuExecutableProto(dnn_compiled_graphs={'"': data}),
+    ):
+        before = message.clone()
+        assert type(message).from_text(message.to_text()) == message == before

@@ -1,7 +1,8 @@
 """Looks into decoded messages: whether and how well bytes fit a type, and where a type occurs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
+from typing import Any
 
 from google.protobuf import message
 
@@ -18,6 +19,18 @@ def decoded(cls: Proto, data: Bytes) -> Proto | None:
         return cls.FromString(data)
     except PARSE_ERRORS:
         return None
+
+
+def value_field(field: Field) -> Field:
+    """Returns the field that describes a map's values. Any other field describes its own."""
+    return field.message_type.fields_by_name["value"] if is_map(field) else field
+
+
+def children(field: Field, value: Any) -> Iterable[tuple[Any, Proto]]:
+    """Returns the messages in a field's value, each after its map key, its index, or None."""
+    if is_map(field):
+        return [(key, value[key]) for key in sorted(value)]
+    return enumerate(value[:]) if is_repeated(field) else [(None, value)]
 
 
 @cache
