@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import DATA, python, samples, stray
+from support import DATA, python, run, samples, stray
 
 import xla_protos
 from xla_protos import load, save, xla
@@ -120,6 +120,7 @@ def test_control_characters_never_reach_the_terminal(command):
         ["show", "--json"],
         ["diff", "m.hlo.pb.gz"],
         ["diff", "--hlo", "m.hlo.pb.gz"],
+        ["diff", "--summary", "m.hlo.pb.gz"],
     ):
         _, out, err = command(*arguments, name)
         assert "2J" in out
@@ -141,6 +142,26 @@ def test_a_closed_pipe_is_quiet(tmp_path):
         assert process.stdout.readline() == b"s32s: 0\n"
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ('check "$1" >&-', 0),
+        ('convert "$1" out.pb >&-', 0),
+        ('info "$1" >&-', 2),
+        ('show "$1" >&-', 2),
+        ("info none.pb 2>&-", 2),
+    ],
+)
+def test_a_closed_stream_is_an_error_only_if_output_is_lost(tmp_path, line, status):
+    script = f'"$0" -m xla_protos {line}'
+    done = run(
+        "sh", "-c", script, sys.executable, DATA / "sharded.hlo.pb", cwd=tmp_path, check=False
+    )
+    assert (done.returncode, done.stdout) == (status, "")
+    assert "Traceback" not in done.stderr
 
 
 def test_help():

@@ -97,9 +97,8 @@ def test_diff_of_programs_shows_their_settings_and_never_their_bytes(command):
     status, out, _ = command("diff", "a", "b")
     assert status == 1
     assert out.splitlines() == [*settings, "module: differs", "compiled.object_files: differs"]
-    changes = list(map(str, hlo.diff(hlo.load("a"), hlo.load("b"))))
-    assert "multiply" in changes[0]
-    assert command("diff", "--hlo", "a", "b")[1].splitlines() == [*settings, *changes]
+    change = "changed multiply add f32[2]{0}: opcode: 'add' -> 'multiply'"
+    assert command("diff", "--hlo", "a", "b")[1].splitlines() == [*settings, change]
 
 
 def test_diff_of_programs_misses_no_difference(command):
@@ -107,7 +106,7 @@ def test_diff_of_programs_misses_no_difference(command):
     Path("b").write_bytes(containers.cpu_executable() + delimited(3, b"client"))
     Path("c").write_bytes(containers.tpu_executable())
     assert command("diff", "a", "b")[:2] == (1, "the serialized program differs\n")
-    assert command("diff", "a", "c")[:2] == (1, "backend: cpu -> tpu\n")
+    assert command("diff", "a", "c")[:2] == (1, "backend: 'cpu' -> 'tpu'\n")
     Path("d").write_bytes(containers.tpu_executable().replace(b"program", b"another"))
     assert command("diff", "c", "d")[:2] == (1, "the serialized program differs\n")
     assert "not a compiled program" in command("diff", "a", "m.hlo.pb.gz")[2]
@@ -117,15 +116,32 @@ def test_info_on_a_compiled_module(command):
     message = load(DATA / "sharded.hlo.pb")
     lines = command("info", DATA / "sharded.hlo.pb")[1].splitlines()
     assert any(line.startswith(f"  peak memory: {memory.peak(message).size:,} b") for line in lines)
-    sizes = [
-        c.size for c in hlo.Module(message).collectives() if "all-reduce" in c.operation.opcode
-    ]
-    assert any(line.startswith(f"    {len(sizes)} all-reduce: {sum(sizes):,} b") for line in lines)
+    assert "    all-reduce: 1 run, 131,072 bytes" in lines
     message.buffer_assignment.heap_simulator_traces.clear()
     save(message, "untraced.pb")
     status, out, _ = command("info", "untraced.pb")
     assert status == 0
     assert "peak memory: not known, as the buffer assignment has no heap trace" in out
+
+
+def test_info_counts_the_runs_of_collectives_or_says_that_it_cannot(command):
+    jax = pytest.importorskip("jax")
+
+    def halve(x):
+        return x / x.sum()
+
+    def program(x, steps):
+        x = jax.lax.fori_loop(0, 5, lambda _, y: halve(y), x)
+        return jax.lax.fori_loop(0, steps, lambda _, y: halve(y), x)
+
+    mesh = jax.sharding.Mesh(jax.devices(), ("x",))
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
+    x = jax.ShapeDtypeStruct([16], "float32", sharding=sharding)
+    save(hlo.from_jax(jax.jit(program).lower(x, 3).compile()).message, "a.hlo_module.pb")
+    expected = (
+        "all-reduce: 5 runs, 20 bytes, plus an unknown number of runs of 1 instruction of 4 b"
+    )
+    assert expected in command("info", "a.hlo_module.pb")[1]
 
 
 @pytest.mark.parametrize("kind", ["tpu", "riegeli"])
@@ -149,7 +165,7 @@ def test_no_verify_skips_the_checksums_of_data(command):
 def test_slow_verifying_shows_on_a_terminal(capsys, monkeypatch, terminal, total, shown):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     for done in (total // 2, total // 2 + 1, total):
-        progress(done, total)
+        progress.verifying(done, total)
     line = "verifying checksums: 50% (--no-verify skips this)"
     assert capsys.readouterr().err == (f"{line}\r{' ' * len(line)}\r" if shown else "")
 

@@ -1,4 +1,4 @@
-"""The `xla-protos` command. Its entry points take `main`, and nothing else takes anything."""
+"""The `xla-protos` command. Only `main` is used from outside this package."""
 
 from xla_protos._cli.arguments import main
 

@@ -1,24 +1,27 @@
-"""Looks into, converts, compares and checks the files that XLA writes."""
+"""The entry point: parses the arguments, runs a subcommand, and turns errors into exit statuses."""
 
 import argparse
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from xla_protos import __version__
 from xla_protos._cli import commands
-from xla_protos._cli.terminal import TROUBLE, complain
+from xla_protos._cli.terminal import ERROR_STATUS, complain
 from xla_protos._files.reading import DEFAULT_MAX_BYTES
 from xla_protos._schema.errors import Error, UnknownFieldWarning
 from xla_protos._schema.pool import FILES, type_named
 from xla_protos._wrappers.message import Message
 from xla_protos._wrappers.packages import wrapper_class
 
+_DESCRIPTION = "Describes, converts, compares and checks the files that XLA writes."
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
+    _replace_closed_streams()
     arguments = _parser().parse_args(argv)
     try:
         with warnings.catch_warnings():
@@ -27,41 +30,56 @@ def main(argv: Sequence[str] | None = None) -> int:
             status: int = arguments.run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        return 130
+        return 130  # As a shell reports SIGINT.
     except (Error, OSError, MemoryError) as error:
         try:
             sys.stdout.flush()
         except OSError:  # Every later flush would fail too, such as the one at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
-            return 141
+            return 141  # As a shell reports SIGPIPE.
         complain(error)
-        return TROUBLE
+        return ERROR_STATUS
     return status
+
+
+def _replace_closed_streams() -> None:
+    """Python sets a closed stream to None. Output to a closed stdout must fail, with an OSError."""
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         complain(f"{message}; see {self.prog} --help")
-        sys.exit(TROUBLE)
+        sys.exit(ERROR_STATUS)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="xla-protos", description=__doc__)
+    parser = _Parser(prog="xla-protos", description=_DESCRIPTION)
     parser.add_argument("--version", action="version", version=f"xla-protos {__version__}")
-    subparsers, shared = parser.add_subparsers(required=True, metavar="COMMAND"), _shared_options()
-    for run in (commands.info, commands.show, commands.convert, commands.diff, commands.check):
-        subparsers.add_parser(
-            run.__name__, parents=[shared], help=run.__doc__, description=run.__doc__
-        ).set_defaults(run=run)
-    info, show, convert, diff, check = subparsers.choices.values()
-    info.add_argument("paths", nargs="+", metavar="FILE_OR_FOLDER")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    reading = _reading_options()
+
+    def add(run: Callable[[argparse.Namespace], int], *parents: _Parser) -> _Parser:
+        subparser = subparsers.add_parser(
+            run.__name__, parents=parents, help=run.__doc__, description=run.__doc__
+        )
+        subparser.set_defaults(run=run)
+        return subparser
+
+    add(commands.info, reading).add_argument("paths", nargs="+", metavar="FILE_OR_FOLDER")
+    show = add(commands.show, reading)
     show.add_argument("file", metavar="FILE")
     form = show.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")
     form.add_argument("--hlo", action="store_true", help="print the file's module as HLO text")
+    convert = add(commands.convert, reading)
     convert.add_argument("source", metavar="IN")
     convert.add_argument("target", metavar="OUT")
+    diff = add(commands.diff, reading)
     diff.add_argument("left", metavar="A")
     diff.add_argument("right", metavar="B")
     diff.add_argument(
@@ -69,13 +87,14 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="compare the files' modules, ignoring ids, names, stored order and metadata",
     )
-    check.add_argument("paths", nargs="+", metavar="FILE")
+    diff.add_argument("--summary", action="store_true", help="as --hlo, but on one page")
+    add(commands.check, reading).add_argument("paths", nargs="+", metavar="FILE")
     return parser
 
 
-def _shared_options() -> _Parser:
-    shared = _Parser(add_help=False)
-    add = shared.add_argument
+def _reading_options() -> _Parser:
+    parser = _Parser(add_help=False)
+    add = parser.add_argument
     add("--type", type=_message_type, help="the message type, such as HloProto; default: inferred")
     add(
         "--skip-unknown",
@@ -90,10 +109,11 @@ def _shared_options() -> _Parser:
         help="the most that a file may unpack to; default: 2 GiB",
     )
     add("--no-verify", action="store_true", help="skip the checksums of riegeli data")
-    return shared
+    return parser
 
 
 def _message_type(name: str) -> type[Message]:
+    """Takes a full name, a name in the package `xla`, or a short name that is unique."""
     exact = type_named(name)
     by_name = (file.message_types_by_name for file in FILES)
     found = [exact] if exact else [types[name] for types in by_name if name in types]

@@ -17,11 +17,11 @@ def info(options: Namespace) -> int:
             from xla_protos._cli.folders import list_folder
 
             return list_folder(Path(path), options)
-        from xla_protos._cli.summaries import summary
+        from xla_protos._cli.info import info_lines
 
         opened = Opened(path, options)
         with naming(path):
-            lines = list(summary(opened))
+            lines = list(info_lines(opened))
         say(f"{path}: {opened.form}")
         for line in lines:
             say(f"  {line}")
@@ -54,7 +54,7 @@ def convert(options: Namespace) -> int:
 
 def diff(options: Namespace) -> int:
     """Print what differs. Exits with 0 if nothing does, 1 if something does, 2 on an error."""
-    from xla_protos._cli.comparisons import compare
+    from xla_protos._cli.diff import compare
 
     return compare(options)
 

@@ -8,14 +8,16 @@ from xla_protos._cli.terminal import progress
 from xla_protos._files.containers.executables.program import is_program
 from xla_protos._files.load import StrPath, open_file
 from xla_protos._wrappers.message import Message
+from xla_protos.hlo._holders import modules_in
 
 if TYPE_CHECKING:
     from xla_protos.executables import Executable
     from xla_protos.hlo import Module
+    from xla_protos.xla import HloProto
 
 
 class Opened:
-    """A file, decoded on first use. The HLO classes are imported only for those who ask."""
+    """A file, decoded on first use. The HLO classes are imported only if a module is needed."""
 
     def __init__(self, path: StrPath, options: Namespace, cls: type[Message] | None = None) -> None:
         self._skip_unknown = options.skip_unknown
@@ -24,12 +26,12 @@ class Opened:
             cls or options.type,
             options.max_bytes,
             verify=not options.no_verify,
-            progress=progress,
+            progress=progress.verifying,
         )
         self.label, self.type_name = self.file.label, self.file.reading.descriptor.full_name
 
     def take_unknown_names(self) -> str:
-        """Returns the names that the schema lacks, which are then no error."""
+        """Returns the field names that the schema lacks, and lets decoding go on without them."""
         reading = self.file.reading
         self.file = self.file._replace(reading=reading._replace(skipped=[]))
         return reading.list_skipped()
@@ -43,7 +45,7 @@ class Opened:
 
     @property
     def compile_time(self) -> list[str]:
-        """Has one phrase for a cache entry, which rounds down, and none for any other file."""
+        """A list with one phrase for a cache entry, and empty for any other file."""
         seconds = self.file.job.compile_seconds
         return [] if seconds is None else [f"compiled in {seconds or 'under 1'} s"]
 
@@ -53,7 +55,7 @@ class Opened:
 
     @cached_property
     def executable(self) -> "Executable | None":
-        """Is None but for a backend's program. A module with a config, saved alone, is none."""
+        """The compiled program, or None. A module that was saved with only its config is None."""
         is_from_tpu = self.file.job.tpu_options is not None
         if self.type_name == "xla.HloModuleProtoWithConfig" and not is_from_tpu:
             return None
@@ -63,8 +65,33 @@ class Opened:
 
         return _executable_in(self.file, self.message)
 
+    @cached_property
+    def hlo_proto(self) -> "HloProto | None":
+        """The module with its buffer assignment, or None if the file has no assignment."""
+        from xla_protos import xla
+
+        holder = self.message.hlo if isinstance(self.message, xla.HloSnapshot) else self.message
+        if self.executable:
+            assignment = self.executable.buffer_assignment
+            holder = xla.HloProto(hlo_module=self.module.message, buffer_assignment=assignment)
+        if isinstance(holder, xla.HloProto) and holder.proto.buffer_assignment.buffer_allocations:
+            return holder
+        return None
+
     @property
+    def has_one_module(self) -> bool:
+        return bool(self.executable) or len(modules_in(self.message.proto)) == 1
+
+    @cached_property
     def module(self) -> "Module":
         from xla_protos.hlo._load import module_in
 
         return self.executable.module if self.executable else module_in(self.file, self.message)
+
+    @property
+    def modules(self) -> "list[Module]":
+        from xla_protos import hlo, xla
+
+        if self.executable:
+            return [self.executable.module]
+        return [hlo.Module(xla.HloModuleProto.wrap(m)) for m in modules_in(self.message.proto)]

@@ -1,16 +1,16 @@
-"""What the command writes. Nothing from a file or its name can steer the terminal."""
+"""Writes the command's output, errors and progress, with control characters escaped."""
 
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from xla_protos._codecs import binary
 from xla_protos._schema.errors import Error, printable
 
 T = TypeVar("T")
-TROUBLE = 2  # As for diff(1), where 1 means that the files differ.
-_SLOW_BYTES = 4_000_000  # Verifying them takes about half a second.
+ERROR_STATUS = 2  # As for diff(1), where 1 means that the files differ.
+_SLOW_BYTES = 4_000_000  # Verifying the checksums of this much takes about half a second.
 _AS_OPTIONS = {
     "type": "--type",
     "skip_unknown": "--skip-unknown",
@@ -25,14 +25,15 @@ def say(line: str) -> None:
 
 def say_text(text: str) -> None:
     """Writes protobuf's text format, JSON or HLO text, with octal escapes that read back."""
-    binary.write(re.sub(r"[^\t\n -~]", _safe_in_a_string, text).encode(), sys.stdout.buffer)
+    binary.write(re.sub(r"[^\t\n -~]", _octal_escape, text).encode(), sys.stdout.buffer)
 
 
-def _safe_in_a_string(match: re.Match[str]) -> str:
+def _octal_escape(match: re.Match[str]) -> str:
     return match[0] if match[0].isprintable() else "".join(f"\\{b:03o}" for b in match[0].encode())
 
 
 def complain(problem: object) -> None:
+    """Writes an error, a warning or a hint to standard error, as one line."""
     text = str(problem) or "out of memory"
     if isinstance(problem, OSError) and problem.filename:
         text = f"{problem.filename}: {problem.strerror}"
@@ -53,12 +54,25 @@ def for_each(items: Iterable[T], run: Callable[[T], int]) -> int:
             raise
         except (Error, OSError) as error:
             complain(error)
-            status = TROUBLE
+            status = ERROR_STATUS
     return status
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(items: Sequence[object], most: int) -> str:
+    shown = ", ".join(map(str, items[:most]))
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
+def shorten(text: str, width: int) -> str:
+    """Cuts out the middle of a long text, since a path or a name differs mostly at its end."""
+    if len(text) <= width:
+        return text
+    head = width // 3
+    return f"{text[:head]}...{text[head + 3 - width :]}"
 
 
 def amount(size: int) -> str:
@@ -69,17 +83,17 @@ def amount(size: int) -> str:
 
 
 class _Progress:
-    """One line on a terminal, which is erased when the work is done."""
+    """One line on a terminal, which each call overwrites. An empty line erases it."""
 
     _line = ""
 
-    def __call__(self, done: int, total: int) -> None:
-        if total >= _SLOW_BYTES and sys.stderr.isatty():
+    def verifying(self, done: int, total: int) -> None:
+        if total >= _SLOW_BYTES:
             line = f"verifying checksums: {100 * done // total}% (--no-verify skips this)"
             self.show(line if done < total else "")
 
     def show(self, line: str) -> None:
-        if line != self._line:
+        if line != self._line and sys.stderr.isatty():
             print(line.ljust(len(self._line)), end="\r", file=sys.stderr, flush=True)
             self._line = line
 

@@ -1,0 +1,39 @@
+"""Adds up what a module allocates and communicates, for `info` and `diff --summary`."""
+
+from collections import defaultdict
+
+from xla_protos import hlo, xla
+from xla_protos._cli.terminal import amount, counted
+from xla_protos._schema.errors import ContentError
+from xla_protos.hlo._run_counts import computation_run_counts
+
+
+def allocated_bytes(hlo_proto: xla.HloProto) -> int:
+    """Returns XLA's total over all memory spaces, which includes the gaps between temporaries."""
+    return sum(each.size for each in hlo_proto.proto.buffer_assignment.buffer_allocations)
+
+
+def collective_traffic(module: hlo.Module) -> dict[str, str]:
+    """Says, for each opcode, how often it runs in one run of the module, and for how many bytes."""
+    try:
+        collectives = module.collectives()
+        parents = [module.parent(collective.instruction).id for collective in collectives]
+        runs = computation_run_counts(module, parents)
+    except ContentError as error:
+        return {"collectives": f"not known, as {error.cause}"}
+    by_opcode = defaultdict(list)
+    for collective, parent in zip(collectives, parents, strict=True):
+        opcode = collective.operation.opcode.removesuffix("-start")
+        by_opcode[opcode].append((runs[parent], collective.size))
+    return {opcode: _traffic(rows) for opcode, rows in sorted(by_opcode.items())}
+
+
+def _traffic(rows: list[tuple[int | None, int]]) -> str:
+    phrases = []
+    if known := [(runs, size) for runs, size in rows if runs is not None]:
+        total = amount(sum(runs * size for runs, size in known))
+        phrases.append(f"{counted(sum(runs for runs, _ in known), 'run')}, {total}")
+    if unknown := [size for runs, size in rows if runs is None]:
+        instructions = counted(len(unknown), "instruction")
+        phrases.append(f"an unknown number of runs of {instructions} of {amount(sum(unknown))}")
+    return ", plus ".join(phrases)

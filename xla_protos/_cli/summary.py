@@ -1,0 +1,137 @@
+"""The page that `xla-protos diff --hlo --summary` prints.
+
+Each section counts equal changes, ranks them, and keeps a fixed number of lines.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from xla_protos import Difference, hlo
+from xla_protos._cli.changes import changed_fields, difference_text, source_of
+from xla_protos._cli.costs import allocated_bytes, collective_traffic
+from xla_protos._cli.opening import Opened
+from xla_protos._cli.signatures import signature_changes
+from xla_protos._cli.terminal import amount, listed, shorten
+from xla_protos._schema.errors import printable
+from xla_protos.hlo._devices import GROUPED
+from xla_protos.hlo._references import INSTRUCTION, MODULE, Role, fields_with
+
+_Located = list[tuple[hlo.Change, str]]  # Each change with its source line.
+
+_WIDTH = 200
+# A change in the number of these matters more than a larger one in reshapes or parameters.
+_COSTLY = {"convolution", "copy", "custom-call", "dot", "fusion", "while", *GROUPED}
+_EDGES = {*fields_with(INSTRUCTION, Role.INSTRUCTION_ID, Role.COMPUTATION_ID), "root"}
+_PLUMBING = {"get-tuple-element", "parameter", "tuple"}
+_NEW_RELEASE_FLAGS = 10  # People set a few flags by hand, and each release adds or drops dozens.
+
+
+def summary(
+    left: Opened, right: Opened, changes: list[hlo.Change], settings: list[Difference]
+) -> list[str]:
+    before, after = left.module, right.module
+    signature = list(signature_changes(before, after))
+    located = [(change, source_of(change, before, after)) for change in changes]
+    lines = [
+        *_section("signature, donation and shardings", signature or ["no change"], 7),
+        *_section("memory and communication", _costs(left, right), 4),
+        *_section("number of instructions, by opcode", _counts(before, after), 7),
+        *_section("changed instructions, by opcode", _edits(located, before, after), 5),
+        *_section("by source line", _by_source(located), 5),
+        *_section("the module's other fields", _module_fields(changes, bool(signature)), 2),
+        *_section("compile settings", _settings(settings, right), 5),
+    ]
+    return [shorten(printable(line), _WIDTH) for line in lines]
+
+
+def _section(title: str, lines: Iterable[str], room: int) -> list[str]:
+    kept = list(lines)
+    if len(kept) > room:
+        kept[room - 1 :] = [f"and {len(kept) - room + 1:,} more"]
+    return [f"{title}:", *(f"  {line}" for line in kept)] if kept else []
+
+
+def _costs(left: Opened, right: Opened) -> Iterator[str]:
+    if left.hlo_proto and right.hlo_proto:
+        before, after = allocated_bytes(left.hlo_proto), allocated_bytes(right.hlo_proto)
+        if before != after:
+            yield f"allocated memory: {amount(before)} -> {amount(after)}"
+    old, new = collective_traffic(left.module), collective_traffic(right.module)
+    for opcode in new | old:
+        if old.get(opcode) != new.get(opcode):
+            yield f"{opcode}: {old.get(opcode, 'none')} -> {new.get(opcode, 'none')}"
+
+
+def _counts(left: hlo.Module, right: hlo.Module) -> Iterator[str]:
+    """Gives net counts, since an instruction that only moves to another fusion changes nothing."""
+    before, after = (Counter(i.opcode for i in side.instructions()) for side in (left, right))
+    growth = {opcode: after[opcode] - before[opcode] for opcode in before | after}
+    cheap = {opcode for opcode in growth if opcode.removesuffix("-start") not in _COSTLY}
+    for opcode in sorted(growth, key=lambda opcode: (opcode in cheap, -abs(growth[opcode]))):
+        if growth[opcode]:
+            yield f"{opcode}: {before[opcode]:,} -> {after[opcode]:,} ({growth[opcode]:+,})"
+
+
+def _edits(located: _Located, left: hlo.Module, right: hlo.Module) -> Iterator[str]:
+    """Yields one line for each set of equal changes, the likeliest causes first."""
+    shrunk = {left.parent(c.left).id for c, _ in located if c.left and not c.right}
+    grown = {right.parent(c.right).id for c, _ in located if c.right and not c.left}
+    sources: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    ranks: dict[tuple[str, str], int] = {}
+    for change, source in located:
+        if not (change.left and change.right):
+            continue
+        fields, opcode = changed_fields(change), change.right.opcode
+        if opcode in _PLUMBING or fields.keys() <= {*_EDGES, "frontend_attributes"}:
+            rank = 3
+        elif left.parent(change.left).id in shrunk or right.parent(change.right).id in grown:
+            rank = 2  # In a computation that was rebuilt, the two may be paired by chance.
+        else:
+            rank = 1 if "shape" in fields else 0  # A new shape is mostly an effect.
+        phrases = [phrase for field, phrase in fields.items() if field not in _EDGES]
+        key = opcode, "; ".join(phrases) or f"different {' and '.join(fields)}"
+        sources[key][source] += 1
+        ranks[key] = min(rank, ranks.get(key, rank))
+    for key in sorted(sources, key=lambda key: (ranks[key], -sources[key].total())):
+        opcode, text = key
+        lines = [source for source, _ in sources[key].most_common() if source]
+        where = f" at {listed(lines, 1)}" if lines else ""
+        yield f"{opcode} ({sources[key].total():,}){where}: {text}"
+
+
+def _by_source(located: _Located) -> Iterator[str]:
+    kinds: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    opcodes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for change, source in located:
+        if instruction := change.right or change.left:
+            kinds[source][change.kind] += 1
+            opcodes[source][instruction.opcode] += 1
+    for source in sorted(kinds, key=lambda source: (not source, -kinds[source].total())):
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds[source].items()))
+        commonest = [opcode for opcode, _ in opcodes[source].most_common()]
+        yield f"{source or 'no source'}: {counts} ({listed(commonest, 3)})"
+
+
+def _module_fields(changes: list[hlo.Change], has_new_signature: bool) -> Iterator[str]:
+    told = fields_with(MODULE, Role.SIGNATURE) if has_new_signature else ()
+    for change in changes:
+        if not (change.left or change.right):
+            yield from (text for field, text in changed_fields(change).items() if field not in told)
+
+
+def _settings(settings: list[Difference], right: Opened) -> Iterator[str]:
+    """Lists a flag once, though options and config both hold it, and other backends' flags last."""
+    by_name = {
+        re.sub(r".*\bdebug_options\.", "", difference.path): difference
+        for difference in settings
+        if not difference.path.startswith("config.entry_computation_layout")  # The signature.
+    }
+    flags = [name for name in by_name if re.fullmatch(r"xla_\w+", name)]
+    one_sided = {name for name in flags if None in (by_name[name].left, by_name[name].right)}
+    if len(one_sided) >= _NEW_RELEASE_FLAGS:
+        yield f"{len(one_sided)} flags are set on one side only, which suggests two releases of XLA"
+    backend = right.executable and right.executable.backend
+    foreign = tuple(f"xla_{other}_" for other in ("cpu", "gpu", "tpu") if other != backend)
+    for name in sorted(by_name, key=lambda name: (name.startswith(foreign), name in one_sided)):
+        yield difference_text(by_name[name]._replace(path=name))
