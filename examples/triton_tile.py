@@ -11,11 +11,11 @@ from xla_protos.xla import gpu, xtile
 
 
 def retile(module: hlo.Module) -> None:
-    for dot in module.instructions():  # The tile of the sum is on the dot, inside the fusion.
-        if dot.opcode == "dot" and isinstance(tile := module.config(dot), xtile.Tile):
+    for dot in module.instructions("dot"):  # The tile of the sum is on the dot, inside the fusion.
+        if isinstance(tile := module.config(dot), xtile.Tile):
             tile.sizes[0] *= 2
             module.set_config(dot, tile)
-    for fusion in module.instructions():
+    for fusion in module.instructions("fusion"):
         config = module.config(fusion)
         if not isinstance(config, gpu.GpuBackendConfig) or not config.fusion_backend_config:
             continue

@@ -24,6 +24,34 @@ def test_peak_memory():
     assert "inputs @ weights" in (DATA / file).read_text().splitlines()[int(line) - 1]
 
 
+COMBINED = """
+mesh = jax.sharding.Mesh(jax.devices(), ("x",))
+sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
+def f(inputs):
+    first = inputs["a"].T @ inputs["a"]
+    second = inputs["b"].T @ inputs["b"]
+    return (first * first).sum() + (second * second).sum()
+shapes = {"a": (8, 300), "b": (8, 200)}
+jax.jit(f).lower(
+    {k: jax.ShapeDtypeStruct(v, "float32", sharding=sharding) for k, v in shapes.items()}
+).compile()
+"""
+
+
+def test_peak_memory_gives_each_element_of_a_combined_all_reduce_its_own_line(tmp_path):
+    from support import oracle
+
+    if oracle.VERSION < (0, 10, 2):
+        pytest.skip("older CPU backends combine no all-reduces")
+    flags = "--xla_dump_hlo_as_proto --xla_force_host_platform_device_count=8"
+    oracle.dump(tmp_path, flags, COMBINED)
+    (dump,) = tmp_path.glob("*jit_f*after_optimizations.hlo.pb")
+    rows = [line.split() for line in example("peak_memory", dump).stdout.splitlines()]
+    elements = {size: origin for size, name, origin in rows if "all-reduce" in name and "[" in name}
+    assert elements == {"360,000": "'<string>:6'", "160,000": "'<string>:7'"}
+    assert ["1,200", "\"inputs['a']\""] in [[size, origin] for size, _, origin in rows]
+
+
 def test_collectives_table():
     pytest.importorskip("pandas")
     _, row = example("collectives_table", SHARDED).stdout.splitlines()
