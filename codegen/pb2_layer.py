@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from google.protobuf.compiler.plugin_pb2 import CodeGeneratorRequest, CodeGeneratorResponse
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
 
-from codegen.history import History
+from codegen.history import History, to_json
 from codegen.names import pb2_module
 from codegen.protoc import SchemaError
 from codegen.schema import default_json_name
@@ -36,7 +36,7 @@ def generate(files: list[FileDescriptorProto], history: History) -> Iterator[tup
         old_names[rename.owner][rename.name] = rename.number
     serialized = "\n".join(f"        {_serialize(file)!r}," for file in files)
     yield "xla_protos/pb2/__init__.py", _ROOT.format(files=serialized, old_names=dict(old_names))
-    yield "xla_protos/pb2/history.txt", history.to_json()
+    yield "xla_protos/pb2/history.txt", to_json(history)
     for file in files:
         yield f"{_path(file.name)}.py", "\n".join(_module(file)) + "\n"
     yield from _stubs(files)

@@ -7,7 +7,7 @@ names that `has_field` takes, what is deprecated, and the cases nested in each o
 from collections.abc import Iterator
 from textwrap import indent
 
-from codegen import names
+from codegen import names, string_enums
 from codegen.annotations import (
     DEPRECATED,
     block,
@@ -101,7 +101,7 @@ class _Stub:
         yield "@_builtins.classmethod"
         yield f"def wrap(cls, message: {pb2}) -> _typing.Self: ..."
         members: list[tuple[Element, str, str]] = [
-            *((field, *field_types(field, self._spell)) for field in message.members),
+            *((field, *self._field_types(field)) for field in message.members),
             *((oneof, *oneof_types(oneof, message, self._spell)) for oneof in message.oneofs),
         ]
         for member in members:
@@ -119,11 +119,15 @@ class _Stub:
         known = f"_typing.Literal{listed!r}" if listed else "_typing.Never"
         for method, result in [("has_field", "_builtins.bool"), ("clear_field", "None")]:
             yield f"def {method}(self, name: {known}) -> {result}: ...  # type: ignore[override]"
-        current = [member for member in members if not is_deprecated(member[0])]
-        if len(current) < len(members):
-            yield from ["@_typing.overload", _constructor(current), "@_typing.overload"]
-            yield "@_deprecated('XLA marks one of these fields deprecated.')"
+        # An overload could flag deprecated keywords, but pyright would then name no mistyped one.
         yield _constructor(members)
+
+    def _field_types(self, field: Field) -> tuple[str, str]:
+        """A string that is really an enum reads as its known values, and takes any string."""
+        if type_name := string_enums.TYPE_NAMES.get(field.full_name):
+            known = f"{self._alias(string_enums.MODULE)}.{type_name}"
+            return known, f"{known} | _builtins.str"
+        return field_types(field, self._spell)
 
     def _case(self, field: Field, base: str) -> str:
         held = self._spell(held_type(field.type))

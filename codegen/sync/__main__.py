@@ -7,9 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from codegen.history import History, release_key
+from codegen.history import load_history, release_key
 from codegen.protoc import SchemaError
-from codegen.sync.recover import descriptors_of
+from codegen.sync.opcodes import opcodes_of
+from codegen.sync.recover import descriptors_of, download
 from codegen.sync.update import MIGRATIONS, update
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
@@ -18,12 +19,14 @@ _CHECKOUT = Path(__file__).resolve().parents[2]
 def _sync(releases: list[str], plugin: str | None, wheels: Path) -> None:
     migrations = runpy.run_path(str(_CHECKOUT / MIGRATIONS))["MIGRATIONS"]  # Needs no build.
     for release in releases:
-        if release in History.load(_CHECKOUT / "protos").releases[:-1]:
+        history = load_history(_CHECKOUT / "protos")
+        if release in history.releases[:-1]:
             print(f"{release}: already merged")
             continue
         descriptors = descriptors_of(release, wheels, plugin)
-        update(_CHECKOUT, release, descriptors, migrations)
-        print(f"{release}: merged {len(descriptors)} files")
+        opcodes = opcodes_of(download("jaxlib", release, wheels), history.opcodes)
+        update(_CHECKOUT, release, descriptors, opcodes, migrations)
+        print(f"{release}: merged {len(descriptors)} files and {len(opcodes)} opcodes")
 
 
 def main() -> None:

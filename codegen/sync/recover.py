@@ -31,13 +31,11 @@ def descriptors_of(
 
 
 def download(project: str, release: str, folder: Path) -> Path:
-    """Fetches one Linux wheel with pip, unless `folder` holds it already."""
+    """Fetches the wheel for this Python with pip, unless `folder` holds it already."""
     pattern = f"{project.replace('-', '_')}-{release}-*.whl"
     if not any(folder.glob(pattern)):
-        platforms = ["manylinux2014_x86_64", "manylinux_2_27_x86_64", "manylinux_2_28_x86_64"]
         command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
-        command += ["--only-binary=:all:", "--python-version=3.12", f"--dest={folder}"]
-        command += [f"--platform={platform}" for platform in platforms]
+        command += ["--only-binary=:all:", f"--dest={folder}"]
         subprocess.run([*command, f"{project}=={release}"], check=True)
     return min(folder.glob(pattern))
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from codegen.history import History
+from codegen.history import History, declaration
 from codegen.schema import Element, Enum, Field, File, Message, Value, homes, used_types
 
 _HEADER = """\
@@ -149,7 +149,7 @@ class _Renderer:
             for _, old, last, _, compatible in self._reuses[element.scope]:
                 if old.name == element.name or old.number == element.number:
                     verdict = "compatible" if compatible else "migrated"
-                    yield f"until jaxlib {last}, XLA had `{old}` ({verdict})."
+                    yield f"until jaxlib {last}, XLA had `{declaration(old)}` ({verdict})."
 
 
 def _reserved(nested: Message | Enum, file: File) -> list[str]:

@@ -1,6 +1,6 @@
 """Writes the docs page that lists reused and renamed names."""
 
-from codegen.history import History
+from codegen.history import History, declaration
 
 _PAGE = """\
 # Reused and renamed names
@@ -31,7 +31,7 @@ Text and JSON are read with these old names too, and written with today's, excep
 
 def page(history: History) -> str:
     reuses = (
-        f"| `{r.owner}` | `{r.old}` | {r.last} | `{'; '.join(map(str, r.new))}`"
+        f"| `{r.owner}` | `{declaration(r.old)}` | {r.last} | `{declaration(*r.new)}`"
         f" | {'compatible' if r.compatible else 'migrated'} |"
         for r in sorted(history.reuses)
     )

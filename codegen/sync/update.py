@@ -7,9 +7,10 @@ from pathlib import Path
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from codegen import schema
-from codegen.history import FILE_NAME, History, Reuse, release_key
+from codegen.history import FILE_NAME, Reuse, declaration, load_history, release_key, to_json
 from codegen.protoc import SchemaError, compile_protos
 from codegen.sync.merge import Migrations, merge
+from codegen.sync.opcodes import record_opcodes
 from codegen.sync.render import render
 from codegen.sync.report import page
 
@@ -20,20 +21,22 @@ def update(
     checkout: Path,
     release: str,
     descriptors: Mapping[str, FileDescriptorProto],
+    opcodes: set[str],
     migrations: Migrations,
 ) -> None:
     """Merges a release. Nothing is written if a migration is missing or protoc objects."""
     protos = checkout / "protos"
-    history = History.load(protos)
+    history = load_history(protos)
     if history.releases and release_key(release) < release_key(history.releases[-1]):
         raise SchemaError(f"{release} is older than {history.releases[-1]}: merge oldest first")
     if not descriptors:
         raise SchemaError(f"jaxlib {release} carries no descriptors that this command can find")
     old = [schema.read(f) for f in compile_protos(protos) if not f.name.startswith("google/")]
     new = [schema.read(file) for _, file in sorted(descriptors.items())]
+    record_opcodes(history, release, opcodes)
     texts = render(merge(old, new, release, history, migrations), history)
     missing = [
-        f"\n  {(r.owner, r.last)}: `{r.old}` became `{'; '.join(map(str, r.new))}`"
+        f"\n  {(r.owner, r.last)}: `{declaration(r.old)}` became `{declaration(*r.new)}`"
         for r in history.reuses
         if not r.compatible and not _has_a_place(r, migrations.get((r.owner, r.last)))
     ]
@@ -47,7 +50,7 @@ def update(
     for file in old:
         if file.path not in texts:
             (protos / file.path).unlink()
-    _write(protos, {**texts, FILE_NAME: history.to_json()})
+    _write(protos, {**texts, FILE_NAME: to_json(history)})
     _write(checkout, {"docs/reused-names.md": page(history)})
 
 

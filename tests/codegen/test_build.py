@@ -53,7 +53,12 @@ def test_nothing_stale_is_left_and_written_code_is_kept(tmp_path):
     build(tmp_path)
     write_schema(tmp_path, "message A {}", package="new")
     build(tmp_path)
-    assert {path.name for path in (tmp_path / "xla_protos").iterdir()} == {"hlo", "new", "pb2"}
+    assert {path.name for path in (tmp_path / "xla_protos").iterdir()} == {
+        "hlo",
+        "new",
+        "pb2",
+        "_string_enums",
+    }
     write_schema(tmp_path, "message A {}", package="hlo")
     with pytest.raises(SchemaError, match="would overwrite"):
         build(tmp_path)

@@ -11,7 +11,7 @@ jaxlib = pytest.importorskip("jaxlib")
 from support import CHECKOUT
 
 from codegen import schema
-from codegen.history import History
+from codegen.history import load_history
 from codegen.protoc import compile_protos
 from codegen.sync.recover import recover
 from codegen.sync.render import render
@@ -22,7 +22,7 @@ from xla_protos._schema.pool import POOL, is_repeated
 from xla_protos.xla import gpu
 
 PROTOS = CHECKOUT / "protos"
-HISTORY = History.load(PROTOS)
+HISTORY = load_history(PROTOS)
 RELEASE = version("jaxlib")
 STATISTICS = xla.ScheduleProto.SchedulerStatisticsProto
 

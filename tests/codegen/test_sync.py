@@ -1,12 +1,10 @@
 """Merges small made-up releases."""
 
-from dataclasses import replace
-
 import pytest
 
 pytest.importorskip("grpc_tools")
 
-from codegen.history import History, Member, Rename, Span
+from codegen.history import Member, Rename, Span, declaration, load_history, to_json
 from codegen.protoc import SchemaError, compile_protos
 from codegen.sync.recover import recover
 from codegen.sync.update import update
@@ -16,20 +14,20 @@ HEAD = 'syntax = "proto3"; package xla; '
 
 @pytest.fixture
 def sync(tmp_path):
-    def sync(release, body, path="xla/a.proto", head=HEAD, migrations=None):
+    def sync(release, body, path="xla/a.proto", head=HEAD, migrations=None, opcodes=""):
         source = tmp_path / "releases" / release
         (source / path).parent.mkdir(parents=True, exist_ok=True)
         (source / path).write_text(head + body)
         files = {file.name: file for file in compile_protos(source)}
         files[path].ClearField("source_code_info")
-        update(tmp_path, release, files, migrations or {})
+        update(tmp_path, release, files, set(opcodes.split()), migrations or {})
         return " ".join((tmp_path / "protos" / path).read_text().split())
 
     return sync
 
 
 def history(tmp_path):
-    return History.load(tmp_path / "protos")
+    return load_history(tmp_path / "protos")
 
 
 def snapshot(folder):
@@ -61,7 +59,7 @@ def test_a_rename_is_told_from_a_reuse(sync, tmp_path):
     sync("2", "message A { int32 new = 1; string other = 2; int32 moved = 5; }", **known)
     text = sync("3", "message A { int32 new = 1; string other = 2; int32 later = 3; }", **known)
     assert history(tmp_path).renames == [Rename("xla.A", 1, "old", "1")]
-    reused = {str(reuse.old) for reuse in history(tmp_path).reuses}
+    reused = {declaration(reuse.old) for reuse in history(tmp_path).reuses}
     assert reused == {"int32 retyped = 2", "int32 gap = 3", "int32 moved = 4"}
     assert "named old until jaxlib 1." in text
     assert "until jaxlib 1, XLA had `int32 gap = 3` (migrated). int32 later = 3;" in text
@@ -123,10 +121,21 @@ def test_a_type_that_moved_names_its_successor_and_hands_down_its_fields(sync, t
 
 def test_a_declared_type_outlives_releases_that_lack_it(sync, tmp_path):
     sync("1", "message A {} message Declared { int32 a = 1; }")
-    declared = replace(history(tmp_path), declared=["xla.Declared"])
-    (tmp_path / "protos/history.json").write_text(declared.to_json())
+    declared = history(tmp_path)._replace(declared=["xla.Declared"])
+    (tmp_path / "protos/history.json").write_text(to_json(declared))
     assert "doesn't carry it. message Declared { int32 a = 1; }" in sync("2", "message A {}")
     assert history(tmp_path).span("xla.Declared.a").last is None
+
+
+def test_each_opcode_has_the_span_of_the_releases_that_knew_it(sync, tmp_path):
+    for release, opcodes in {"1": "add old back", "2": "add old new", "3": "add new back"}.items():
+        sync(release, "message A {}", opcodes=opcodes)
+    assert history(tmp_path).opcodes == {
+        "add": ("1", None),
+        "old": ("1", "2"),
+        "new": ("2", None),
+        "back": ("1", None),
+    }
 
 
 def test_zigzag_fields_are_refused(sync):

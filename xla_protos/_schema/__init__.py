@@ -1,4 +1,4 @@
-"""The private descriptor pool, the errors, and what each release had.
+"""What the other packages know about the schema: the pool, history, opcodes and element types.
 
-The other packages may take anything from `pool`, `errors` and `history`.
+The errors are here too. The other packages may import any module but `history_records`.
 """

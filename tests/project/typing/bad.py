@@ -23,4 +23,3 @@ config.has_field("sede")  # caught
 config.clear_field("sede")  # caught
 print(xla.OpMetadata().profile_type)  # caught
 xla.OpMetadata().profile_type = []  # caught
-xla.OpMetadata(profile_type=[])  # caught
