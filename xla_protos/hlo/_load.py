@@ -1,5 +1,6 @@
-"""Opens the module in a file."""
+"""Opens the HLO modules in a file of any kind."""
 
+from xla_protos import profiles, xla
 from xla_protos._files.containers.executables.program import open_program
 from xla_protos._files.containers.executables.serialized import EXECUTABLE
 from xla_protos._files.load import OpenFile, StrPath, open_file
@@ -7,7 +8,9 @@ from xla_protos._files.reading import DEFAULT_MAX_BYTES
 from xla_protos._schema.errors import naming
 from xla_protos._wrappers.message import Message
 from xla_protos._wrappers.packages import wrapper_class
+from xla_protos.hlo._holders import modules_in
 from xla_protos.hlo._module import Module
+from xla_protos.tensorflow import profiler
 
 
 def load(
@@ -21,16 +24,47 @@ def load(
     """Returns the module in any file that holds one, such as a dump, cache entry or HLO text.
 
     The options and errors are those of `xla_protos.load`. A file with no module, or with several,
-    raises `ContentError`.
+    raises `ContentError`: `load_all` opens those.
     """
     file = open_file(path, type, max_bytes, verify=verify)
     return module_in(file, file.decode(type, skip_unknown))
 
 
+def load_all(
+    path: StrPath,
+    type: type[Message] | None = None,
+    *,
+    skip_unknown: bool = False,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    verify: bool = True,
+) -> list[Module]:
+    """Returns every module in a file, in order: `hlo.load_all("trace.xplane.pb")`.
+
+    A profile's modules are in the order of their ids. The list is empty if the file holds no
+    module. The options and errors are those of `xla_protos.load`.
+    """
+    file = open_file(path, type, max_bytes, verify=verify)
+    return modules_in_file(file, file.decode(type, skip_unknown))
+
+
 def module_in(file: OpenFile, message: Message) -> Module:
-    """Returns the module in what `file` decoded to."""
+    """Returns the only module in `message`, which `file` decoded to."""
     with naming(file.label):
-        if file.reading.descriptor is EXECUTABLE:
-            held = open_program(message.proto, file.job).with_config
-            message = wrapper_class(held.DESCRIPTOR).wrap(held)
-        return Module(message)
+        return Module(_holder(file, message))
+
+
+def modules_in_file(file: OpenFile, message: Message) -> list[Module]:
+    """Returns every module in `message`, which `file` decoded to."""
+    with naming(file.label):
+        if isinstance(message, profiler.XSpace):
+            return [Module(program) for program in profiles.hlo_protos(message)]
+        modules = modules_in(_holder(file, message).proto)
+        return [Module(xla.HloModuleProto.wrap(module)) for module in modules]
+
+
+def _holder(file: OpenFile, message: Message) -> Message:
+    """Decodes the program that an executable holds as bytes. Returns other messages as they are."""
+    if message.proto.DESCRIPTOR is not EXECUTABLE:
+        return message
+    program = open_program(message.proto, file.job).with_config
+    return wrapper_class(program.DESCRIPTOR).wrap(program)
