@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from xla_protos import ContentError, hlo, load, profiles
+from xla_protos import ContentError, hlo, load, profiles, save, xla
+from xla_protos._files.load import open_file
+from xla_protos.profiles._outline import summarize
 from xla_protos.tensorflow.profiler import XSpace
 
 PLANE = """planes {
@@ -94,3 +96,18 @@ def test_a_real_profile(tmp_path):
         assert [(e.name, e.start_ps // 1000, e.duration_ps // 1000) for e in events] == [
             (e.name, int(e.start_ns), int(e.duration_ns)) for e in theirs
         ]
+
+
+def test_a_summary_counts_events_and_names_modules_without_decoding_them(tmp_path):
+    space = XSpace.from_text(PLANE % "events {} events { metadata_id: 7 }")
+    holder = space.proto.planes.add(name="/host:metadata")
+    holder.stat_metadata[1].name = "Hlo Proto"
+    for number, name in [(2, "second"), (1, "first")]:
+        data = xla.HloProto(hlo_module=xla.HloModuleProto(name=name)).encode_to_vec()
+        holder.event_metadata[number].stats.add(metadata_id=1, bytes_value=data)
+    for name in ("p.xplane.pb", "p.json.gz"):
+        save(space, tmp_path / name)
+        assert summarize(open_file(tmp_path / name, XSpace, 2**20), False) == (
+            [("cpu", 2), ("/host:metadata", 0)],
+            ["first", "second"],
+        )

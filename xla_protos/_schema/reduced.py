@@ -1,33 +1,48 @@
-"""Builds a copy of a message type with fewer fields, so that protobuf passes over the rest."""
+"""Builds a copy of a message type with fewer fields, so that protobuf's parser skips the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._schema.pool import Descriptor, Field, Proto
+from xla_protos._schema.pool import Descriptor, Field, Proto, is_repeated
 
 
 def pruned_class(
-    root: Descriptor, keeps: Callable[[Field], object], repeats: Callable[[Field], object]
+    root: Descriptor,
+    keeps: Callable[[Field], object],
+    repeats: Callable[[Field], object] = is_repeated,
+    *,
+    as_bytes: Container[Field] = (),
 ) -> Proto:
-    """Returns a pb2 class with the fields that `keeps` accepts, at any depth. Enums are numbers.
+    """Returns a pb2 class with the fields that `keeps` accepts, at any depth.
 
-    `repeats` says which fields are lists. The messages of a list that is declared singular merge
-    into one.
+    `repeats` says which fields are lists. If a list of messages is declared singular, the parser
+    merges its messages into one. The messages in the fields `as_bytes` stay encoded. Enums become
+    numbers, maps become lists of entries, and no list is packed when it is encoded again.
     """
     file = FileDescriptorProto(name="pruned", package="xla", syntax="proto3")
-    pending = [root]
-    for descriptor in pending:
-        declared = file.message_type.add(name=_flat_name(descriptor)).field
+    descriptors = [root]
+    for descriptor in descriptors:
+        message = file.message_type.add(name=_flat_name(descriptor))
+        oneofs: dict[str, int] = {}
         for field in filter(keeps, descriptor.fields):
-            copy: Proto = declared.add(name=field.name, number=field.number)
-            copy.label = copy.LABEL_REPEATED if repeats(field) else copy.LABEL_OPTIONAL
+            copy: Proto = message.field.add(name=field.name, number=field.number)
             copy.type = copy.TYPE_INT32 if field.enum_type else field.type
-            if held := field.message_type:
+            copy.label = copy.LABEL_OPTIONAL
+            if repeats(field):
+                copy.label, copy.options.packed = copy.LABEL_REPEATED, False
+            elif field.containing_oneof:
+                copy.oneof_index = oneofs.setdefault(field.containing_oneof.name, len(oneofs))
+            if field in as_bytes:
+                copy.type = copy.TYPE_BYTES
+            elif held := field.message_type:
                 copy.type_name = f".xla.{_flat_name(held)}"
-                pending += [held] * (held not in pending)
+                if held not in descriptors:
+                    descriptors.append(held)
+        for name in oneofs:
+            message.oneof_decl.add(name=name)
     pool = DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
     return GetMessageClass(pool.FindMessageTypeByName(f"xla.{_flat_name(root)}"))

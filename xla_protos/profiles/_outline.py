@@ -1,0 +1,60 @@
+"""Reads a profile's planes and lines from a file, and leaves the events encoded."""
+
+from functools import cache
+
+from xla_protos._codecs import binary
+from xla_protos._files.load import OpenFile
+from xla_protos._schema.errors import naming
+from xla_protos._schema.pool import POOL, Field, Proto
+from xla_protos._schema.reduced import pruned_class
+from xla_protos.profiles._events import METADATA_PLANE, encoded_hlo_protos
+from xla_protos.tensorflow import profiler
+
+_SPACE = profiler.XSpace._pb2.DESCRIPTOR
+_LINE = profiler.XLine._pb2.DESCRIPTOR
+EVENTS: Field = _LINE.fields_by_name["events"]
+
+
+def read_planes(file: OpenFile, skip_unknown: bool) -> list[Proto]:
+    """Returns the planes of an XSpace, each with only its `name` and `lines`. Events are bytes."""
+    data = file.reading.data
+    if file.built is not None or file.reading.skipped:
+        data = file.decode(None, skip_unknown).proto.SerializeToString()
+    try:
+        return list(_outline_class().FromString(data).planes)
+    except binary.PARSE_ERRORS:
+        file.decode()  # Raises the error that `load` would, with the path to the damage.
+        raise
+
+
+def without_lines(plane: Proto) -> Proto:
+    """Returns a real XPlane with the metadata of a plane from `read_planes`, which it empties.
+
+    The reduced plane has carried its metadata along as unknown fields.
+    """
+    plane.ClearField("lines")
+    return binary.parse(profiler.XPlane._pb2, plane.SerializeToString())
+
+
+def summarize(file: OpenFile, skip_unknown: bool) -> tuple[list[tuple[str, int]], list[str]]:
+    """Returns each plane's name and number of events, and the names of the profile's modules."""
+    planes = read_planes(file, skip_unknown)
+    counts = [(plane.name, sum(len(line.events) for line in plane.lines)) for plane in planes]
+    with naming(file.label):
+        holders = (without_lines(plane) for plane in planes if plane.name == METADATA_PLANE)
+        modules = [binary.parse(_name_class(), data) for data in encoded_hlo_protos(holders)]
+    return counts, [hlo_proto.hlo_module.name for hlo_proto in modules]
+
+
+@cache
+def _outline_class() -> Proto:
+    def keeps(field: Field) -> bool:
+        return field.name in ("planes", "name", "lines") or field.containing_type is _LINE
+
+    return pruned_class(_SPACE, keeps, as_bytes=[EVENTS])
+
+
+@cache
+def _name_class() -> Proto:
+    root = POOL.FindMessageTypeByName("xla.HloProto")
+    return pruned_class(root, lambda field: field.name in ("hlo_module", "name"))
