@@ -102,10 +102,177 @@ def test_an_assignment_that_is_missing_or_of_another_module():
     compiled = made([8], [1, -1])
     hlo.Module(compiled).instruction("i1").id = 5
     for question in (memory.buffers, memory.peak):
-        with pytest.raises(ContentError, match="buffer 1 is not from this module"):
+        with pytest.raises(ContentError, match="buffer 1 has no instruction"):
             question(compiled)
         with pytest.raises(ContentError, match="no buffer assignment.*--xla_dump_hlo_as_proto"):
             question(xla.HloProto(hlo_module=compiled.hlo_module))
+
+
+def scheduled():
+    """i0 -> i1 -> i2 -> view -> i3 -> i4, where i4 is the output and the others are temporaries."""
+    compiled = made([8, 8, 8, 8], [1, 2, -1, 3, -2, -3])
+    assignment, (entry,) = compiled.buffer_assignment, compiled.hlo_module.computations
+    output = assignment.buffer_allocations[1].assigned.pop()
+    assignment.buffer_allocations.append(
+        Allocation(index=2, size=8, maybe_live_out=True, assigned=[output])
+    )
+    shape = entry.instructions[2].shape
+    view = xla.HloInstructionProto(name="view", id=5, opcode="bitcast", shape=shape)
+    entry.instructions.insert(3, view)
+    entry.instructions[0].opcode, entry.root_id = "parameter", 4
+    for operand, user in pairwise(entry.instructions):
+        user.operand_ids = [operand.id]
+    order = xla.HloScheduleProto.InstructionSequence(instruction_ids=[0, 1, 2, 5, 3, 4])
+    compiled.hlo_module.schedule = xla.HloScheduleProto(sequences={0: order})
+    return compiled
+
+
+@pytest.mark.parametrize(
+    ("user", "operand_ids", "cause"),
+    [
+        ("i3", [5, 0], None),  # A parameter lives throughout.
+        ("i3", [2], None),
+        ("i4", [3, 1], "lifetimes, at 'i3'"),  # Reads i1 after it is freed.
+        ("view", [1], "lifetimes"),  # The same, through a bitcast.
+        ("i3", [0], "lifetimes, at 'i2'"),  # Now i2 could be freed before i3 is made.
+        ("i1", [2], "'i1' runs before an operand"),
+    ],
+)
+def test_rewired_operands_must_keep_the_lifetimes(user, operand_ids, cause):
+    compiled = scheduled()
+    hlo.Module(compiled).instruction(user).proto.operand_ids[:] = operand_ids
+    if cause is None:
+        assert summary(memory.peak(compiled)) == summary(memory.peak(scheduled()))
+    else:
+        with pytest.raises(ContentError, match=cause):
+            memory.peak(compiled)
+
+
+def test_a_buffer_that_must_be_shared_may_outlive_its_last_reader():
+    compiled = scheduled()
+    hlo.Module(compiled).instruction("i3").proto.operand_ids[:] = [0]
+    compiled.buffer_assignment.buffer_aliases = [
+        xla.BufferAssignmentProto.BufferAlias(source_buffer_id=2)
+    ]
+    assert memory.peak(compiled).size == 124
+
+
+def test_a_temporary_is_no_output():
+    compiled = scheduled()
+    compiled.hlo_module.computations[0].root_id = 3
+    with pytest.raises(ContentError, match="the output 'i3'"):
+        memory.peak(compiled)
+
+
+@pytest.mark.parametrize(
+    "padded",
+    [
+        "layout { tiles { dimensions: 128 } }",
+        "layout { tail_padding_alignment_in_elements: 8 }",
+        "is_dynamic_dimension: true",
+    ],
+)
+def test_a_padded_array_may_be_smaller_than_its_buffer_but_not_larger(padded):
+    compiled = scheduled()
+    instruction = hlo.Module(compiled).instruction("i1")
+    instruction.shape = xla.ShapeProto.from_text(f"element_type: U8 dimensions: 3 {padded}")
+    assert memory.peak(compiled).size == 124
+    instruction.shape.dimensions = [9]
+    with pytest.raises(ContentError, match="'i1' has another size"):
+        memory.peak(compiled)
+
+
+def first_array(module):
+    return next(
+        i for i in module.schedule(module.entry) if i.opcode == "fusion" and i.shape.dimensions
+    )
+
+
+def grow(module):
+    first_array(module).shape.dimensions[0] *= 1000
+
+
+def shrink(module):
+    first_array(module).proto.shape.dimensions[0] = 1
+
+
+def retype(module):
+    """To a type of the same size."""
+    shape = module.shape(module.parameters(module.entry)[0])
+    assert shape.element_type == xla.PrimitiveType.BF16
+    shape.element_type = xla.PrimitiveType.F16
+
+
+def add(module):
+    operand = first_array(module)
+    with module.edit() as edit:
+        negate = xla.HloInstructionProto(opcode="negate", shape=operand.shape)
+        edit.add(module.entry, negate, [operand])
+
+
+def remove(module):
+    old = module.root(module.entry)
+    with module.edit() as edit:
+        edit.set_root(module.operands(old)[0])
+        edit.remove(old)
+
+
+def reorder(module):
+    module.message.schedule.sequences[module.entry.id].instruction_ids.reverse()
+
+
+@pytest.mark.parametrize("change", [grow, shrink, retype, add, remove, reorder])
+def test_an_edit_behind_the_assignments_back_is_refused(change):
+    compiled = load(DATA / "sharded.hlo.pb")
+    change(hlo.Module(compiled.hlo_module))
+    for question in (memory.buffers, memory.peak):
+        with pytest.raises(ContentError, match="doesn't fit the module"):
+            question(compiled)
+
+
+def test_new_names_and_metadata_still_fit():
+    compiled = load(DATA / "sharded.hlo.pb")
+    for instruction in hlo.Module(compiled.hlo_module).instructions():
+        instruction.name, instruction.metadata = f"{instruction.name}_renamed", None
+    assert memory.peak(compiled).size == 1_441_792
+
+
+FRESH_PROGRAM = """
+def loss(w, x):
+    step = lambda y, layer: (jax.numpy.tanh(y @ layer) + jax.numpy.sort(y), y.sum())
+    y, sums = jax.lax.scan(step, x, w)
+    return jax.lax.cond(sums[0] > 0, lambda: y.sum(), lambda: (y @ y.T).max())
+jax.jit(jax.grad(loss), donate_argnums=0)(np.ones((3, 96, 96), "f"), np.ones((64, 96), "f"))
+"""
+
+
+@pytest.fixture(scope="module")
+def fresh_dump(tmp_path_factory):
+    from support import oracle
+
+    folder = tmp_path_factory.mktemp("dump")
+    oracle.dump(folder, "--xla_dump_hlo_as_proto", FRESH_PROGRAM)
+    return max(folder.glob("*loss*after_optimizations.hlo.pb"))
+
+
+def test_each_valid_swap_of_two_temporaries_is_refused(fresh_dump):
+    compiled = load(fresh_dump)
+    check_adds_up(compiled)
+    module, assignment = hlo.Module(compiled.hlo_module), compiled.buffer_assignment
+    traced = {event.buffer_id for event in assignment.heap_simulator_traces[0].events}
+    makers = {b.defined_at.instruction_id for b in assignment.logical_buffers if b.id in traced}
+    swaps = 0
+    for computation_id, sequence in module.message.schedule.sequences.items():
+        order = sequence.instruction_ids
+        for n, (first, second) in enumerate(pairwise(module.schedule(computation_id))):
+            are_independent = first.opcode != "parameter" and first not in module.operands(second)
+            if are_independent and second.opcode != "parameter" and {first.id, second.id} <= makers:
+                order[n], order[n + 1] = order[n + 1], order[n]
+                with pytest.raises(ContentError, match="lifetimes"):
+                    memory.peak(compiled)
+                order[n], order[n + 1] = order[n + 1], order[n]
+                swaps += 1
+    assert swaps > 5
 
 
 def check_adds_up(compiled):
@@ -209,18 +376,8 @@ def test_xprof_on_real_modules(agrees_with_xprof, real, shared):
             agrees_with_xprof(compiled, space)
 
 
-def test_xprof_on_fresh_dumps(agrees_with_xprof, tmp_path):
-    from support import oracle
-
-    program = """
-def loss(w, x):
-    step = lambda y, layer: (jax.numpy.tanh(y @ layer) + jax.numpy.sort(y), y.sum())
-    y, sums = jax.lax.scan(step, x, w)
-    return jax.lax.cond(sums[0] > 0, lambda: y.sum(), lambda: (y @ y.T).max())
-jax.jit(jax.grad(loss), donate_argnums=0)(np.ones((3, 96, 96), "f"), np.ones((64, 96), "f"))
-"""
-    oracle.dump(tmp_path, "--xla_dump_hlo_as_proto", program)
-    for path in (max(tmp_path.glob("*loss*after_optimizations.hlo.pb")), DATA / "sharded.hlo.pb"):
+def test_xprof_on_fresh_dumps(agrees_with_xprof, fresh_dump):
+    for path in (fresh_dump, DATA / "sharded.hlo.pb"):
         check_adds_up(load(path))
         agrees_with_xprof(load(path))
 

@@ -6,13 +6,18 @@ from itertools import zip_longest
 from xla_protos import xla
 from xla_protos._schema.elements import array_of
 from xla_protos._schema.errors import ContentError
-from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
+from xla_protos.hlo._types import ShapePb
+from xla_protos.pb2.xla.xla_data_pb2 import LayoutProto, PrimitiveType
 
-_Type = xla.PrimitiveType
-_NAMES = {member.value: member.name.lower() for member in _Type} | {_Type.OPAQUE_TYPE: "opaque"}
-_NO_ARRAY = {_Type.TOKEN, _Type.OPAQUE_TYPE, _Type.PRIMITIVE_TYPE_INVALID}
-_SPECIAL = -(2**63)  # As a dimension, unbounded; in a tile, combined with the next.
+_TYPE_NAMES = {number: name.lower().removesuffix("_type") for name, number in PrimitiveType.items()}
+_WITHOUT_LAYOUT = {
+    PrimitiveType.TOKEN,
+    PrimitiveType.OPAQUE_TYPE,
+    PrimitiveType.PRIMITIVE_TYPE_INVALID,
+}
+_UNBOUNDED_SIZE = -(2**63)
+_COMBINED_TILE_SIZE = -(2**63)  # The tile combines this dimension with the next.
 _SPARSE_LEVELS = dict(enumerate("DCSH"))
 
 
@@ -38,7 +43,7 @@ def byte_size(shape: xla.ShapeProto) -> int:
     `element_size_in_bits`. A dynamic dimension counts at its bound, and a token as nothing.
     Raises `ContentError` for an unbounded dimension or an opaque type.
     """
-    return _byte_size(proto_of(shape, xla.ShapeProto))
+    return shape_bytes(proto_of(shape, xla.ShapeProto))
 
 
 def format_shape(shape: xla.ShapeProto, *, layout: bool = True) -> str:
@@ -46,58 +51,62 @@ def format_shape(shape: xla.ShapeProto, *, layout: bool = True) -> str:
 
     Raises `ContentError` for an element type from a newer XLA.
     """
-    return _shape(proto_of(shape, xla.ShapeProto), layout)
+    return _format(proto_of(shape, xla.ShapeProto), layout)
 
 
-def _byte_size(shape: Proto) -> int:
-    if shape.element_type in (_Type.TUPLE, _Type.BUFFER, _Type.TOKEN):
-        return sum(map(_byte_size, shape.tuple_shapes))
+def shape_bytes(shape: ShapePb) -> int:
+    """`byte_size` of a pb2 shape."""
+    if shape.element_type in (PrimitiveType.TUPLE, PrimitiveType.BUFFER, PrimitiveType.TOKEN):
+        return sum(map(shape_bytes, shape.tuple_shapes))
     element, count = array_of(shape)
-    bits: int = shape.layout.element_size_in_bits or element.size * 8
+    bits = shape.layout.element_size_in_bits or element.size * 8
     return -(-count * bits // 8)
 
 
-def _shape(shape: Proto, with_layout: bool) -> str:
+def _format(shape: ShapePb, with_layout: bool) -> str:
     element = shape.element_type
-    if element == _Type.TUPLE or element == _Type.BUFFER:
-        parts = [_shape(inner, with_layout) for inner in shape.tuple_shapes[:]]
+    if element in (PrimitiveType.TUPLE, PrimitiveType.BUFFER):
+        parts = [_format(inner, with_layout) for inner in shape.tuple_shapes[:]]
         for index in range(5, len(parts), 5):
             parts[index] = f"/*index={index}*/{parts[index]}"
-        return f"{'b' * (element == _Type.BUFFER)}({', '.join(parts)})"
-    sizes, dynamic = shape.dimensions[:], shape.is_dynamic_dimension[:]
-    if True in dynamic:
+        prefix = "b" if element == PrimitiveType.BUFFER else ""
+        return f"{prefix}({', '.join(parts)})"
+    sizes: list[int] | list[str] = shape.dimensions[:]
+    if True in (dynamic := shape.is_dynamic_dimension[:]):
         sizes = [
-            "?" if size == _SPECIAL else f"<={size}" if is_dynamic else size
+            "?" if size == _UNBOUNDED_SIZE else f"<={size}" if is_dynamic else str(size)
             for size, is_dynamic in zip_longest(sizes, dynamic[: len(sizes)])
         ]
-    text = f"{_name(element)}[{_commas(sizes)}]"
-    if not with_layout or element in _NO_ARRAY or not shape.HasField("layout"):
+    text = f"{_type_name(element)}[{_commas(sizes)}]"
+    if not with_layout or element in _WITHOUT_LAYOUT or not shape.HasField("layout"):
         return text
     layout = shape.layout
-    order, extras = _commas(layout.minor_to_major[:]), "".join(_extras(layout))
-    if extras:
-        return f"{text}{{{order}:{extras}}}"
+    order, attributes = _commas(layout.minor_to_major[:]), "".join(_layout_attributes(layout))
+    if attributes:
+        return f"{text}{{{order}:{attributes}}}"
     return f"{text}{{{order}}}" if sizes or order else text
 
 
-def _extras(layout: Proto) -> Iterator[str]:
+def _layout_attributes(layout: LayoutProto) -> Iterator[str]:
+    """Yields what follows the colon in a layout, in XLA's order."""
     if levels := layout.dim_level_types:  # Only releases with sparse layouts write these.
         marked = zip_longest(levels, layout.dim_unique, layout.dim_ordered, fillvalue=True)
         letters = (
-            _SPARSE_LEVELS.get(level, "?") + "+" * (not unique) + "~" * (not ordered)
+            _SPARSE_LEVELS.get(level, "?") + ("" if unique else "+") + ("" if ordered else "~")
             for level, unique, ordered in list(marked)[: len(levels)]
         )
         yield f"D({_commas(letters)})"
     if tiles := layout.tiles:
         yield "T"
         for tile in tiles[:]:
-            yield f"({_commas('*' if size == _SPECIAL else size for size in tile.dimensions[:])})"
+            sizes = ("*" if size == _COMBINED_TILE_SIZE else size for size in tile.dimensions[:])
+            yield f"({_commas(sizes)})"
     if layout.tail_padding_alignment_in_elements not in (0, 1):
         yield f"L({layout.tail_padding_alignment_in_elements})"
     if layout.index_primitive_type:
-        yield f"#({_name(layout.index_primitive_type)})"
+        yield f"#({_type_name(layout.index_primitive_type)})"
     if layout.pointer_primitive_type:
-        yield f"*({_name(layout.pointer_primitive_type)})"
+        yield f"*({_type_name(layout.pointer_primitive_type)})"
     if layout.element_size_in_bits:
         yield f"E({layout.element_size_in_bits})"
     if layout.memory_space:
@@ -106,15 +115,15 @@ def _extras(layout: Proto) -> Iterator[str]:
         yield "SC"
         yield from (f"({split.dimension}:{_commas(split.split_indices)})" for split in splits)
     if layout.HasField("physical_shape"):
-        yield f"P({_shape(layout.physical_shape, True)})"
+        yield f"P({_format(layout.physical_shape, True)})"
     if layout.dynamic_shape_metadata_prefix_bytes > 0:
         yield f"M({layout.dynamic_shape_metadata_prefix_bytes})"
 
 
-def _name(element: int) -> str:
-    if element not in _NAMES:
+def _type_name(element: PrimitiveType.ValueType) -> str:
+    if element not in _TYPE_NAMES:
         raise ContentError(f"element_type {element} is from a newer XLA; upgrade xla_protos")
-    return _NAMES[element]
+    return _TYPE_NAMES[element]
 
 
 def _commas(items: Iterable[object]) -> str:
