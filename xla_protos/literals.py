@@ -6,10 +6,11 @@ from typing import Any
 from xla_protos import xla
 from xla_protos._codecs import binary, wire
 from xla_protos._codecs.literal_data import store
-from xla_protos._schema.elements import ELEMENTS, TUPLE, Element, array_of
+from xla_protos._schema.elements import ELEMENTS, Element, array_of
 from xla_protos._schema.errors import ContentError, needing
-from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
+from xla_protos.pb2.xla.xla_data_pb2 import LiteralProto as LiteralPb
+from xla_protos.pb2.xla.xla_data_pb2 import PrimitiveType
 
 with needing("numpy", "xla_protos.literals"):
     import ml_dtypes
@@ -18,7 +19,9 @@ with needing("numpy", "xla_protos.literals"):
 
 __all__ = ["from_numpy", "to_numpy"]
 
-_BY_DTYPE = {element.dtype: number for number, element in ELEMENTS.items()}
+_TYPE_BY_DTYPE = {
+    element.dtype: PrimitiveType.ValueType(number) for number, element in ELEMENTS.items()
+}
 _MAX_TUPLE_DEPTH = wire.MAX_DEPTH - 10  # Leaves room for the shape, and for a module around it.
 
 
@@ -28,7 +31,7 @@ def to_numpy(literal: xla.LiteralProto) -> NDArray[Any] | Any:
     Indexing is logical whatever the layout, and a dynamic dimension has its actual size. Raises
     `ContentError` for a token, a sparse literal, or data that doesn't fit the shape.
     """
-    return _value(proto_of(literal, xla.LiteralProto), "literal")
+    return _read_value(proto_of(literal, xla.LiteralProto), "literal")
 
 
 def from_numpy(
@@ -40,57 +43,61 @@ def from_numpy(
     `TypeError` for a dtype that XLA lacks, and `ContentError` for over 2 GiB in one array.
     """
     literal = xla.LiteralProto()
-    _fill(literal.proto, array, minor_to_major, 0)
+    _write_value(literal.proto, array, minor_to_major, 0)
     return literal
 
 
-def _value(literal: Proto, path: str) -> Any:
-    if literal.shape.element_type != TUPLE:
+def _read_value(literal: LiteralPb, path: str) -> Any:
+    if literal.shape.element_type != PrimitiveType.TUPLE:
         try:
-            return _array(literal)
-        except ValueError as error:  # Ours, or NumPy's for a shape beyond its limits.
+            return _read_array(literal)
+        except ValueError as error:  # A ContentError, or NumPy's for too large a shape.
             raise ContentError(f"{path}: {error}") from None
     parts, expected = literal.tuple_literals[:], len(literal.shape.tuple_shapes)
     if len(parts) != expected:
         raise ContentError(
             f"{path}: tuple_literals has {len(parts)} items, and the shape {expected}"
         )
-    return tuple(_value(part, f"{path}.tuple_literals[{i}]") for i, part in enumerate(parts))
+    return tuple(_read_value(part, f"{path}.tuple_literals[{i}]") for i, part in enumerate(parts))
 
 
-def _array(literal: Proto) -> NDArray[Any]:
+def _read_array(literal: LiteralPb) -> NDArray[Any]:
     shape = literal.shape
     element, count = array_of(shape)
     if literal.sparse_indices:
         raise ContentError("sparse_indices is set, and sparse literals are not supported")
-    data = _data(literal, element)
+    data = _read_bytes(literal, element)
     if data.size != count * element.size:
         raise ContentError(
             f"{element.field} holds {data.size / element.size:g} elements, but shape.dimensions"
             f" {shape.dimensions[:]} needs {count}"
         )
     sizes = shape.dimensions[:]
-    slowest_first = _slowest_first(shape.layout.minor_to_major[:] or None, len(sizes))
-    stored = data.view(_dtype(element)).reshape([sizes[axis] for axis in slowest_first])
-    array = stored.transpose(sorted(range(len(sizes)), key=slowest_first.__getitem__))
-    dynamic = shape.is_dynamic_dimension[:]
-    if True in dynamic and (actual := literal.dynamic_sizes[:]):
-        cuts = [
-            size if is_dynamic else None for size, is_dynamic in zip(actual, dynamic, strict=False)
-        ]
-        if not len(actual) == len(dynamic) == len(sizes) or not all(
-            0 <= (cut or 0) <= bound for cut, bound in zip(cuts, sizes, strict=True)
-        ):
-            raise ContentError(f"dynamic_sizes {actual[:64]} don't fit shape.dimensions {sizes}")
-        array = array[tuple(map(slice, cuts))]
+    major_to_minor = _major_to_minor(shape.layout.minor_to_major[:] or None, len(sizes))
+    stored = data.view(_dtype(element)).reshape([sizes[axis] for axis in major_to_minor])
+    array = stored.transpose(sorted(range(len(sizes)), key=major_to_minor.__getitem__))
+    if True in shape.is_dynamic_dimension and literal.dynamic_sizes:
+        return array[tuple(map(slice, _actual_sizes(literal)))]
     return array
 
 
-def _data(literal: Proto, element: Element) -> NDArray[np.uint8]:
+def _actual_sizes(literal: LiteralPb) -> list[int]:
+    """XLA reads `dynamic_sizes` only for the dimensions that are dynamic."""
+    bounds, dynamic = literal.shape.dimensions[:], literal.shape.is_dynamic_dimension[:]
+    given = literal.dynamic_sizes[:]
+    if len(given) == len(dynamic) == len(bounds):
+        sizes = [given[axis] if dynamic[axis] else bound for axis, bound in enumerate(bounds)]
+        if all(0 <= size <= bound for size, bound in zip(sizes, bounds, strict=True)):
+            return sizes
+    raise ContentError(f"dynamic_sizes {given[:64]} don't fit shape.dimensions {bounds}")
+
+
+def _read_bytes(literal: LiteralPb, element: Element) -> NDArray[np.uint8]:
     """Returns a writable copy of the data, as bytes."""
     values = getattr(literal, element.field)
     if isinstance(values, bytes):
-        return _low_bits(np.frombuffer(values, np.uint8), element, copy=True)
+        return _clear_unused_bits(np.frombuffer(values, np.uint8), element, copy=True)
+    # A complex number is stored as two real parts.
     part = np.finfo(element.dtype).dtype if element.name[0] in "fc" else np.dtype(element.dtype)
     if hasattr(values, "__array__"):
         return np.array(values, part).view(np.uint8)
@@ -103,7 +110,9 @@ def _data(literal: Proto, element: Element) -> NDArray[np.uint8]:
     return np.frombuffer(data, np.uint8)[start:end].copy()
 
 
-def _low_bits(data: NDArray[np.uint8], element: Element, *, copy: bool) -> NDArray[np.uint8]:
+def _clear_unused_bits(
+    data: NDArray[np.uint8], element: Element, *, copy: bool
+) -> NDArray[np.uint8]:
     """Clears the bits that a type narrower than its byte doesn't use."""
     if element.bits < 8:
         return data & np.uint8((1 << element.bits) - 1)
@@ -118,7 +127,7 @@ def _dtype(element: Element) -> np.dtype[Any]:
         raise ImportError(f"{element.name} needs a newer ml_dtypes, with {element.dtype}") from None
 
 
-def _slowest_first(minor_to_major: Sequence[int] | None, rank: int) -> list[int]:
+def _major_to_minor(minor_to_major: Sequence[int] | None, rank: int) -> list[int]:
     if minor_to_major is None:
         return list(range(rank))
     if sorted(minor_to_major) != list(range(rank)):
@@ -126,31 +135,33 @@ def _slowest_first(minor_to_major: Sequence[int] | None, rank: int) -> list[int]
     return list(minor_to_major)[::-1]
 
 
-def _fill(literal: Proto, value: Any, minor_to_major: Sequence[int] | None, depth: int) -> None:
+def _write_value(
+    literal: LiteralPb, value: Any, minor_to_major: Sequence[int] | None, depth: int
+) -> None:
     shape = literal.shape
     if isinstance(value, tuple):
         if depth >= _MAX_TUPLE_DEPTH:
             raise ContentError(f"tuples are nested more than {_MAX_TUPLE_DEPTH} levels deep")
-        shape.element_type = TUPLE
+        shape.element_type = PrimitiveType.TUPLE
         for item in value:
             part = literal.tuple_literals.add()
-            _fill(part, item, minor_to_major, depth + 1)
+            _write_value(part, item, minor_to_major, depth + 1)
             shape.tuple_shapes.append(part.shape)
         return
     array = np.asarray(value)
-    if array.dtype.name not in _BY_DTYPE:
+    if array.dtype.name not in _TYPE_BY_DTYPE:
         raise TypeError(f"XLA has no element type for the dtype {array.dtype}")
-    shape.element_type = _BY_DTYPE[array.dtype.name]
+    shape.element_type = _TYPE_BY_DTYPE[array.dtype.name]
     element = ELEMENTS[shape.element_type]
     if array.nbytes > wire.MAX_BYTES:  # Checked before a broadcast view is copied out.
         raise ContentError(f"the shape {array.shape} is larger than protobuf's limit of 2 GiB")
-    slowest_first = _slowest_first(minor_to_major, array.ndim)
+    major_to_minor = _major_to_minor(minor_to_major, array.ndim)
     shape.dimensions.extend(array.shape)
     shape.is_dynamic_dimension.extend([False] * array.ndim)
-    shape.layout.minor_to_major.extend(reversed(slowest_first))
+    shape.layout.minor_to_major.extend(reversed(major_to_minor))
     shape.layout.tail_padding_alignment_in_elements = 1
-    stored = np.ascontiguousarray(array.transpose(slowest_first), _dtype(element))
+    stored = np.ascontiguousarray(array.transpose(major_to_minor), _dtype(element))
     data = stored.reshape(-1).view(np.uint8)
     if element.name == "pred":
         data = np.minimum(data, 1)
-    store(literal, element, _low_bits(data, element, copy=False).data)
+    store(literal, element, _clear_unused_bits(data, element, copy=False).data)

@@ -1,18 +1,21 @@
 """Works out which devices a sharding or a list of replica groups means, in any encoding.
 
-XLA lists devices one by one, as a transposed iota, or by the axes of a named mesh.
+XLA lists devices one by one, as a transposed iota, or by the axes of a named mesh. The last two
+are strided views of a row-major list, and `_positions` expands both. "Device" here is a replica or
+partition number, as in XLA's fields. The module's `device_assignment` maps those to device ids.
 """
 
 import math
 import operator
 from collections.abc import Iterable, Sequence
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
+from xla_protos.hlo._types import InstructionPb, ShardingPb
+from xla_protos.pb2.xla import xla_data_pb2
 
 MAX_DEVICES = 1 << 22
 # The operations among groups of devices. Some have a `-start` form too.
@@ -27,18 +30,21 @@ GROUPED = frozenset(
         "reduce-scatter",
     }
 )
-_Type = xla.OpSharding.Type
-_NO_SLICES = {
-    _Type.TUPLE: "it is a tuple; pass each of its tuple_shardings",
-    _Type.MANUAL: "it is manual, so each device has an array of its own",
-    _Type.UNKNOWN: "it is unknown, as the compiler has yet to choose it",
-    _Type.UNREDUCED: "it is unreduced, so devices hold partial results",
+_WHY_NO_SLICES: dict[int, str] = {
+    ShardingPb.TUPLE: "it is a tuple; pass each of its tuple_shardings",
+    ShardingPb.MANUAL: "it is manual, so each device has an array of its own",
+    ShardingPb.UNKNOWN: "it is unknown, as the compiler has yet to choose it",
+    ShardingPb.UNREDUCED: "it is unreduced, so devices hold partial results",
 }
+# The number of tiles along each dimension, or None if the array is not split. Then the devices,
+# tile by tile in row-major order, with the devices that share a tile next to each other.
+_Tiling: TypeAlias = tuple[list[int] | None, Sequence[int]]
 
 
 def replica_groups(instruction: xla.HloInstructionProto) -> list[list[int]]:
-    """Returns the ids in each group. As in HLO text, no groups means one group of everyone.
+    """Returns the members of each group. As in HLO text, no groups means one group of everyone.
 
+    The members are replica or partition numbers. `Module.device_groups` maps them to device ids.
     Raises `ContentError` for an instruction that has none, such as an `add` or an `async-start`.
     """
     proto = proto_of(instruction, xla.HloInstructionProto)
@@ -52,42 +58,45 @@ def replica_groups(instruction: xla.HloInstructionProto) -> list[list[int]]:
     return groups
 
 
-def groups_of(instruction: Proto) -> list[list[int]]:
+def groups_of(instruction: InstructionPb) -> list[list[int]]:
     """Reads the encoding that XLA would, whatever the opcode. Empty if there is none."""
     listed = instruction.collective_device_list
     try:
         if instruction.HasField("mesh_axes_replica_group_list"):
             mesh = Mesh(instruction.mesh_axes_replica_group_list.mesh)
             axes = mesh.select(instruction.mesh_axes_replica_group_list.axes)
-            return _split(mesh.order(axes), math.prod(axis.size for axis in axes))
+            return _chunks(mesh.order(axes), math.prod(axis.size for axis in axes))
         if instruction.HasField("iota_collective_device_list"):
-            return _from_iota(instruction.iota_collective_device_list)
+            return _iota_groups(instruction.iota_collective_device_list)
         if listed.HasField("iota_replica_group_list") and not instruction.replica_groups:
-            return _from_iota(listed.iota_replica_group_list)
+            return _iota_groups(listed.iota_replica_group_list)
     except ContentError as error:
         raise ContentError(f"{excerpt(instruction.name)}: {error.cause}") from None
     return [group.replica_ids[:] for group in instruction.replica_groups or listed.replica_groups]
 
 
-def _from_iota(groups: Proto) -> list[list[int]]:
+def _iota_groups(groups: xla_data_pb2.IotaReplicaGroupListProto) -> list[list[int]]:
     sizes = [groups.num_replica_groups, groups.num_devices_per_group]
     count = device_count(sizes, "num_replica_groups times num_devices_per_group")
     dims, permutation = groups.iota_reshape_dims[:], groups.iota_transpose_perm[:]
-    return _split(iota(dims, permutation, count, "iota_reshape_dims"), sizes[1])
+    return _chunks(iota(dims, permutation, count, "iota_reshape_dims"), sizes[1])
 
 
-def _split(devices: list[int], size: int) -> list[list[int]]:
+def _chunks(devices: list[int], size: int) -> list[list[int]]:
     return [devices[start : start + size] for start in range(0, len(devices), size)]
 
 
 def device_slices(
     sharding: xla.OpSharding, dimensions: Iterable[int], num_devices: int
 ) -> dict[int, tuple[slice, ...]]:
-    """Maps each device that holds part of the array to one `slice(start, stop)` per dimension.
+    """Maps each partition that holds part of the array to one `slice(start, stop)` per dimension.
+
+    The keys are partition numbers, from 0 to `num_devices - 1`, and not device ids. In JAX,
+    partition `n` is the device `mesh.devices.flat[n]`.
 
     `dimensions` are those of the whole array. In an uneven split the last slices are short or
-    empty. Devices are numbered as partitions are, from 0 to `num_devices - 1`. Raises
-    `ContentError` for a sharding that has no slices, or that doesn't fit the other arguments.
+    empty. Raises `ContentError` for a sharding that has no slices, or that doesn't fit the other
+    arguments.
     """
     proto = proto_of(sharding, xla.OpSharding)
     sizes = list(map(operator.index, dimensions))
@@ -95,66 +104,62 @@ def device_slices(
         raise ContentError(f"dimensions {sizes} are negative or unbounded")
     device_count([num_devices], "num_devices")
     if proto.HasField("named_sharding"):
-        tiles, holders = _named(proto.named_sharding, num_devices)
+        tiles, devices = _named_tiling(proto.named_sharding, num_devices)
     else:
-        tiles, holders = _tiled(proto, num_devices)
+        tiles, devices = _plain_tiling(proto, num_devices)
     if tiles is None:
         tiles = [1] * len(sizes)
-    elif len(holders) != num_devices:
+    elif len(devices) != num_devices:
         raise ContentError(
-            f"the sharding spans {len(holders)} devices, not num_devices {num_devices}"
+            f"the sharding spans {len(devices)} devices, not num_devices {num_devices}"
         )
     if len(tiles) != len(sizes):
         raise ContentError(f"the sharding has {len(tiles)} dimensions, and the array {len(sizes)}")
-    if len(set(holders)) < len(holders) or not 0 <= min(holders) <= max(holders) < num_devices:
+    if len(set(devices)) < len(devices) or not 0 <= min(devices) <= max(devices) < num_devices:
         raise ContentError(
             f"the sharding's devices are not distinct ids below num_devices {num_devices}"
         )
-    pieces = list(product(*map(_cuts, sizes, tiles)))
-    copies = len(holders) // len(pieces)
-    by_device = sorted(range(len(holders)), key=holders.__getitem__)
-    return {holders[index]: pieces[index // copies] for index in by_device}
+    pieces = list(product(*map(_tile_slices, sizes, tiles)))
+    copies = len(devices) // len(pieces)
+    by_device = sorted(range(len(devices)), key=devices.__getitem__)
+    return {devices[index]: pieces[index // copies] for index in by_device}
 
 
-def _cuts(size: int, tiles: int) -> list[slice]:
+def _tile_slices(size: int, tiles: int) -> list[slice]:
     step = -(-size // tiles)
     return [slice(min(i * step, size), min((i + 1) * step, size)) for i in range(tiles)]
 
 
-# Both forms give the number of tiles along each dimension, or None for the whole array, and the
-# devices tile by tile in row-major order, with those that share a tile next to each other.
-
-
-def _tiled(sharding: Proto, num_devices: int) -> tuple[list[int] | None, Sequence[int]]:
-    if sharding.type == _Type.REPLICATED:
+def _plain_tiling(sharding: ShardingPb, num_devices: int) -> _Tiling:
+    if sharding.type == ShardingPb.REPLICATED:
         return None, range(num_devices)
-    holders = sharding.tile_assignment_devices[:]
-    if sharding.type == _Type.MAXIMAL:
-        if len(holders) != 1:
+    devices = sharding.tile_assignment_devices[:]
+    if sharding.type == ShardingPb.MAXIMAL:
+        if len(devices) != 1:
             raise ContentError("tile_assignment_devices of a maximal sharding must have one entry")
-        return None, holders
-    if sharding.type != _Type.OTHER:
+        return None, devices
+    if sharding.type != ShardingPb.OTHER:
         raise _no_slices(sharding.type, "type")
-    if len(holders) == 1 or set(sharding.iota_reshape_dims) == {1}:
+    if len(devices) == 1 or set(sharding.iota_reshape_dims) == {1}:
         return None, range(num_devices)  # To XLA, a tiling over one device is replicated.
     for kind in sharding.last_tile_dims:
-        if kind != _Type.REPLICATED:
+        if kind != ShardingPb.REPLICATED:
             raise _no_slices(kind, "last_tile_dims")
     tiles = sharding.tile_assignment_dimensions[:]
     count = device_count(tiles, "tile_assignment_dimensions")
     if dims := sharding.iota_reshape_dims[:]:
-        holders = iota(dims, sharding.iota_transpose_perm[:], count, "iota_reshape_dims")
-    if len(holders) != count:
-        raise ContentError(f"tile_assignment_devices has {len(holders)} entries for {count} tiles")
-    replicated = len(sharding.last_tile_dims) or sharding.replicate_on_last_tile_dim
-    return tiles[: max(len(tiles) - replicated, 0)], holders
+        devices = iota(dims, sharding.iota_transpose_perm[:], count, "iota_reshape_dims")
+    if len(devices) != count:
+        raise ContentError(f"tile_assignment_devices has {len(devices)} entries for {count} tiles")
+    replicated_dims = len(sharding.last_tile_dims) or int(sharding.replicate_on_last_tile_dim)
+    return tiles[: max(len(tiles) - replicated_dims, 0)], devices
 
 
-def _named(sharding: Proto, num_devices: int) -> tuple[list[int] | None, Sequence[int]]:
+def _named_tiling(sharding: xla_data_pb2.NamedShardingProto, num_devices: int) -> _Tiling:
     for field, kind in [
-        ("tuple_shardings", _Type.TUPLE),
-        ("manual_axes", _Type.MANUAL),
-        ("unreduced_axes", _Type.UNREDUCED),
+        ("tuple_shardings", ShardingPb.TUPLE),
+        ("manual_axes", ShardingPb.MANUAL),
+        ("unreduced_axes", ShardingPb.UNREDUCED),
     ]:
         if getattr(sharding, field):
             raise _no_slices(kind, f"named_sharding.{field}")
@@ -171,12 +176,12 @@ def _named(sharding: Proto, num_devices: int) -> tuple[list[int] | None, Sequenc
 
 
 def _no_slices(kind: int, field: str) -> ContentError:
-    why = _NO_SLICES.get(_Type(kind), f"kind {kind} is not one that has any")
+    why = _WHY_NO_SLICES.get(kind, f"kind {kind} is not one that has any")
     return ContentError(f"this sharding has no slices, going by its {field}: {why}")
 
 
 class Axis(NamedTuple):
-    """A run of positions in a row-major list: how many, and how far apart."""
+    """One axis of a strided view: its number of positions, and the distance between them."""
 
     size: int
     stride: int
@@ -192,7 +197,7 @@ def device_count(sizes: Iterable[int], field: str) -> int:
     return count
 
 
-def row_major(sizes: Sequence[int]) -> list[Axis]:
+def _row_major_axes(sizes: Sequence[int]) -> list[Axis]:
     axes, stride = [], 1
     for size in reversed(sizes):
         axes.append(Axis(size, stride))
@@ -200,7 +205,7 @@ def row_major(sizes: Sequence[int]) -> list[Axis]:
     return axes[::-1]
 
 
-def positions(axes: Iterable[Axis]) -> list[int]:
+def _positions(axes: Iterable[Axis]) -> list[int]:
     """Lists every position that the axes reach, the last axis moving fastest."""
     found = [0]
     for size, stride in axes:
@@ -216,17 +221,17 @@ def iota(dims: Sequence[int], permutation: Sequence[int], count: int, field: str
         raise ContentError(f"{field} {excerpt(dims[:9])} does not multiply to {count} devices")
     if sorted(permutation) != list(range(len(dims))):
         raise ContentError(f"the transpose_perm beside {field} is not a permutation of its axes")
-    axes = row_major(dims)
-    return positions(axes[index] for index in permutation)
+    axes = _row_major_axes(dims)
+    return _positions(axes[index] for index in permutation)
 
 
 class Mesh:
     """A MeshProto: named axes, and the device at each position."""
 
-    def __init__(self, mesh: Proto) -> None:
+    def __init__(self, mesh: xla_data_pb2.MeshProto) -> None:
         sizes = [axis.size for axis in mesh.axes[:]]
         count = device_count(sizes, "mesh.axes")
-        self._axes = row_major(sizes)
+        self._axes = _row_major_axes(sizes)
         self.devices: Sequence[int] = mesh.device_ids[:] or range(count)
         if mesh.iota_transform.reshape_dims:
             transform, field = mesh.iota_transform, "mesh.iota_transform.reshape_dims"
@@ -238,7 +243,7 @@ class Mesh:
                 f"mesh.device_ids has {len(self.devices)} entries for {count} places"
             )
 
-    def select(self, references: Iterable[Proto]) -> list[Axis]:
+    def select(self, references: Iterable[xla_data_pb2.AxisRefProto]) -> list[Axis]:
         """Resolves AxisRefProtos, each of which is a whole axis or a factor of one."""
         selected = []
         for reference in references:
@@ -258,24 +263,24 @@ class Mesh:
         return selected
 
     def order(self, selected: Iterable[Axis]) -> list[int]:
-        """Lists the devices with `selected` as the fastest axes, after all that they leave."""
+        """Lists the devices, transposed so that `selected` are the last, fastest-moving axes."""
         selected = [axis for axis in selected if axis.size > 1]
         bounds = [
             Axis(1, len(self.devices)),
             *sorted(selected, key=lambda a: -a.stride),
             Axis(1, 1),
         ]
-        others = []
+        others = []  # The gaps between the selected strides are the remaining axes.
         for outer, inner in pairwise(bounds):
             gap, overlap = divmod(outer.stride, inner.size * inner.stride)
             if overlap:
                 raise ContentError("the axes taken from the mesh overlap")
             others.append(Axis(gap, inner.size * inner.stride))
-        return [self.devices[position] for position in positions([*others, *selected])]
+        return [self.devices[position] for position in _positions([*others, *selected])]
 
     def tiled(self, splits: list[list[Axis]]) -> tuple[list[int], list[int]]:
         """Given the axes that split each dimension, returns its tiles and the devices by tile."""
-        holders = self.order(axis for axes in splits for axis in axes)
+        devices = self.order(axis for axes in splits for axis in axes)
         tiles = [math.prod(axis.size for axis in axes) for axes in splits]
         count = math.prod(tiles)
-        return tiles, [device for tile in range(count) for device in holders[tile::count]]
+        return tiles, [device for tile in range(count) for device in devices[tile::count]]
