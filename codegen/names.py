@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import PurePosixPath
 
 from codegen.protoc import SchemaError
-from codegen.schema import Element, Enum, Field, File, Message, walk
+from codegen.schema import Element, Enum, Field, File, Message, camel_case, walk
 
 # What `xla_protos.Message` and its enums define. A test holds these against the classes.
 MESSAGE_NAMES = frozenset(
@@ -42,7 +42,8 @@ def qualname(full_name: str, file: File) -> str:
 
 
 def case_class(element: Element) -> str:
-    return "".join(word[:1].upper() + word[1:] for word in element.name.split("_"))
+    """Names the class of a oneof's case: `scratch_size` becomes `ScratchSize`."""
+    return camel_case(f"_{element.name}")
 
 
 def oneof_class(oneof: Element, message: Message) -> str:

@@ -1,17 +1,21 @@
-"""Generates `xla_protos/pb2`: the descriptors, a tiny module per file, and their stubs."""
+"""Generates `xla_protos/pb2`: the descriptors, a tiny module per file, gRPC modules, and stubs."""
 
+import re
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import deepcopy
+from pathlib import Path
 
 from google.protobuf.compiler.plugin_pb2 import CodeGeneratorRequest, CodeGeneratorResponse
-from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
 
 from codegen.history import History, to_json
 from codegen.names import pb2_module
-from codegen.protoc import SchemaError
-from codegen.schema import default_json_name
+from codegen.protoc import SchemaError, run_protoc
+from codegen.schema import camel_case
 
 _ROOT = '''\
 """Standard protobuf classes for XLA's schema, by file. They live in the private pool `POOL`."""
@@ -27,6 +31,14 @@ add_schema(
     old_names={old_names!r},
 )
 '''
+_IMPORT_GRPC = """
+from xla_protos._schema.errors import needing as _needing
+
+with _needing("grpc", "a gRPC service"):
+    import grpc
+"""
+# gRPC's generator refuses any grpcio older than itself. The extra `grpc` states the real floor.
+_VERSION_CHECK = re.compile(r"^_version_not_supported = False$.*?^    \)\n", re.M | re.S)
 
 
 def generate(files: list[FileDescriptorProto], history: History) -> Iterator[tuple[str, str]]:
@@ -39,7 +51,11 @@ def generate(files: list[FileDescriptorProto], history: History) -> Iterator[tup
     yield "xla_protos/pb2/history.txt", to_json(history)
     for file in files:
         yield f"{_path(file.name)}.py", "\n".join(_module(file)) + "\n"
-    yield from _stubs(files)
+    relocated = _relocated(files)
+    yield from _stubs("main", relocated, [file.name for file in relocated])
+    if with_services := [file.name for file in relocated if file.service]:
+        yield from _grpc_modules(relocated, with_services)
+        yield from _stubs("grpc", relocated, with_services)
 
 
 def _path(proto_path: str) -> str:
@@ -47,14 +63,14 @@ def _path(proto_path: str) -> str:
 
 
 def _serialize(file: FileDescriptorProto) -> bytes:
-    bare = FileDescriptorProto()
-    bare.CopyFrom(file)
+    """Leaves out what the runtime doesn't need."""
+    bare = deepcopy(file)
     bare.ClearField("source_code_info")
     pending: list[DescriptorProto] = list(bare.message_type)
     for message in pending:
         pending += message.nested_type
         for field in message.field:
-            if field.json_name == default_json_name(field.name):
+            if field.json_name == camel_case(field.name):
                 field.ClearField("json_name")  # The runtime derives it.
     return bare.SerializeToString(deterministic=True)
 
@@ -70,18 +86,25 @@ def _module(file: FileDescriptorProto) -> Iterator[str]:
     yield f"_export({file.name!r}, globals())"
 
 
-def _stubs(files: list[FileDescriptorProto]) -> Iterator[tuple[str, str]]:
-    """Runs mypy-protobuf with each file renamed to its place here, so its imports are right."""
+def _relocated(files: list[FileDescriptorProto]) -> list[FileDescriptorProto]:
+    """Renames each file to its place in the package, so that generators write the right imports."""
 
     def moved(proto_path: str) -> str:
         return _path(proto_path).removesuffix("_pb2") + ".proto"
 
-    request = CodeGeneratorRequest(parameter="quiet", proto_file=files)
-    for file in request.proto_file:
+    copies = deepcopy(files)
+    for file in copies:
         file.name = moved(file.name)
-        file.dependency[:] = map(moved, list(file.dependency))
-        request.file_to_generate.append(file.name)
-    command = [sys.executable, "-c", "from mypy_protobuf.main import main; main()"]
+        file.dependency[:] = [moved(path) for path in file.dependency]
+    return copies
+
+
+def _stubs(
+    plugin: str, files: list[FileDescriptorProto], paths: list[str]
+) -> Iterator[tuple[str, str]]:
+    """Runs one of mypy-protobuf's plugins on the files with these paths."""
+    request = CodeGeneratorRequest(parameter="quiet", proto_file=files, file_to_generate=paths)
+    command = [sys.executable, "-c", f"from mypy_protobuf.main import {plugin}; {plugin}()"]
     run = subprocess.run(
         command, input=request.SerializeToString(), capture_output=True, check=False
     )
@@ -90,3 +113,16 @@ def _stubs(files: list[FileDescriptorProto]) -> Iterator[tuple[str, str]]:
         raise SchemaError(f"mypy-protobuf failed: {response.error or run.stderr.decode()}")
     for stub in response.file:
         yield stub.name, stub.content
+
+
+def _grpc_modules(files: list[FileDescriptorProto], paths: list[str]) -> Iterator[tuple[str, str]]:
+    """Runs gRPC's own generator on the files with these paths."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "descriptors").write_bytes(FileDescriptorSet(file=files).SerializeToString())
+        run_protoc(folder, "--descriptor_set_in=descriptors", "--grpc_python_out=.", *paths)
+        for path in paths:
+            module = path.removesuffix(".proto") + "_pb2_grpc.py"
+            text = (folder / module).read_text(encoding="utf-8")
+            text = text.replace("import grpc\nimport warnings\n", _IMPORT_GRPC)
+            yield module, _VERSION_CHECK.sub("", text)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor_pb2 as pb
 
 from codegen.protoc import SchemaError
 
+# A declaration's place in a file descriptor: field numbers of descriptor.proto, each with an index.
 _Location: TypeAlias = tuple[int, ...]
 
 
@@ -64,6 +65,19 @@ class Message(Element):
 
 
 @dataclass(kw_only=True)
+class Method(Element):
+    """One RPC, with the full names of its two message types."""
+
+    request: str
+    response: str
+
+
+@dataclass(kw_only=True)
+class Service(Element):
+    methods: list[Method]
+
+
+@dataclass(kw_only=True)
 class File:
     path: str
     package: str
@@ -71,6 +85,7 @@ class File:
     implicit_presence: bool
     public_imports: list[str] = field(default_factory=list)
     types: list[Message | Enum] = field(default_factory=list)
+    services: list[Service] = field(default_factory=list)
 
 
 def walk(holder: File | Message) -> Iterator[Message | Enum]:
@@ -97,8 +112,8 @@ def read(descriptor: pb.FileDescriptorProto) -> File:
     return _Reader(descriptor).file
 
 
-def _presence(features: pb.FeatureSet, inherited: bool) -> bool:
-    """Says whether presence is implicit, given what the enclosing scope says."""
+def _is_presence_implicit(features: pb.FeatureSet, inherited: bool) -> bool:
+    """`inherited` is the answer for the enclosing scope."""
     if [f.name for f, _ in features.ListFields()] not in ([], ["field_presence"]):
         raise SchemaError(f"only the field_presence feature is supported, not: {features}")
     if features.HasField("field_presence"):
@@ -106,12 +121,15 @@ def _presence(features: pb.FeatureSet, inherited: bool) -> bool:
     return inherited
 
 
-def default_json_name(name: str) -> str:
+def camel_case(name: str) -> str:
+    """Spells `entry_id` as `entryId`, which is also a field's default name in JSON."""
     first, *rest = name.split("_")
     return first + "".join(word[:1].upper() + word[1:] for word in rest)
 
 
 class _Reader:
+    """Reads one descriptor into `file`, giving each element the comment at its location."""
+
     def __init__(self, source: pb.FileDescriptorProto) -> None:
         self._comments: dict[_Location, str] = {}
         for at in source.source_code_info.location:
@@ -127,13 +145,31 @@ class _Reader:
             path=source.name,
             package=source.package,
             syntax=syntax,
-            implicit_presence=_presence(source.options.features, syntax == "proto3"),
+            implicit_presence=_is_presence_implicit(source.options.features, syntax == "proto3"),
             public_imports=[source.dependency[i] for i in source.public_dependency],
         )
         for i, enum in enumerate(source.enum_type):
             self.file.types.append(self._enum(enum, source.package, (5, i)))
         for i, message in enumerate(source.message_type):
             self.file.types.append(self._message(message, source.package, (4, i)))
+        for i, service in enumerate(source.service):
+            self.file.services.append(self._service(service, source.package, (6, i)))
+
+    def _service(self, source: pb.ServiceDescriptorProto, scope: str, at: _Location) -> Service:
+        if any(method.client_streaming or method.server_streaming for method in source.method):
+            raise SchemaError(f"{scope}.{source.name}: streaming methods are not supported")
+        methods = [
+            Method(
+                scope=f"{scope}.{source.name}",
+                name=method.name,
+                comment=self._comments.get((*at, 2, i), ""),
+                request=method.input_type.removeprefix("."),
+                response=method.output_type.removeprefix("."),
+            )
+            for i, method in enumerate(source.method)
+        ]
+        comment = self._comments.get(at, "")
+        return Service(scope=scope, name=source.name, comment=comment, methods=methods)
 
     def _enum(self, source: pb.EnumDescriptorProto, scope: str, at: _Location) -> Enum:
         values = [
@@ -198,7 +234,7 @@ class _Reader:
         kind = {held.TYPE_ENUM: "enum", held.TYPE_MESSAGE: "message"}.get(held.type, "scalar")
         in_oneof = source.HasField("oneof_index") and not source.proto3_optional
         repeated = source.label == source.LABEL_REPEATED
-        implicit = _presence(source.options.features, self.file.implicit_presence)
+        implicit = _is_presence_implicit(source.options.features, self.file.implicit_presence)
         return Field(
             scope=scope,
             name=source.name,
@@ -226,7 +262,7 @@ def _field_options(source: pb.FieldDescriptorProto) -> dict[str, str]:
         if source.type in (source.TYPE_STRING, source.TYPE_BYTES, source.TYPE_ENUM):
             raise SchemaError(f"{source.name}: only numbers and bools may have a default")
         options["default"] = source.default_value
-    if source.json_name not in ("", default_json_name(source.name)):
+    if source.json_name not in ("", camel_case(source.name)):
         options["json_name"] = f'"{source.json_name}"'
     if source.options.HasField("ctype"):
         options["ctype"] = pb.FieldOptions.CType.Name(source.options.ctype)

@@ -35,6 +35,20 @@ def _elements(files: list[File]) -> Iterator[Element]:
                 yield from nested.oneofs
 
 
+def _services_and_methods(files: list[File]) -> Iterator[Element]:
+    for file in files:
+        for service in file.services:
+            yield service
+            yield from service.methods
+
+
+def _keep_service_comments(old: list[File], new: list[File]) -> None:
+    """No file stores a service, so the schema has only the newest release's, with no history."""
+    comments = {element.full_name: element.comment for element in _services_and_methods(old)}
+    for element in _services_and_methods(new):
+        element.comment = comments.get(element.full_name, "")
+
+
 class _Merge:
     def __init__(
         self,
@@ -61,6 +75,7 @@ class _Merge:
             if old := self._old_types.get(name):
                 self._merge_type(old, new)
         self._successors.record(self._history, self._old_spans)
+        _keep_service_comments(self._old, self._new)
         files = {file.path: file for file in self._new}
         for file in self._old:
             gone = [t for t in file.types if t.full_name not in self._new_types]
@@ -80,7 +95,7 @@ class _Merge:
                 return self._new_homes[sibling.full_name]
         if same:
             raise SchemaError(f"{file.path} changed package, which leaves its old types no file")
-        return files.setdefault(file.path, replace(file, types=[], public_imports=[]))
+        return files.setdefault(file.path, replace(file, types=[], services=[], public_imports=[]))
 
     def _merge_type(self, old: Message | Enum, new: Message | Enum) -> None:
         self._inherit(old, new)

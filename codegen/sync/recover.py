@@ -49,7 +49,7 @@ def libraries_in(wheel: Path) -> Iterator[bytes]:
 
 
 def recover(libraries: Iterable[bytes]) -> dict[str, FileDescriptorProto]:
-    """Returns the descriptors in scope by path, without their services."""
+    """Returns the descriptors in scope by path."""
     files: dict[str, FileDescriptorProto] = {}
     for library in libraries:
         for match in _OPENING.finditer(library):
@@ -62,8 +62,7 @@ def recover(libraries: Iterable[bytes]) -> dict[str, FileDescriptorProto]:
                 )
             except DecodeError:
                 continue
-            if file.message_type or file.enum_type or file.dependency:
-                file.ClearField("service")
+            if file.message_type or file.enum_type or file.service or file.dependency:
                 files[path] = file
     return files
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from codegen.history import History, declaration
-from codegen.schema import Element, Enum, Field, File, Message, Value, homes, used_types
+from codegen.schema import Element, Enum, Field, File, Message, Service, Value, homes, used_types
 
 _HEADER = """\
 // SPDX-License-Identifier: Apache-2.0
@@ -63,15 +63,23 @@ class _Renderer:
 
     def file(self, file: File) -> Iterator[str]:
         editions = not file.syntax.startswith("proto")
-        imports = {self._path_of(name) for name in used_types(file)} - {file.path}
+        used = used_types(file)
+        for service in file.services:
+            used.update(name for m in service.methods for name in (m.request, m.response))
+        imports = {self._path_of(name) for name in used} - {file.path}
         imports.update(file.public_imports)
         blocks = [
             [f'{"edition" if editions else "syntax"} = "{file.syntax}";'],
             [f"package {file.package};"],
-            [f'import {"public " * (p in file.public_imports)}"{p}";' for p in sorted(imports)],
-            ["option features.field_presence = IMPLICIT;"] * (editions and file.implicit_presence),
-            *(self._type(nested, file) for nested in _enums_first(file.types)),
+            [
+                f'import public "{path}";' if path in file.public_imports else f'import "{path}";'
+                for path in sorted(imports)
+            ],
         ]
+        if editions and file.implicit_presence:
+            blocks.append(["option features.field_presence = IMPLICIT;"])
+        blocks += map(self._service, file.services)
+        blocks += (self._type(nested, file) for nested in _enums_first(file.types))
         yield _HEADER.rstrip()
         for block in filter(None, blocks):
             yield ""
@@ -82,6 +90,15 @@ class _Renderer:
             return self._homes[type_name].path
         name = type_name.removeprefix("google.protobuf.")
         return f"google/protobuf/{_WELL_KNOWN_FILES.get(name, 'wrappers')}.proto"
+
+    def _service(self, service: Service) -> list[str]:
+        methods = []
+        for method in service.methods:
+            request = self._shortest(method.request, service.scope)
+            response = self._shortest(method.response, service.scope)
+            declared = f"rpc {method.name}({request}) returns ({response});"
+            methods.append([*self._comment(method), declared])
+        return [*self._comment(service), *_braced(f"service {service.name}", methods)]
 
     def _type(self, nested: Message | Enum, file: File) -> list[str]:
         if isinstance(nested, Enum):

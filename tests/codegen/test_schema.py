@@ -79,6 +79,11 @@ def test_the_newest_release_is_matched_exactly(theirs):
             (held and held.full_name, oneof and oneof.name, field.json_name, field.default_value),
         )
 
+    def methods(file):
+        return [
+            (s.name, m.name, m.input_type, m.output_type) for s in file.service for m in s.method
+        ]
+
     def is_removed(full_name):
         return HISTORY.span(full_name).last is not None
 
@@ -87,6 +92,8 @@ def test_the_newest_release_is_matched_exactly(theirs):
         add(path)
         messages += pool.FindFileByName(path).message_types_by_name.values()
         enums += pool.FindFileByName(path).enum_types_by_name.values()
+        own_file = type(theirs[path]).FromString(POOL.FindFileByName(path).serialized_pb)
+        assert methods(own_file) == methods(theirs[path])
     for message in messages:
         messages += message.nested_types
         enums += message.enum_types

@@ -138,6 +138,16 @@ def test_each_opcode_has_the_span_of_the_releases_that_knew_it(sync, tmp_path):
     }
 
 
+def test_services_are_the_newest_releases_and_keep_their_comments(sync, tmp_path):
+    sync("1", "message A {} service S { rpc Old(A) returns (A); rpc Kept(A) returns (A); }")
+    file = tmp_path / "protos/xla/a.proto"
+    file.write_text(file.read_text().replace("  rpc Kept", "  // Described.\n  rpc Kept"))
+    text = sync("2", "message A {} message B {} service S { rpc Kept(A) returns (B); }")
+    assert "service S { // Described. rpc Kept(A) returns (B); }" in text
+    with pytest.raises(SchemaError, match="xla.S: streaming"):
+        sync("3", "message A {} service S { rpc Kept(stream A) returns (A); }")
+
+
 def test_zigzag_fields_are_refused(sync):
     with pytest.raises(SchemaError, match="xla.A.a: sint32"):
         sync("1", "message A { sint64 a = 1; }")
@@ -184,7 +194,7 @@ def test_an_older_release_is_refused(sync):
         sync("1", "message A {}")
 
 
-def test_recovery_finds_descriptors_in_scope_without_services(tmp_path):
+def test_recovery_finds_descriptors_in_scope(tmp_path):
     for path in ("xla/a.proto", "xla/python/transfer/b.proto"):
         (tmp_path / path).parent.mkdir(parents=True)
         name = path[-7].upper()
@@ -196,4 +206,4 @@ def test_recovery_finds_descriptors_in_scope_without_services(tmp_path):
     found = recover([library])
     assert list(found) == ["xla/a.proto"]
     assert [message.name for message in found["xla/a.proto"].message_type] == ["A"]
-    assert not found["xla/a.proto"].service
+    assert found["xla/a.proto"].service[0].name == "SA"
