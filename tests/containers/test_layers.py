@@ -17,6 +17,7 @@ import pytest
 from support import containers, python, samples
 
 from xla_protos import DecodeError, MissingExtraError, executables, hlo, load, xla
+from xla_protos._codecs.wire import varint
 from xla_protos._files import compression
 
 HLO = samples.hlo_proto()
@@ -45,7 +46,7 @@ def test_streams_that_follow_each_other_are_joined(file, name):
     assert load(file(COMPRESS[name](DATA[:50]) + COMPRESS[name](DATA[50:]))) == HLO
 
 
-@pytest.mark.parametrize("name", ["gzip", "xz", "zlib"])
+@each_compression
 @pytest.mark.parametrize("padding", [bytes(4), bytes(200_000)], ids=len)
 def test_padding_hides_no_stream(file, name, padding):
     first, second = COMPRESS[name](DATA[:50]), COMPRESS[name](DATA[50:])
@@ -73,7 +74,7 @@ def test_a_wrong_checksum_and_an_empty_stream(file):
 @each_compression
 @pytest.mark.parametrize("size", [2**20, 3 * 2**20 + 1])
 def test_large_content_is_read_whole(file, monkeypatch, name, size):
-    monkeypatch.setattr(compression, "_KEPT_UNMEASURED", 2**21)
+    monkeypatch.setattr(compression, "_MAX_UNMEASURED_BYTES", 2**21)
     literal = xla.LiteralProto(u8s=random.Random(0).randbytes(100_000).ljust(size - 4, b"x"))
     assert load(file(COMPRESS[name](literal.encode_to_vec())), xla.LiteralProto) == literal
 
@@ -105,7 +106,6 @@ def test_an_oversized_file_is_refused_under_a_memory_cap(file):
     _, count, _, data = containers.chunk([b"x"])
     paths = [
         sparse,
-        file(b"\x28\xb5\x2f\xfd\xe0" + (2**40).to_bytes(8, "little"), "zstd"),
         file(containers.riegeli((b"r", count, 2**40, data)), "riegeli"),
         file(gzip.compress(bytes(2**24)) * 33, "gzip"),
     ]
@@ -119,7 +119,53 @@ for path in sys.argv[1:]:
         print(error)
 """
     out = python("-c", script, *paths).stdout
-    assert (out.count("larger than the limit"), out.count("limit of 2 GiB")) == (4, 3)
+    assert (out.count("larger than the limit"), out.count("limit of 2 GiB")) == (3, 2)
+
+
+def zstd_frame(declared):
+    """One segment that declares its size, and then holds five bytes."""
+    return b"\x28\xb5\x2f\xfd\xa0" + declared.to_bytes(4, "little") + b"\x29\0\0hello"
+
+
+def declaring(size, codec):
+    """A riegeli file whose one record claims to have `size` bytes at every level."""
+    compress = containers.CODECS[codec]
+    sizes = varint(len(varint(size))) + bytes(compress(varint(size)))
+    values = {
+        "s": varint(size) + b"\x10hello",
+        "b": bytes(compress(b"hello")),
+        "z": zstd_frame(size),
+    }
+    data = codec.encode() + containers.sized(sizes) + varint(size) + values[codec]
+    return containers.riegeli((b"r", 1, size, data))
+
+
+@linux
+@pytest.mark.parametrize("is_capped", [False, True])
+def test_memory_follows_what_a_file_holds_and_not_what_it_declares(file, is_capped):
+    contents = [zstd_frame(2 * 10**9), zstd_frame(10**8)]
+    contents += [declaring(2 * 10**9, codec) for codec in "sbz"]
+    script = f"""
+import re, resource, sys, pytest, xla_protos
+if {is_capped}:
+    resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+for path in sys.argv[1:]:
+    with pytest.raises(xla_protos.DecodeError, match="zstd|chunk|snappy"):
+        xla_protos.load(path)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+    paths = [file(data, f"file{index}") for index, data in enumerate(contents)]
+    assert int(python("-c", script, *paths).stdout) < 100_000  # KiB
+
+
+@pytest.mark.parametrize("codec", "sbz")
+def test_a_chunk_that_holds_more_than_it_declares(file, codec):
+    kind, count, size, data = containers.chunk([bytes(100)], codec)
+    start = 2 + data[1]
+    assert data[start] == size
+    data = data[:start] + bytes([size - 1]) + data[start + 1 :]
+    with pytest.raises(DecodeError, match="riegeli data is damaged"):
+        load(file(containers.riegeli((kind, count, size - 1, data))))
 
 
 def test_layers_nest_eight_deep(file):
@@ -179,7 +225,8 @@ def test_a_message_that_starts_like_a_container_is_a_message(file, start):
 
 def test_only_zstd_and_compressed_riegeli_need_the_extra(file, monkeypatch):
     zstd, snappy = COMPRESS["zstd"](DATA), containers.dump(samples.module())
-    monkeypatch.setitem(sys.modules, "cramjam", None)
+    for library in ("cramjam", "backports.zstd", "compression.zstd"):
+        monkeypatch.setitem(sys.modules, library, None)
     for data in (zstd, snappy):
         with pytest.raises(MissingExtraError, match=r'pip install "xla-protos\[containers\]"'):
             load(file(data))

@@ -12,8 +12,10 @@ from support import nested_shape, samples, stray
 from support.messages import messages
 
 from xla_protos import EncodeError, UnknownFieldError, load, save, xla
+from xla_protos._files.save import check_target
 from xla_protos.google.protobuf import Duration
 from xla_protos.tensorflow.tfprof.pprof import Profile
+from xla_protos.xla import gpu
 
 HLO = samples.hlo_proto()
 
@@ -142,4 +144,36 @@ def test_depth_counts_through_lists_and_down_to_the_last_message(tmp_path, level
 def test_containers_are_not_written(tmp_path, name):
     with pytest.raises(EncodeError, match="only read" if name != "a.hlo" else "hlo.to_text"):
         save(HLO, tmp_path / name)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("levels", [20, 33, 34, 40])
+def test_depth_counts_in_every_case_of_a_oneof(tmp_path, levels):
+    message = gpu.ThunkSequenceProto()
+    inner = message.proto
+    for _ in range(levels):
+        thunks = inner.thunks
+        inner = thunks.add().while_thunk.body_thunk_sequence
+        thunks.add().sequential_thunk.SetInParent()
+    inner.SetInParent()
+    if 3 * levels <= 100:
+        save(message, tmp_path / "a.pb")
+        assert load(tmp_path / "a.pb", gpu.ThunkSequenceProto) == message
+    else:
+        with pytest.raises(EncodeError, match="100 levels"):
+            save(message, tmp_path / "a.pb")
+
+
+def test_bytes_that_load_would_take_for_another_type_are_not_saved(tmp_path):
+    mistaken = xla.DebugOptions.decode(HLO.encode_to_vec())
+    with pytest.raises(EncodeError, match="looks like xla.HloProto"):
+        save(mistaken, tmp_path / "a.pb")
+
+
+def test_a_target_is_checked_without_writing(tmp_path):
+    check_target(tmp_path / "a.pb")
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        check_target(tmp_path / "nowhere/a.pb")
+    with pytest.raises(EncodeError, match="a.yaml: .*no encoding"):
+        check_target(tmp_path / "a.yaml")
     assert not any(tmp_path.iterdir())

@@ -1,83 +1,243 @@
-"""Infers the type of some content, or checks the type that the caller gave.
+"""Finds the message type of some content, or checks the type that the caller gave.
 
-A kind that shows its marks comes first, then the type that the file's name suggests, then any type
-that alone fits.
+The content is read as each candidate type, and `fit` counts what that explains. In order, the
+winner is: a known type that shows its marks; the type that the caller or the file's name claims;
+the only type in the schema that fits. A claimed type also wins any tie.
 """
 
-from xla_protos._files.evidence import Content, Evidence
-from xla_protos._files.known_types import kinds, marks_of
-from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import Descriptor
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TypeAlias
 
-# Some type or other fits any couple of stray fields, so a better fit must explain more than this.
+from google.protobuf.message_factory import GetMessageClass
+
+from xla_protos._codecs import binary
+from xla_protos._codecs.transcoding import Reading, slots_of
+from xla_protos._files.fit import Fit, measure, wire_error
+from xla_protos._files.known_types import KNOWN_TYPES, MODULE_MARKS, marked_types
+from xla_protos._schema.errors import DecodeError
+from xla_protos._schema.pool import Descriptor, all_types
+
+# Some type or other fits any couple of stray fields, so a rival must explain more than this many.
 _CHANCE_FIELDS = 2
 
 
-def infer(content: Content, named: Descriptor | None) -> Descriptor:
-    """Returns the content's type. `named` is the one that the file's name suggests."""
-    kind = _best_kind(content, named)
-    if named:
-        claim = content.weigh(named)
-        if (claim.known or not claim.faults) and _stands(content, claim, kind):
-            return named
-    if kind and not (kind.faults and _is_outdone(content, kind.score)):
-        return kind.descriptor
-    fits = content.fits()
+def read_binary(data: bytes, given: Descriptor | None, named: Descriptor | None) -> Reading:
+    """Returns the data with its type. `named` is the type that the file's name suggests."""
+    content = _BinaryContent(data)
+    if error := wire_error(data):
+        content.raise_read_error(given or named)  # With a type, the error can name the field.
+        raise DecodeError(f"it is damaged, or is not protobuf: {error}")
+    try:
+        fit = _choose(content, given, named)
+    except DecodeError:
+        if old := _read_old_layout(data, given or named):
+            return old
+        raise
+    is_settled = fit.outer_fields_fit or fit.descriptor in (given, named)
+    old = None if is_settled else _read_old_layout(data, None)
+    return old or Reading(fit.descriptor, data, [])
+
+
+def read_text(
+    data: bytes, given: Descriptor | None, named: Descriptor | None, *, is_json: bool
+) -> Reading:
+    """As `read_binary`, for text format or JSON."""
+    content = _TextContent(data, is_json)
+    return content.readings[_choose(content, given, named).descriptor]
+
+
+class _BinaryContent:
+    has_names = False
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def fit(self, descriptor: Descriptor) -> Fit | None:
+        return measure(descriptor, self._data)
+
+    def fits(self, candidates: Iterable[Descriptor]) -> Iterator[Fit]:
+        return (fit for fit in map(self.fit, candidates) if fit and fit.is_plausible)
+
+    def best_fits(self) -> list[Fit]:
+        """Returns the exact fits. Numbers match by chance, so near misses count as rivals too."""
+        fits = list(self.fits(all_types()))
+        exact = [fit for fit in fits if fit.fields and not fit.mismatches]
+        if len(exact) != 1:
+            return exact
+        needed = len(exact[0].fields)
+        return exact + [
+            fit
+            for fit in fits
+            if fit.mismatches
+            and not fit.retyped
+            and len(fit.fields) + fit.odd_strings + min(fit.unknown, 1) >= needed
+        ]
+
+    def raise_read_error(self, descriptor: Descriptor | None) -> None:
+        if descriptor:
+            binary.parse(GetMessageClass(descriptor), self._data)
+
+
+class _TextContent:
+    """Text can't be sampled, so it is read whole, but only as the types that know its names."""
+
+    has_names = True
+
+    def __init__(self, data: bytes, is_json: bool) -> None:
+        self._is_json = is_json
+        # Each reader compiles its patterns on import, which a binary file should not pay for.
+        if is_json:
+            from xla_protos._codecs.json_reader import JsonReader as Reader
+        else:
+            from xla_protos._codecs.text_reader import TextReader as Reader  # type: ignore[assignment]
+        self._reader = Reader(data)
+        self.readings: dict[Descriptor, Reading] = {}
+        self._errors: dict[Descriptor, DecodeError] = {}
+
+    def fit(self, descriptor: Descriptor) -> Fit | None:
+        if descriptor in self._errors:
+            return None
+        try:
+            reading = self.readings.get(descriptor) or self._reader.read(descriptor)
+        except DecodeError as error:
+            self._errors[descriptor] = error
+            return None
+        self.readings[descriptor] = reading
+        # A field that was given by name fits, whatever its value holds.
+        fit = measure(descriptor, reading.data) or Fit(descriptor)
+        fit.retyped = fit.odd_strings = 0
+        lacking = {(skipped.owner, skipped.name) for skipped in reading.skipped}
+        fit.outer_fields_fit = all(owner != descriptor.full_name for owner, _ in lacking)
+        # Inside a recognized type, unknown names come from a newer XLA: no other type has them.
+        fit.unknown = 0 if fit.outer_fields_fit and fit.shows_marks else len(lacking)
+        return fit
+
+    def fits(self, candidates: Iterable[Descriptor]) -> Iterator[Fit]:
+        """Tries only the candidates that know the most of the outermost names."""
+        shared = {
+            candidate: len(self._outer_names & slots_of(candidate, self._is_json).names)
+            for candidate in candidates
+        }
+        most = max(1, *shared.values())
+        likeliest = (candidate for candidate, count in shared.items() if count == most)
+        return filter(None, map(self.fit, likeliest))
+
+    def best_fits(self) -> list[Fit]:
+        """Names seldom match by chance, so the closest fit counts even with some unknown."""
+        fits = list(self.fits(all_types()))
+        fewest = min((fit.unknown for fit in fits), default=0)
+        return [fit for fit in fits if fit.unknown == fewest and fit.score >= 0]
+
+    def raise_read_error(self, descriptor: Descriptor | None) -> None:
+        """Without a type, raises the error of the first candidate that had one."""
+        for failed, error in self._errors.items():
+            if descriptor in (failed, None):
+                raise error
+
+    @cached_property
+    def _outer_names(self) -> set[str]:
+        try:
+            return self._reader.top_level_names()
+        except DecodeError:
+            self.raise_read_error(None)  # The same syntax error, with the name of the type.
+            raise
+
+
+_Content: TypeAlias = _BinaryContent | _TextContent
+
+
+def _choose(content: _Content, given: Descriptor | None, named: Descriptor | None) -> Fit:
+    claimed = given or named
+    claim = content.fit(claimed) if claimed else None
+    needs_marks = claimed in marked_types() or not content.has_names
+    if claim and not claim.mismatches and (claim.shows_marks or not needs_marks):
+        return claim  # The usual case, in which no other type is tried.
+    marked = _best_marked(content, named)
+    if claimed and not claim and not marked:
+        content.raise_read_error(claimed)
+    if claim and not given and claim.mismatches and not claim.fields:
+        claim = None  # A file's name counts for nothing if its type explains nothing.
+    if claim and _claim_stands(content, claim, marked, named):
+        return claim
+    if given:
+        raise _wrong_type(given, marked)
+    if marked and not (marked.mismatches and _has_exact_fit(content, marked.score + 1)):
+        return marked
+    fits = content.best_fits()
     if len(fits) == 1:
-        return fits[0].descriptor
-    _refuse_damage(content, named)
-    if not fits:
-        raise DecodeError("it fits no XLA message type", "if it is one all the same, pass {type}")
-    # Types that fit a few numbers do so by chance, and naming them would mislead.
-    exact = (e for e in fits if not e.faults and (content.has_names or e.score > _CHANCE_FIELDS))
-    likely = sorted(e.descriptor.full_name for e in exact if e.descriptor in kinds())
-    among = f", among them {', '.join(likely)}" if likely else ""
-    raise DecodeError(f"cannot tell its type, as it fits {len(fits)} types{among}", "pass {type}")
+        return fits[0]
+    if fits:
+        raise _ambiguous(fits, content.has_names)
+    content.raise_read_error(named)
+    raise DecodeError("it fits no XLA message type", "if it is one all the same, pass {type}")
 
 
-def check(content: Content, given: Descriptor, named: Descriptor | None) -> None:
-    """Raises if the content is damaged, or plainly of another type than the one given."""
-    kind, claim = _best_kind(content, given, named), content.weigh(given)
-    # An HloProto is also a valid snapshot with no arguments. Only its name shows that mistake.
-    lacks_marks = marks_of(given) and not claim.shows_marks
-    is_misnamed = lacks_marks and kind and kind.descriptor is named and kind.score >= claim.score
-    if not is_misnamed and _stands(content, claim, kind):
-        return
-    if not kind:
-        _refuse_damage(content, given if given is named or claim.score > 0 else None)
-    reason = f"it looks like {kind.descriptor.full_name}" if kind else "its fields do not fit"
-    raise DecodeError(
-        f"it is not a {given.full_name}: {reason}",
-        "correct {type}, or leave it out to have it inferred",
-    )
-
-
-def _best_kind(content: Content, *favourites: Descriptor | None) -> Evidence | None:
-    """Returns the kind that fits best, of those that show their marks. Favourites win a tie."""
+def _best_marked(content: _Content, named: Descriptor | None) -> Fit | None:
+    """Returns the best fit among the known types that show their marks. `named` goes first."""
     marked = []
-    for descriptor in dict.fromkeys(filter(marks_of, (*favourites, *kinds()))):
-        if (evidence := content.weigh(descriptor)).shows_marks:
-            if not evidence.faults:
-                return evidence
-            marked.append(evidence)
-    return max(marked, key=lambda evidence: evidence.score, default=None)
+    for fit in content.fits(sorted(marked_types(), key=lambda candidate: candidate is not named)):
+        if fit.shows_marks:
+            if not fit.mismatches:
+                return fit
+            marked.append(fit)
+    return max(marked, key=lambda fit: fit.score, default=None)
 
 
-def _stands(content: Content, claim: Evidence, kind: Evidence | None) -> bool:
-    """A message made by hand may lack its marks, so a claim stands until something beats it."""
-    if kind:
-        return claim.score >= kind.score and not claim.is_ruled_out
-    if claim.is_ruled_out or not claim.faults:
-        return not claim.faults
-    return not _is_outdone(content, len(claim.known) + claim.odd + _CHANCE_FIELDS)
+def _claim_stands(
+    content: _Content, claim: Fit, marked: Fit | None, named: Descriptor | None
+) -> bool:
+    """A message made by hand may lack its marks, so a claim stands until another type beats it."""
+    if not claim.is_plausible:
+        return False
+    if marked and claim.score == marked.score:
+        # An HloProto is also a valid snapshot with no arguments. Only its name shows that mistake.
+        lacks_marks = claim.descriptor in marked_types() and not claim.shows_marks
+        return not (lacks_marks and marked.descriptor is named)
+    if marked:
+        # The same names give more fields only if they were read as an old layout, and rewritten.
+        is_rewritten = content.has_names and not marked.mismatches and not claim.shows_marks
+        return claim.score > marked.score and not is_rewritten
+    if not claim.mismatches:
+        return True
+    if content.has_names and not claim.fields:
+        return not _has_exact_fit(content, 0)
+    return not _has_exact_fit(content, len(claim.fields) + claim.odd_strings + _CHANCE_FIELDS + 1)
 
 
-def _is_outdone(content: Content, score: int) -> bool:
-    return any(fit.score > score and not fit.faults for fit in content.fits())
+def _has_exact_fit(content: _Content, min_fields: int) -> bool:
+    fits = content.fits(all_types())
+    return any(not fit.mismatches and len(fit.fields) >= min_fields for fit in fits)
 
 
-def _refuse_damage(content: Content, claimed: Descriptor | None) -> None:
-    if damage := content.damage(claimed):
-        where = claimed and content.weigh(claimed).where
-        what = f"a damaged {claimed.full_name}" if claimed else "damaged, or is not protobuf"
-        raise DecodeError(f"it is {what}: {f'it goes wrong {where}' if where else damage}")
+def _read_old_layout(data: bytes, claimed: Descriptor | None) -> Reading | None:
+    """Tries the data as an older release wrote it. That decodes all of it, so it comes last."""
+    for descriptor in [claimed] if claimed else marked_types():
+        upgraded = binary.upgraded(descriptor, data)
+        fit = None if upgraded is data else measure(descriptor, upgraded)
+        if fit is None:
+            continue
+        # The marks may be younger than the layout, so an exact fit around a module will do too.
+        is_exact = not fit.mismatches and (claimed or fit.fields.issuperset(MODULE_MARKS.split()))
+        if fit.shows_marks or is_exact:
+            return Reading(descriptor, upgraded, [])
+    return None
+
+
+def _wrong_type(given: Descriptor, likely: Fit | None) -> DecodeError:
+    reason = f"it looks like {likely.descriptor.full_name}" if likely else "its fields do not fit"
+    remedy = "correct {type}, or leave it out to have it inferred"
+    return DecodeError(f"it is not a {given.full_name}: {reason}", remedy)
+
+
+def _ambiguous(fits: list[Fit], has_names: bool) -> DecodeError:
+    # Types that fit a few numbers do so by chance, and naming them would mislead.
+    likely = sorted(
+        fit.descriptor.full_name
+        for fit in fits
+        if fit.descriptor.full_name in KNOWN_TYPES
+        and not fit.mismatches
+        and (has_names or fit.score > _CHANCE_FIELDS)
+    )
+    among = f", among them {', '.join(likely)}" if likely else ""
+    return DecodeError(f"cannot tell its type, as it fits {len(fits)} types{among}", "pass {type}")

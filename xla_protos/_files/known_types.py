@@ -1,182 +1,108 @@
-"""The message types that XLA and its tools keep in files, and how to recognize each."""
+"""The message types that XLA and its tools keep in files, and how to recognize each.
+
+A type is recognized by the name that XLA gives its files, or by its *marks*: fields that XLA always
+fills, and that no other type has together.
+"""
 
 import re
 from functools import cache
-from typing import NamedTuple
 
 from xla_protos._files.suffixes import without_compression
 from xla_protos._schema.pool import POOL, Descriptor
 
-
-class Kind(NamedTuple):
-    """`name` matches the end of its files' names, in lower case, if they have a usual one.
-
-    `marks` lists fields that XLA always fills, and `|` parts lists of which one is enough. A type
-    whose fields are too plain to tell from others has none.
-    """
-
-    type: str
-    name: str | None
-    marks: str = ""
-
+# Each pattern matches the end of a file's name, in lower case. The first match wins.
+FILE_NAMES = {
+    "xla.HloProto": r"(\.hlo|hlo_proto)\.\w+",
+    "xla.HloModuleProto": r"(hlo_module|_hlo)\.\w+|\.hlo",
+    "xla.HloUnoptimizedSnapshot": r"unoptimized_snapshot\.\w+",
+    "xla.HloSnapshot": r"snapshot(\.[\w-]+)?\.\w+",
+    "xla.ScheduleProto": r"\.schedule\.\w+",
+    "xla.MemoryUsageReportProto": r"memory-usage-report\.\w+",
+    "xla.BufferAssignmentProto": r"buffer[-_]assignment(_proto)?\.\w+",
+    "xla.DebugOptions": r"debug_options(\.\w+)?",
+    "xla.CompileOptionsProto": r"compile_options\.\w+",
+    "xla.ExecutionOptions": r"execution_options\.\w+",
+    "xla.PjRtTopologyDescriptionProto": r"topology\.\w+",
+    "xla.gpu.ThunkMetadataListProto": r"thunk_metadata\.\w+",
+    "xla.HloModuleMetadataProto": r"\bmetadata\.\w+",
+    "stream_executor.GpuTargetConfigProto": r"target_config\.\w+",
+    "xla.HloModuleConfigProto": r"(\b|module_)config\.\w+",
+    "xla.AutotuneResults": r"autotune_results\.\w+",
+    "xla.gpu.AlgorithmDenylist": r"denylist\.\w+",
+    "xla.gpu.FusionProcessDumpProto": r"priority_fusion_dump\.\w+",
+    "xla.gpu.BufferDebugLogProto": r"buffer_debug_log(\.\w+)?\.\w+",
+    "tensorflow.profiler.XSpace": r"xplane\.\w+",
+    "tensorflow.tfprof.pprof.Profile": r"\.prof",
+    "tensorflow.profiler.ProfiledInstructionsProto": r"profiled_instructions\.\w+|\.fdo_profile",
+    "xla.LiteralProto": r"\bliteral_\d+\.\w+",
+    "xla.DeviceAssignmentProto": r"device_assignment\.\w+",
+    "xla.OpSharding": r"op_sharding\.\w+",
+}
 
 MODULE_MARKS = "HloComputationProto.name HloInstructionProto.name HloInstructionProto.opcode"
-_LITERAL = (
-    "LiteralProto.shape ShapeProto.element_type ShapeProto.layout"
-    " | LiteralProto.tuple_literals ShapeProto.element_type ShapeProto.tuple_shapes"
-)
-_OPTIONS = "ExecutableBuildOptionsProto.num_replicas ExecutableBuildOptionsProto.num_partitions"
+_BUILD = "ExecutableBuildOptionsProto.num_replicas ExecutableBuildOptionsProto.num_partitions"
 _AUTOTUNED = "AutotuneTargetKey.device AutotuneTargetKey.hlo_fingerprint Config.backend"
+_GPU = "GpuDeviceInfoProto.threads_per_warp GpuDeviceInfoProto.memory_bandwidth"
 
-# Where names or content match two kinds equally well, the first wins.
-KINDS = [
-    Kind("xla.HloProto", r"(\.hlo|hlo_proto)\.\w+", MODULE_MARKS),
-    Kind("xla.HloModuleProto", r"(hlo_module|_hlo)\.\w+|\.hlo", MODULE_MARKS),
-    Kind(
-        "xla.HloUnoptimizedSnapshot",
-        r"unoptimized_snapshot\.\w+",
-        f"{MODULE_MARKS} HloUnoptimizedSnapshot.partitions",
-    ),
-    Kind("xla.HloSnapshot", r"snapshot(\.[\w-]+)?\.\w+", MODULE_MARKS),
-    Kind(
-        "xla.ScheduleProto",
-        r"\.schedule\.\w+",
-        f"{MODULE_MARKS} ComputationScheduleProto.instructions",
-    ),
-    Kind("xla.HloModuleProtoWithConfig", None, f"{MODULE_MARKS} HloModuleProtoWithConfig.config"),
-    Kind(
-        "xla.CompilationResult",
-        None,
-        f"{MODULE_MARKS} CompilerPerfStats.total_duration | {MODULE_MARKS} StatusProto.code",
-    ),
-    Kind(
-        "xla.cpu.CompilationResultProto",
-        None,
-        f"{MODULE_MARKS} CompilationResultProto.obj_files_kind",
-    ),
-    Kind(
-        "xla.gpu.GpuExecutableProto",
-        None,
-        f"{MODULE_MARKS} ProgramShapeProto.result GpuExecutableProto.module_name",
-    ),
-    Kind(
-        "xla.ExecutableAndOptionsProto",
-        None,
-        f"ExecutableAndOptionsProto.serialized_executable {_OPTIONS}",
-    ),
-    Kind(
-        "xla.MemoryUsageReportProto",
-        r"memory-usage-report\.\w+",
-        "AllocationEntry.cumulative_percentage AllocationEntry.cumulative_size",
-    ),
-    Kind(
-        "xla.BufferAssignmentProto",
-        r"buffer[-_]assignment(_proto)?\.\w+",
-        "LogicalBufferProto.defined_at BufferAllocationProto.assigned"
-        " | LogicalBufferProto.defined_at LogicalBufferProto.size Location.instruction_id",
-    ),
-    Kind(
-        "xla.DebugOptions",
-        r"debug_options(\.\w+)?",
-        "DebugOptions.xla_backend_optimization_level DebugOptions.xla_cpu_multi_thread_eigen"
-        " DebugOptions.xla_llvm_enable_alias_scope_metadata",
-    ),
-    Kind("xla.CompileOptionsProto", r"compile_options\.\w+", _OPTIONS),
-    Kind(
-        "xla.ExecutionOptions",
-        r"execution_options\.\w+",
-        "ExecutionOptions.debug_options ExecutionOptions.num_replicas"
-        " ExecutionOptions.num_partitions DebugOptions.xla_backend_optimization_level",
-    ),
-    Kind(
-        "xla.PjRtTopologyDescriptionProto",
-        r"topology\.\w+",
-        "PjRtTopologyDescriptionProto.platform_id PjRtTopologyDescriptionProto.platform_name"
-        " PjRtTopologyDescriptionProto.platform_specific_topology",
-    ),
-    Kind(
-        "xla.gpu.ThunkMetadataListProto",
-        r"thunk_metadata\.\w+",
-        "ThunkMetadataProto.thunk_kind ThunkInfoProto.profile_annotation ThunkInfoProto.thunk_id",
-    ),
-    Kind(
-        "xla.HloModuleMetadataProto",
-        r"\bmetadata\.\w+",
-        "HloPassMetadata.pass_name HloPassMetadata.start_timestamp_usec",
-    ),
-    Kind(
-        "stream_executor.GpuTargetConfigProto",
-        r"target_config\.\w+",
-        "GpuDeviceInfoProto.threads_per_warp GpuDeviceInfoProto.memory_bandwidth"
-        " GpuTargetConfigProto.platform_name",
-    ),
-    Kind(
-        "xla.HloModuleConfigProto",
-        r"(\b|module_)config\.\w+",
-        "HloModuleConfigProto.replica_count HloModuleConfigProto.debug_options",
-    ),
-    Kind(
-        "xla.AutotuneResults",
-        r"autotune_results\.\w+",
-        "AutotuneResults.version Entry.device Entry.hlo",
-    ),
-    Kind("xla.autotuner.AutotuneCache", None, _AUTOTUNED),
-    Kind("xla.autotuner.AutotuneEntry", None, _AUTOTUNED),
-    Kind("xla.AutotuneResult", None),
-    Kind(
-        "xla.gpu.AlgorithmDenylist",
-        r"denylist\.\w+",
-        "AlgorithmDenylistEntry.hlo AlgorithmDenylistEntry.algos ComputeCapability.major",
-    ),
-    Kind(
-        "xla.AutotuningLogs",
-        None,
-        "AutotuningLog.instr AutotuningLog.results AutotuneResult.run_time",
-    ),
-    Kind(
-        "xla.TritonGemmConfigsProto",
-        None,
-        "TritonGemmKey.block_m TritonGemmKey.block_n TritonGemmKey.block_k"
-        " TritonGemmKey.num_stages TritonGemmKey.num_warps TritonGemmKey.num_ctas",
-    ),
-    Kind(
-        "xla.gpu.CompilationCacheProto",
-        None,
-        "CompilationCacheEntryProto.fingerprint CompilationCacheEntryProto.launch_dimensions"
-        " LaunchDimensionsProto.block_counts",
-    ),
-    Kind(
-        "xla.gpu.FusionProcessDumpProto",
-        r"priority_fusion_dump\.\w+",
-        "FusionProcessDumpProto.fusion_steps GpuDeviceInfoProto.threads_per_warp"
-        " GpuDeviceInfoProto.memory_bandwidth",
-    ),
-    Kind("xla.gpu.BufferDebugLogProto", r"buffer_debug_log(\.\w+)?\.\w+"),
-    Kind(
-        "tensorflow.profiler.XSpace",
-        r"xplane\.\w+",
-        "XPlane.name XStatMetadata.name XStatMetadata.id"
-        " | XPlane.name XLine.name XEvent.metadata_id XEvent.duration_ps",
-    ),
-    Kind(
-        "tensorflow.tfprof.pprof.Profile",
-        r"\.prof",
-        "ValueType.type ValueType.unit Profile.string_table"
-        " | ValueType.type ValueType.unit Sample.value Label.key",
-    ),
-    Kind(
-        "tensorflow.profiler.ProfiledInstructionsProto",
-        r"profiled_instructions\.\w+|\.fdo_profile",
-        "InstructionCost.name InstructionCost.cost_us",
-    ),
-    Kind("xla.RunHloModuleLiterals", None, _LITERAL),
-    Kind("xla.RunHloModuleIterationLiterals", None),  # A snapshot with no module looks the same.
-    Kind("xla.LiteralProto", r"\bliteral_\d+\.\w+"),
-    Kind("xla.DeviceAssignmentProto", r"device_assignment\.\w+"),
-    Kind("xla.OpSharding", r"op_sharding\.\w+"),
-]
-_FROM_XPROF = (
-    "no_module.hlo_proto.pb",  # An empty file that marks a profile with no modules.
+# `|` separates sets of marks, of which one is enough. Between equal fits, the first type wins.
+MARKS = {
+    "xla.HloProto": MODULE_MARKS,
+    "xla.HloModuleProto": MODULE_MARKS,
+    "xla.HloUnoptimizedSnapshot": f"{MODULE_MARKS} HloUnoptimizedSnapshot.partitions",
+    "xla.HloSnapshot": MODULE_MARKS,
+    "xla.ScheduleProto": f"{MODULE_MARKS} ComputationScheduleProto.instructions",
+    "xla.HloModuleProtoWithConfig": f"{MODULE_MARKS} HloModuleProtoWithConfig.config",
+    "xla.CompilationResult": f"""{MODULE_MARKS} CompilerPerfStats.total_duration
+        | {MODULE_MARKS} StatusProto.code""",
+    "xla.cpu.CompilationResultProto": f"{MODULE_MARKS} CompilationResultProto.obj_files_kind",
+    "xla.gpu.GpuExecutableProto": f"""{MODULE_MARKS} ProgramShapeProto.result
+        GpuExecutableProto.module_name""",
+    "xla.ExecutableAndOptionsProto": f"{_BUILD} ExecutableAndOptionsProto.serialized_executable",
+    "xla.MemoryUsageReportProto": """AllocationEntry.cumulative_percentage
+        AllocationEntry.cumulative_size""",
+    "xla.BufferAssignmentProto": """LogicalBufferProto.defined_at BufferAllocationProto.assigned
+        | LogicalBufferProto.defined_at LogicalBufferProto.size Location.instruction_id""",
+    "xla.DebugOptions": """DebugOptions.xla_backend_optimization_level
+        DebugOptions.xla_cpu_multi_thread_eigen
+        DebugOptions.xla_llvm_enable_alias_scope_metadata""",
+    "xla.CompileOptionsProto": _BUILD,
+    "xla.ExecutionOptions": """ExecutionOptions.num_replicas ExecutionOptions.num_partitions
+        ExecutionOptions.debug_options DebugOptions.xla_backend_optimization_level""",
+    "xla.PjRtTopologyDescriptionProto": """PjRtTopologyDescriptionProto.platform_id
+        PjRtTopologyDescriptionProto.platform_name
+        PjRtTopologyDescriptionProto.platform_specific_topology""",
+    "xla.gpu.ThunkMetadataListProto": """ThunkMetadataProto.thunk_kind
+        ThunkInfoProto.profile_annotation ThunkInfoProto.thunk_id""",
+    "xla.HloModuleMetadataProto": "HloPassMetadata.pass_name HloPassMetadata.start_timestamp_usec",
+    "stream_executor.GpuTargetConfigProto": f"{_GPU} GpuTargetConfigProto.platform_name",
+    "xla.HloModuleConfigProto": """HloModuleConfigProto.replica_count
+        HloModuleConfigProto.debug_options""",
+    "xla.AutotuneResults": "AutotuneResults.version Entry.device Entry.hlo",
+    "xla.autotuner.AutotuneCache": _AUTOTUNED,
+    "xla.autotuner.AutotuneEntry": _AUTOTUNED,
+    "xla.gpu.AlgorithmDenylist": """AlgorithmDenylistEntry.hlo AlgorithmDenylistEntry.algos
+        ComputeCapability.major""",
+    "xla.AutotuningLogs": "AutotuningLog.instr AutotuningLog.results AutotuneResult.run_time",
+    "xla.TritonGemmConfigsProto": """TritonGemmKey.block_m TritonGemmKey.block_n
+        TritonGemmKey.block_k TritonGemmKey.num_stages TritonGemmKey.num_warps
+        TritonGemmKey.num_ctas""",
+    "xla.gpu.CompilationCacheProto": """CompilationCacheEntryProto.fingerprint
+        CompilationCacheEntryProto.launch_dimensions LaunchDimensionsProto.block_counts""",
+    "xla.gpu.FusionProcessDumpProto": f"{_GPU} FusionProcessDumpProto.fusion_steps",
+    "tensorflow.profiler.XSpace": """XPlane.name XStatMetadata.name XStatMetadata.id
+        | XPlane.name XLine.name XEvent.metadata_id XEvent.duration_ps""",
+    "tensorflow.tfprof.pprof.Profile": """ValueType.type ValueType.unit Profile.string_table
+        | ValueType.type ValueType.unit Sample.value Label.key""",
+    "tensorflow.profiler.ProfiledInstructionsProto": "InstructionCost.name InstructionCost.cost_us",
+    "xla.RunHloModuleLiterals": """LiteralProto.shape ShapeProto.element_type ShapeProto.layout
+        | LiteralProto.tuple_literals ShapeProto.element_type ShapeProto.tuple_shapes""",
+}
+
+# The last two have no usual name, and fields that are too plain to serve as marks.
+KNOWN_TYPES = {*FILE_NAMES, *MARKS, "xla.AutotuneResult", "xla.RunHloModuleIterationLiterals"}
+
+_XPROF_ENDINGS = (
+    "no_module.hlo_proto.pb",  # An empty file that stands for a profile with no modules.
     ".op_stats.pb",
     ".op_stats_v2.pb",
     ".dcn_collective_stats.pb",
@@ -184,28 +110,24 @@ _FROM_XPROF = (
 )
 
 
-def named_type(name: str) -> Descriptor | None:
+def named_type(file_name: str) -> Descriptor | None:
     """Returns the type that XLA would have written under this name."""
-    name = without_compression(name)
-    found = (kind for kind in KINDS if kind.name and re.search(rf"(?:{kind.name})\Z", name))
-    return next((POOL.FindMessageTypeByName(kind.type) for kind in found), None)
+    file_name = without_compression(file_name)
+    for type_name, ending in FILE_NAMES.items():
+        if re.search(rf"(?:{ending})\Z", file_name):
+            return POOL.FindMessageTypeByName(type_name)
+    return None
 
 
-def is_from_xprof(name: str) -> bool:
+def is_from_xprof(file_name: str) -> bool:
     """Says whether XProf adds a file of this name to the folder of a profile that it opens."""
-    return without_compression(name).endswith(_FROM_XPROF)
+    return without_compression(file_name).endswith(_XPROF_ENDINGS)
 
 
 @cache
-def kinds() -> dict[Descriptor, list[set[str]]]:
-    """Returns each type with its sets of marks."""
+def marked_types() -> dict[Descriptor, list[set[str]]]:
+    """Returns each type that has marks, with its sets of marks."""
     return {
-        POOL.FindMessageTypeByName(kind.type): [
-            set(marks.split()) for marks in kind.marks.split("|") if marks
-        ]
-        for kind in KINDS
+        POOL.FindMessageTypeByName(name): [set(option.split()) for option in marks.split("|")]
+        for name, marks in MARKS.items()
     }
-
-
-def marks_of(descriptor: Descriptor | None) -> list[set[str]]:
-    return kinds().get(descriptor, [])

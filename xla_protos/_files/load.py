@@ -1,20 +1,27 @@
 """Opens a file of any type, encoding, container and compression."""
 
 import os
+import re
 import stat
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, overload
 
 from xla_protos._codecs.transcoding import Reading
+from xla_protos._files import debug_options
 from xla_protos._files.containers.table import peel
-from xla_protos._files.detect_encoding import identify
+from xla_protos._files.detect_encoding import OPENING_BYTES, detect_encoding
+from xla_protos._files.detect_type import read_binary, read_text
+from xla_protos._files.known_types import is_from_xprof, named_type
 from xla_protos._files.reading import DEFAULT_MAX_BYTES, Job, Progress, Source, drain
+from xla_protos._files.suffixes import without_compression
 from xla_protos._schema.errors import DecodeError, naming, printable
-from xla_protos._schema.pool import Proto
+from xla_protos._schema.pool import Descriptor, Proto, type_named
 from xla_protos._wrappers.message import Message
 from xla_protos._wrappers.packages import wrapper_class
 
 M = TypeVar("M", bound=Message)
 StrPath: TypeAlias = str | os.PathLike[str]
+
+_TYPE_COMMENT = re.compile(rb"#\s*proto-message:\s*([\w.]++)\s")
 
 
 @overload
@@ -101,7 +108,7 @@ def open_content(content: BinaryIO | bytes, job: Job, label: str = "the data") -
         inner = peel(Source(content, job))
         if isinstance(inner, bytes):
             name = os.path.basename(label)  # noqa: PTH119
-            return OpenFile(label, job, *identify(inner, job.given, name))
+            return OpenFile(label, job, *_identify(inner, job.given, name))
         if isinstance(inner, Reading):
             file = OpenFile(label, job, inner)
         else:
@@ -112,3 +119,18 @@ def open_content(content: BinaryIO | bytes, job: Job, label: str = "the data") -
                 "correct {type}, or leave it out",
             )
         return file
+
+
+def _identify(data: bytes, given: Descriptor | None, name: str) -> tuple[Reading, str]:
+    """Returns bytes that are no container as their type, and their encoding."""
+    if is_from_xprof(name) and not given:
+        raise DecodeError("it is one of XProf's own files, which hold no XLA message")
+    named = named_type(name)
+    encoding = detect_encoding(data, name, given or named)
+    if encoding == "binary":
+        return read_binary(data, given, named), encoding
+    if comment := _TYPE_COMMENT.search(data, 0, OPENING_BYTES):
+        named = type_named(comment[1].decode()) or named
+    if encoding == "text" and without_compression(name).endswith(".debug_options"):
+        data = debug_options.as_text_format(data)
+    return read_text(data, given, named, is_json=encoding == "json"), encoding

@@ -7,13 +7,13 @@ from itertools import islice
 from typing import BinaryIO, TypeAlias
 
 from xla_protos._codecs import wire
+from xla_protos._files.fit import wire_error
 from xla_protos._schema.errors import DecodeError
 from xla_protos._schema.pool import Descriptor
 
 DEFAULT_MAX_BYTES = 2**31
 CHUNK = 1 << 20
 _HEAD = 4096  # Holds every magic number, and the code tables with which zlib data starts.
-_FIELDS_SAMPLED = 4096  # No other format passes for this many, and a message may have millions.
 
 Progress: TypeAlias = Callable[[int, int], None]
 
@@ -42,11 +42,12 @@ class Job:
     def check(self, size: int) -> None:
         """Refuses a size that is over the limit by itself."""
         if size > self.max_bytes:
-            default = self.max_bytes == DEFAULT_MAX_BYTES
-            limit = "2 GiB" if default else f"{self.max_bytes:,} bytes"
-            raise DecodeError(
-                f"its content is larger than the limit of {limit}", "{max_bytes} raises it"
-            )
+            raise self.too_large()
+
+    def too_large(self) -> DecodeError:
+        limit = "2 GiB" if self.max_bytes == DEFAULT_MAX_BYTES else f"{self.max_bytes:,} bytes"
+        cause = f"its content is larger than the limit of {limit}"
+        return DecodeError(cause, "{max_bytes} raises it")
 
     def spend(self, size: int) -> None:
         """Counts bytes that a layer unpacks. All layers share the limit."""
@@ -74,11 +75,7 @@ class Source:
     @cached_property
     def could_be_message(self) -> bool:
         """A message can start like a format with a short magic number, but then goes on unlike."""
-        try:
-            list(islice(wire.records(self.data, 0, self.size), _FIELDS_SAMPLED))
-        except wire.WireError:
-            return False
-        return True
+        return wire_error(self.data) is None
 
     def is_inside(self, *layers: str) -> bool:
         return bool(self.job.layers) and self.job.layers[-1] in layers

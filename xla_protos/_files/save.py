@@ -16,7 +16,7 @@ from xla_protos._files.load import StrPath, open_content
 from xla_protos._files.reading import Job
 from xla_protos._files.suffixes import COMPRESSIONS, CONTAINER_ENDINGS, ENCODINGS, suffixes_of
 from xla_protos._schema.errors import DecodeError, EncodeError, naming
-from xla_protos._schema.pool import Descriptor, Proto, is_repeated
+from xla_protos._schema.pool import POOL, Descriptor, Proto, is_repeated, types_within
 from xla_protos._schema.reduced import pruned_class
 from xla_protos._wrappers.message import Message, proto_of
 
@@ -29,28 +29,43 @@ def save(message: Message, path: StrPath, *, skip_unknown: bool = False) -> None
     Raises `EncodeError` for a suffix that names no encoding, and for what `load` would refuse.
     """
     descriptor, target = proto_of(message).DESCRIPTOR, Path(path)
+    check_target(path)
     encoding, compression = suffixes_of(target.name)
     with naming(path):
-        _check_name(target.name, encoding)
         if encoding == "binary":
-            data = message.encode_to_vec() or _nothing(descriptor)
+            data = message.encode_to_vec() or _explicit_default(descriptor)
         elif encoding == "text":
             text = message.to_text(skip_unknown=skip_unknown)
             data = (text or f"# proto-message: {descriptor.full_name}\n").encode()
         else:
             data = f"{message.to_json(skip_unknown=skip_unknown)}\n".encode()
-        _check_that_it_loads(data, descriptor, target.name, encoding == "binary")
+        _check_loadable(data, descriptor, target.name, is_binary=encoding == "binary")
     if compression == "gzip":
         data = gzip.compress(data, compresslevel=6, mtime=0)
     elif compression == "xz":
         data = lzma.compress(data)
     try:
-        _replace(target.resolve(), data)
+        _write_atomically(target.resolve(), data)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
-def _check_name(name: str, encoding: str | None) -> None:
+def check_target(path: StrPath) -> None:
+    """Raises what `save` would for this path, whatever the message. Writes nothing."""
+    with naming(path):
+        _check_name(Path(path).name)
+    target = Path(path).resolve()
+    exists = target.exists()
+    if exists and not target.is_file():
+        code = errno.EISDIR if target.is_dir() else errno.EINVAL
+        raise OSError(code, "Not a regular file", os.fspath(path))
+    if not target.parent.is_dir():
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
+    if not os.access(target.parent, os.W_OK) or (exists and not os.access(target, os.W_OK)):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
+
+
+def _check_name(name: str) -> None:
     remedy = (
         f"use one of {', '.join(ENCODINGS)}, followed by {' or '.join(COMPRESSIONS)} to compress"
     )
@@ -58,29 +73,55 @@ def _check_name(name: str, encoding: str | None) -> None:
         raise EncodeError("that is a container's name, and containers are only read", remedy)
     if name.lower().endswith(".hlo"):
         raise EncodeError("that is a name for HLO text, which hlo.to_text gives", remedy)
-    if not encoding:
+    if not suffixes_of(name).encoding:
         raise EncodeError("the suffix names no encoding", remedy)
 
 
-def _check_that_it_loads(data: bytes, descriptor: Descriptor, name: str, is_binary: bool) -> None:
-    """protobuf writes what it won't read, such as a message that is nested too deep."""
-    if not is_binary and b" " * wire.MAX_DEPTH not in data:
-        return  # Text fails only if it is deep, which its indentation shows.
+def _check_loadable(data: bytes, descriptor: Descriptor, name: str, *, is_binary: bool) -> None:
+    """protobuf writes messages that are nested too deep to read, so a deep one is read back."""
+    job = Job(descriptor, sys.maxsize, verify=False)
+    is_deep = _is_deep(descriptor, data) if is_binary else b" " * wire.MAX_DEPTH in data
     try:
-        file = open_content(data, Job(descriptor, sys.maxsize, verify=False), name)
-        if not is_binary or decoded(_nesting_class(descriptor), data) is None:
-            file.decode()
+        if is_deep:
+            open_content(data, job, name).decode()
+        elif is_binary:
+            open_content(
+                data, job, name
+            )  # Only checks, from a sample, that the type fits.
     except DecodeError as error:
         raise EncodeError(f"it is not saved, as load would refuse it: {error.cause}") from None
 
 
+def _is_deep(descriptor: Descriptor, data: bytes) -> bool:
+    """Says whether recursive types take up half of the depth limit. The others add far less."""
+    skeleton = decoded(_skeleton_class(descriptor), data)
+    if skeleton is None:
+        return True
+    level = [skeleton]
+    for _ in range(wire.MAX_DEPTH // 2):
+        fields = [pair for message in level for pair in message.ListFields()]
+        level = [inner for f, value in fields for inner in (value if is_repeated(f) else [value])]
+    return bool(level)
+
+
 @cache
-def _nesting_class(descriptor: Descriptor) -> Proto:
-    """Has only the fields that hold messages, and no lists: it goes as deep, but builds little."""
-    return pruned_class(descriptor, lambda field: field.message_type, lambda _: False)
+def _skeleton_class(descriptor: Descriptor) -> Proto:
+    """Has only the fields that lead to recursive types, and merges each list into one message."""
+    return pruned_class(
+        descriptor,
+        keeps=lambda field: field.message_type and _leads_to_recursion(field.message_type),
+        # The cases of a oneof would replace each other.
+        repeats=lambda field: field.containing_oneof and len(field.containing_oneof.fields) > 1,
+    )
 
 
-def _nothing(descriptor: Descriptor) -> bytes:
+@cache
+def _leads_to_recursion(descriptor: Descriptor) -> bool:
+    inner_types = map(POOL.FindMessageTypeByName, types_within(descriptor))
+    return any(inner.full_name in types_within(inner) for inner in inner_types)
+
+
+def _explicit_default(descriptor: Descriptor) -> bytes:
     """Spells out one default value: an empty file can't be told from a failed write."""
     for field in descriptor.fields:
         wire_type = wire.wire_type_of(field)
@@ -94,24 +135,21 @@ def _nothing(descriptor: Descriptor) -> bytes:
     )
 
 
-def _replace(target: Path, data: bytes) -> None:
+def _write_atomically(target: Path, data: bytes) -> None:
+    """Writes a temporary file beside the target, and renames it."""
     old = target.stat() if target.exists() else None
-    if old and not stat.S_ISREG(old.st_mode):
-        raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "Not a regular file")
-    if old and not os.access(target, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    draft = target.with_name(f".xla_protos-{os.urandom(8).hex()}.tmp")
-    mode = 0o600 if old else 0o666  # No one new may read it while it is being written.
+    temporary = target.with_name(f".xla_protos-{os.urandom(8).hex()}.tmp")
+    mode = 0o600 if old else 0o666  # Private until it gets the old file's permissions.
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if old:
             for owner in ((-1, old.st_gid), (old.st_uid, -1)):
-                with suppress(PermissionError, AttributeError):  # Not ours to give, or Windows.
-                    os.chown(draft, *owner)
-            draft.chmod(stat.S_IMODE(old.st_mode))
-        draft.replace(target)
+                with suppress(PermissionError, AttributeError):  # Not allowed, or Windows.
+                    os.chown(temporary, *owner)
+            temporary.chmod(stat.S_IMODE(old.st_mode))
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

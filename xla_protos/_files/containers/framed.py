@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary, wire
 from xla_protos._codecs.literal_data import store
-from xla_protos._files.detect_encoding import shows_marks
+from xla_protos._files.fit import shows_marks
 from xla_protos._files.reading import Source
 from xla_protos._schema.elements import TOKEN, TUPLE, array_of
 from xla_protos._schema.errors import ContentError, DecodeError
@@ -29,8 +29,8 @@ def recognizes(source: Source) -> bool:
         return False
     header = memoryview(source.data)[start : start + size]
     if len(header) == size:
-        return shows_marks(header, SNAPSHOT)
-    return shows_marks(header, _HOLDER) and not source.could_be_message
+        return shows_marks(SNAPSHOT, header)
+    return shows_marks(_HOLDER, header, is_cut=True) and not source.could_be_message
 
 
 def peel(source: Source) -> Proto:

@@ -1,6 +1,7 @@
 """Every container: how to recognize it, and how to peel it. What we refuse by name is here too."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from xla_protos._codecs.transcoding import Reading
@@ -23,6 +24,10 @@ class Container(NamedTuple):
     peel: Callable[[Source], bytes | Reading | Proto]
 
 
+def _compressed(name: str) -> Container:
+    return Container(name, partial(compression.recognizes, name), partial(compression.peel, name))
+
+
 def _refused(recognizes: Callable[[Source], object], what: str, remedy: str) -> Container:
     def refuse(_: Source) -> NoReturn:
         raise DecodeError(f"it is {what}", remedy)
@@ -36,11 +41,11 @@ def _peel_riegeli(source: Source) -> Reading | Proto:
 
 # The first that fits wins. Those that read a stream come first, so that it is not read whole.
 CONTAINERS = [
-    Container("gzip", compression.is_gzip, compression.gunzip),
-    Container("xz", compression.is_xz, compression.unxz),
-    Container("zstd", compression.is_zstd, compression.unzstd),
+    _compressed("gzip"),
+    _compressed("xz"),
+    _compressed("zstd"),
     Container("riegeli", records.recognizes, _peel_riegeli),
-    Container("zlib", compression.is_zlib, compression.inflate),
+    _compressed("zlib"),
     Container("cache entry", cache_entry.recognizes, cache_entry.peel),
     # The length of an IFRT header can look like the start of a pickle.
     Container("IFRT header", serialized.has_header, serialized.drop_header),

@@ -5,7 +5,7 @@ import re
 from xla_protos._codecs import wire
 from xla_protos._codecs.transcoding import Reading
 from xla_protos._files.containers.riegeli import records
-from xla_protos._files.detect_encoding import shows_marks
+from xla_protos._files.fit import shows_marks
 from xla_protos._files.reading import Source, fields_of
 from xla_protos._schema.errors import DecodeError
 from xla_protos._schema.pool import POOL
@@ -35,7 +35,7 @@ def recognizes(source: Source) -> bool:
     if source.job.given not in (None, EXECUTABLE) and not source.job.layers:
         return False  # The caller may mean another message that has options in that place.
     options = fields_of(source.data, _MOST_FIELDS).get((2, wire.DELIMITED))
-    return options is not None and shows_marks(options, OPTIONS)
+    return options is not None and shows_marks(OPTIONS, options)
 
 
 def peel(source: Source) -> Reading:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from xla_protos._codecs import wire
 from xla_protos._codecs.transcoding import Reading
-from xla_protos._files.detect_encoding import shows_marks
+from xla_protos._files.fit import shows_marks
 from xla_protos._files.reading import Job, Source, fields_of
 from xla_protos._schema.errors import DecodeError
 from xla_protos._schema.pool import POOL
@@ -45,7 +45,7 @@ def _reading(
 
 
 def _holds_module(with_config: memoryview) -> bool:
-    return shows_marks(fields_of(with_config).get((1, wire.DELIMITED), b""), _MODULE)
+    return shows_marks(_MODULE, fields_of(with_config).get((1, wire.DELIMITED), b""))
 
 
 def _pieces(data: bytes) -> list[memoryview]:

@@ -29,17 +29,17 @@ _NEWER = "upgrade xla_protos"
 def peel(source: Source, private_types: Mapping[str, RecordReader]) -> Reading | Proto:
     """`private_types` has a reader for each split type that is not in the schema."""
     records = Records(source)
-    first = records.one()
+    first = records.take()
     if not _TYPE_NAME_FIRST.match(first):
         return profile_records.merge(chain([first], records))
     manifest = binary.parse(GetMessageClass(_MANIFEST), first)
     if read_records := private_types.get(manifest.result_proto_type):
         result: Reading | Proto = read_records(
-            [records.one() for _ in manifest.records], source.job
+            [records.take() for _ in manifest.records], source.job
         )
     else:
         result = _assemble(manifest, records)
-    if records.remain():
+    if records.has_more():
         raise DecodeError("it has more records than its manifest lists, as if two were joined")
     return result
 
@@ -60,9 +60,9 @@ def _assemble(manifest: Proto, records: Records) -> Proto:
     for merges, steps in groupby(manifest.records, methodcaller("HasField", "proto_merge_record")):
         if not merges:
             for step in steps:
-                _override(proto, step, records.one())
+                _override(proto, step, records.take())
             continue
-        for data in records.joined(len(list(steps))):
+        for data in records.take_joined(len(list(steps))):
             try:
                 proto.MergeFromString(data)
             except binary.PARSE_ERRORS:

@@ -1,0 +1,159 @@
+"""Measures how well binary data fits a message type, by letting protobuf decode a sample of it.
+
+A wrong type often decodes without an error, but leaves fields that it can't explain. The sample
+keeps the cost of counting those the same for data of any size.
+"""
+
+import re
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from xla_protos._codecs import wire
+from xla_protos._codecs.parts import decoded
+from xla_protos._files.known_types import marked_types
+from xla_protos._schema.pool import Descriptor, Field, is_map, is_repeated
+
+CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+
+_MAX_WHOLE_BYTES = 1024  # A sample keeps a value of this size whole.
+_MAX_SAMPLE_DEPTH = 6  # Reaches an instruction's shape in every known type.
+_MAX_OUTER_RECORDS = 600  # More than DebugOptions has fields.
+_MAX_INNER_RECORDS = 32
+# XLA adds fields in every release, but hardly ever changes the wire type of one.
+_FIELDS_PER_RETYPED = 8
+# Marks can match by chance in data that is mostly something else.
+_FIELDS_PER_MISMATCH = 2
+# A shorter string with control characters can parse as a message by chance.
+_MIN_MESSAGE_BYTES = 16
+
+
+@dataclass
+class Fit:
+    """What one type explains of some content, and what it doesn't."""
+
+    descriptor: Descriptor
+    fields: set[str] = field(default_factory=set)  # Those that fit, as "Message.field".
+    unknown: int = 0  # Numbers or names that the type lacks, as another release may have.
+    retyped: int = 0  # Fields with another wire type, or with a message in place of a string.
+    odd_strings: int = 0  # Other strings with control characters.
+    outer_fields_fit: bool = True  # Many types start with a module, and differ only in these.
+
+    @property
+    def mismatches(self) -> int:
+        return self.unknown + self.retyped + self.odd_strings
+
+    @property
+    def score(self) -> int:
+        return len(self.fields) - self.mismatches
+
+    @property
+    def is_plausible(self) -> bool:
+        return len(self.fields) >= _FIELDS_PER_RETYPED * self.retyped
+
+    @property
+    def shows_marks(self) -> bool:
+        """Says whether the content has the fields by which this known type is recognized."""
+        return (
+            any(marks <= self.fields for marks in marked_types().get(self.descriptor, []))
+            and len(self.fields) >= _FIELDS_PER_MISMATCH * self.mismatches
+            and self.is_plausible
+        )
+
+
+def measure(descriptor: Descriptor, data: wire.Bytes, *, is_cut: bool = False) -> Fit | None:
+    """Returns the fit, or None if protobuf refuses the sample. `is_cut` data may stop early."""
+    if is_cut or len(data) > _MAX_WHOLE_BYTES:
+        data = _sample(descriptor, memoryview(data), depth=0)
+    outermost = decoded(GetMessageClass(descriptor), data)
+    if outermost is None:
+        return None
+    # One message of each type stands for all the others, so the schema bounds this walk.
+    fit, messages, seen_types = Fit(descriptor), [outermost], {descriptor}
+    for message in messages:
+        for inner in _count_fields(message, fit):
+            if inner.DESCRIPTOR not in seen_types:
+                seen_types.add(inner.DESCRIPTOR)
+                messages.append(inner)
+        if message is outermost:
+            fit.outer_fields_fit = not fit.mismatches
+    return fit
+
+
+def shows_marks(descriptor: Descriptor, data: wire.Bytes, *, is_cut: bool = False) -> bool:
+    """Says whether binary data is recognizably of one of the known types."""
+    fit = measure(descriptor, data, is_cut=is_cut)
+    return fit is not None and fit.shows_marks
+
+
+def wire_error(data: wire.Bytes) -> wire.WireError | None:
+    """Returns the reason why the first fields are not in protobuf's binary format, if any."""
+    try:
+        list(islice(wire.records(data, 0, len(data)), _MAX_OUTER_RECORDS))
+    except wire.WireError as error:
+        return error
+    return None
+
+
+def _sample(descriptor: Descriptor, data: memoryview, depth: int) -> bytes:
+    """Keeps the first value of each field, and shortens the values that are large or cut."""
+    kept: dict[int, bytes] = {}
+    records = wire.records(data, 0, len(data))
+    try:
+        for number, wire_type, start, end in islice(
+            records, _MAX_INNER_RECORDS if depth else _MAX_OUTER_RECORDS
+        ):
+            if number in kept:
+                continue
+            value: wire.Bytes = data[start:end]
+            if wire_type == wire.DELIMITED:
+                if end - start > _MAX_WHOLE_BYTES or end > len(data):
+                    value = _shortened(
+                        descriptor.fields_by_number.get(number), data[start:end], depth
+                    )
+                value = wire.varint(len(value)) + value
+            kept[number] = wire.tag(number, wire_type) + value
+    except wire.WireError:
+        pass  # The fields so far still show what the data was meant to be.
+    return b"".join(kept.values())
+
+
+def _shortened(declared: Field | None, value: memoryview, depth: int) -> bytes:
+    if declared is None or depth == _MAX_SAMPLE_DEPTH:
+        return b""
+    if declared.message_type:
+        return _sample(declared.message_type, value, depth + 1)
+    if declared.type == declared.TYPE_STRING:
+        return str(value[:64], errors="ignore").encode()
+    return bytes(8)  # Valid as bytes, and as a packed list of any kind of number.
+
+
+def _count_fields(message: Message, fit: Fit) -> list[Message]:
+    """Adds a message's own fields to `fit`. Returns one inner message for each field with any."""
+    descriptor, inner = message.DESCRIPTOR, []
+    records: Any = UnknownFieldSet(message)
+    unknown = {record.field_number: record.wire_type for record in records}
+    for number, wire_type in unknown.items():
+        declared = descriptor.fields_by_number.get(number)
+        if declared and not wire.accepts(declared, wire_type):
+            fit.retyped += 1
+        else:
+            fit.unknown += 1
+    for declared, value in message.ListFields():
+        item = value
+        if is_repeated(declared):
+            item = value[max(value)] if is_map(declared) else value[0]
+        if isinstance(item, str) and CONTROL_BYTES.search(text := item.encode()):
+            if len(text) >= _MIN_MESSAGE_BYTES and not wire_error(text):
+                fit.retyped += 1
+            else:
+                fit.odd_strings += 1
+            continue
+        fit.fields.add(f"{descriptor.name}.{declared.name}")
+        if isinstance(item, Message):
+            inner.append(item)
+    return inner
