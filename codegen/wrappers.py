@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from codegen import names
-from codegen.accessors import accessors, alias, rules
+from codegen.accessors import accessors, alias, is_renumbered, rules
 from codegen.annotations import block, docstring
 from codegen.schema import Enum, File, Message, homes, used_types, walk
 from codegen.stubs import package_stub
@@ -20,6 +20,7 @@ from xla_protos._wrappers.maps import Map
 from xla_protos._wrappers.message import Message as _Message
 from xla_protos._wrappers.message_lists import RepeatedMessages
 from xla_protos._wrappers.oneofs import Cases as _Cases, Oneof as _Oneof
+from xla_protos._wrappers.renumbered_enums import RenumberedEnums as _RenumberedEnums
 from xla_protos._wrappers.sequences import Repeated, RepeatedEnums
 from xla_protos._wrappers.views import shared_view as _shared_view
 from xla_protos._wrappers.watching import WATCHERS as _WATCHERS, will_edit as _will_edit"""
@@ -66,12 +67,14 @@ def _module(file: File, home_of: dict[str, File]) -> Iterator[str]:
     yield _PRELUDE
     yield f"from xla_protos import {', '.join(sorted({name.split('.')[0] for name in used}))}"
     yield f"import {names.pb2_module(file.path)} as _pb2"
-    yield from (f"import {module} as {_last(module)}" for module in sorted({*modules.values()}))
+    yield from (
+        f"import {module} as {_short_name(module)}" for module in sorted({*modules.values()})
+    )
     yield "\n_new = object.__new__\n\n"
     for nested in file.types:
         yield _class(nested, file) + "\n"
     for name in used:
-        home = f"{_last(modules[name])}." if name in modules else ""
+        home = f"{_short_name(modules[name])}." if name in modules else ""
         yield f"{alias(name)} = {home}{names.qualname(name, home_of[name])}"
     for nested in walk(file):
         if isinstance(nested, Message):
@@ -83,7 +86,7 @@ def _module_of(file: File) -> str:
     return f"{names.wrapper_package(file)}.{names.wrapper_module(file)}"
 
 
-def _last(module: str) -> str:
+def _short_name(module: str) -> str:
     return module.rpartition(".")[2]
 
 
@@ -96,6 +99,8 @@ def _class(nested: Message | Enum, file: File) -> str:
     if nested.oneofs:
         oneof_of = {m.name: o.name for o in nested.oneofs for m in [o, *nested.cases(o)]}
         body.append(f"_oneof_of = {oneof_of!r}")
+    if renumbered := tuple(field.name for field in nested.members if is_renumbered(field)):
+        body.append(f"_set_last = {renumbered!r}")
     body += ["", *(_class(inner, file) for inner in nested.types)]
     for oneof in nested.oneofs:
         name = names.oneof_class(oneof, nested)

@@ -2,8 +2,9 @@ import json
 
 import pytest
 from google.protobuf import json_format
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
+from support import nested_shape
 
 from xla_protos import DecodeError, EncodeError, Error, UnknownFieldError, UnknownFieldWarning, xla
 from xla_protos.google.protobuf import Any
@@ -47,7 +48,16 @@ def test_unknown_names_are_listed_with_their_lines_or_skipped():
             '{"shape": {\n"dimensions": [1.5]}}',
             "line 2: xla.ShapeProto.dimensions: expected an int",
         ),
-        ('{"id": 9007199254740993.0}', "expected an integer"),
+        ('{"id": 1.0000000000000000001}', "expected an integer"),
+        ('{"id": 1e999999999}', "expected an integer"),
+        ('{"id": "9223372036854775808"}', "out of range"),
+        ('{"fft_type": 1.5}', "expected an integer"),
+        ('{"epsilon": true}', "expected a number"),
+        ('{"epsilon": "1e39"}', "out of range"),
+        ('{"operand_ids": [1],\n"operandIds": [2]}', "line 2: .*given twice"),
+        ('{"operand_ids": [null]}', "expected an integer"),
+        ('{"backend_config_payload": {"id": 1,\n"value": ""}}', "line 2: .*share a oneof"),
+        ('{"backend_config": "YQ==YQ=="}', "expected base64"),
         ('{"id": true}', "expected an integer"),
         ('{"epsilon": 1e39}', "out of range"),
         ('{"is_stable": "true"}', "expected true or false"),
@@ -93,6 +103,35 @@ def test_an_any_of_a_foreign_type_has_no_json_form():
     assert type(metadata).from_text(metadata.to_text()) == metadata
 
 
+@given(st.integers(-(2**63), 2**63 - 1), st.sampled_from(["%d", "%d.0", "%d0e-1"]), st.booleans())
+def test_no_integer_is_rounded(number, form, quoted):
+    digits = form % number if number else "0.0"
+    value = f'"{digits}"' if quoted else digits
+    assert Instruction.from_json(f'{{"id": {value}}}').id == number
+    schedule = xla.HloScheduleProto.from_json(f'{{"sequences": {{"{digits}": {{}}}}}}')
+    assert list(schedule.sequences) == [number]
+
+
+@given(st.floats(width=32, allow_nan=False), st.floats(allow_nan=False))
+@example(3.4028234663852886e38, 5e-324)
+def test_floats_make_the_round_trip(single, double):
+    literal = xla.LiteralProto(f32s=[single], f64s=[double])
+    assert xla.LiteralProto.from_json(literal.to_json()) == literal
+
+
+def test_nesting_of_a_hundred_levels_is_read():
+    shape = xla.ShapeProto.decode(nested_shape(100))
+    text = '{"tuple_shapes":[' * 100 + "{}" + "]}" * 100
+    assert xla.ShapeProto.from_json(text) == shape
+
+
+def test_an_any_with_a_map_is_packed_deterministically():
+    attributes = xla.FrontendAttributes(map=dict.fromkeys("abcdefgh", ""))
+    metadata = xla.HloPassMetadata()
+    metadata.proto.custom_metadata.Pack(attributes.proto, deterministic=True)
+    assert xla.HloPassMetadata.from_json(metadata.to_json()) == metadata
+
+
 def test_minus_zero_keeps_its_sign():
     literal = xla.LiteralProto.from_json('{"f32s": [-0, 0], "f64s": ["-0"], "s32s": [-0]}')
     assert literal == xla.LiteralProto(f32s=[-0.0, 0.0], f64s=[-0.0], s32s=[0])
@@ -101,7 +140,7 @@ def test_minus_zero_keeps_its_sign():
 @pytest.mark.parametrize("half", [r"\ud800", r"\uDC00", "\ud800"], ids=ascii)
 @pytest.mark.parametrize(
     "text",
-    ['{\n"pass_name": "%s"}', '{\n"%s": 1}', '{"custom_metadata":\n{"@type": "x/%s"}}'],
+    ['{\n"pass_name": "%s"}', '{\n"%s": 1}', '{\n"custom_metadata": {"@type": "x/%s"}}'],
 )
 def test_a_lone_surrogate_is_refused_wherever_it_stands(text, half):
     with pytest.raises(DecodeError, match="line 2: .*lone surrogate"):

@@ -18,7 +18,7 @@ from xla_protos._codecs.old_releases.apply import YOUNG_FIELDS
 from xla_protos._codecs.old_releases.migrations import LAYOUTS, MIGRATIONS
 from xla_protos._codecs.old_releases.old_types import with_old_layout, with_old_names
 from xla_protos._codecs.parts import holds
-from xla_protos._schema.history import RENAMES, REUSES, release_key, span
+from xla_protos._schema.history import REUSES, release_key, span
 from xla_protos._schema.pool import POOL
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.xla import cpu, gpu
@@ -135,14 +135,10 @@ def test_todays_messages_are_left_alone_even_with_newer_fields(message):
 
 
 def test_young_fields_are_younger_than_every_change_that_they_rule_out():
-    for name, fields in YOUNG_FIELDS.items():
-        if name == "xla.DebugOptions":
-            lasts = [change.last for change in (*REUSES, *RENAMES) if change.owner.startswith(name)]
-        else:
-            root = POOL.FindMessageTypeByName(name)
-            lasts = [last for owner, last in LAYOUTS if holds(root, frozenset([owner]))]
-        for field in fields:
-            assert release_key(span(f"{name}.{field}").first) > max(map(release_key, lasts))
+    for name, field in YOUNG_FIELDS.items():
+        root = POOL.FindMessageTypeByName(name)
+        lasts = [last for owner, last in LAYOUTS if holds(root, frozenset([owner]))]
+        assert release_key(span(f"{name}.{field}").first) > max(map(release_key, lasts))
 
 
 def test_only_origins_changed_in_a_module_and_only_before_long_ids():

@@ -84,6 +84,21 @@ def test_a_printed_difference_shows_where_long_values_differ():
     assert len(str(difference)) < 400
 
 
+@pytest.mark.parametrize(
+    "long",
+    [
+        {"name": "x" * 5000},
+        {"backend_config": b"\xff" * 119},
+        {"literal": xla.LiteralProto(f32s=[0.1] * 5000, tuple_literals=[xla.LiteralProto()] * 99)},
+        {"frontend_attributes": xla.FrontendAttributes(map={"k'\"]" * 500: "v" * 500})},
+    ],
+)
+def test_a_printed_difference_has_no_long_value_whole(long):
+    short = xla.HloInstructionProto(frontend_attributes=xla.FrontendAttributes())
+    differences = diff(short, xla.HloInstructionProto(**long))
+    assert 0 < max(len(str(difference)) for difference in differences) <= 200
+
+
 def test_diff_takes_nan_as_equal_and_zeros_by_sign():
     nan = float("nan")
     a, b = xla.LiteralProto(f32s=[nan, 0.0]), xla.LiteralProto(f32s=[-nan, -0.0])

@@ -1,6 +1,7 @@
 """Decodes and encodes with the protobuf runtime, and explains its failures."""
 
 import operator
+from collections import Counter
 from itertools import islice
 from typing import Protocol, TypeAlias
 
@@ -9,7 +10,8 @@ from google.protobuf.internal import api_implementation
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import wire
-from xla_protos._codecs.old_releases.apply import has_options, in_own_numbers, quick_test
+from xla_protos._codecs.old_releases import options
+from xla_protos._codecs.old_releases.apply import currency_test
 from xla_protos._codecs.old_releases.apply import migrated as migrated
 from xla_protos._codecs.old_releases.apply import upgraded as upgraded
 from xla_protos._codecs.parts import PARSE_ERRORS as PARSE_ERRORS
@@ -18,22 +20,22 @@ from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.errors import DecodeError, EncodeError
 from xla_protos._schema.pool import Descriptor, Proto, is_repeated, packed_type, same_encoding
 
-_MOST_FIELDS_SEARCHED = 500_000
+_MAX_FIELDS_SEARCHED = 500_000
 _CHUNK = 1 << 24
-_COMPRESSED = {b"\x1f\x8b": "gzip", b"\xfd7": "xz"}
 _BYTES = (bytes, bytearray, memoryview)
+_COMPRESSIONS_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7": "xz"}
 
 
-class Reader(Protocol):
+class ReadableStream(Protocol):
     def read(self, size: int, /) -> bytes | None: ...
 
 
-class Writer(Protocol):
+class WritableStream(Protocol):
     def write(self, data: bytes, /) -> object: ...
 
 
-Source: TypeAlias = Bytes | Reader
-Sink: TypeAlias = bytearray | Writer
+InputBuffer: TypeAlias = Bytes | ReadableStream
+OutputBuffer: TypeAlias = bytearray | WritableStream
 
 
 def cannot_decode(descriptor: Descriptor, cause: object, remedy: str = "") -> DecodeError:
@@ -41,31 +43,31 @@ def cannot_decode(descriptor: Descriptor, cause: object, remedy: str = "") -> De
 
 
 def parse(cls: Proto, data: Bytes) -> Proto:
-    """Decodes `data` as a pb2 class, with the meaning that its writer gave it."""
+    """Decodes `data` as a pb2 class, in today's layout."""
     try:
         proto = cls.FromString(data)
     except PARSE_ERRORS:
         if (new := upgraded(cls.DESCRIPTOR, data)) is data:
             raise _refusal(cls.DESCRIPTOR, data) from None
         return parse(cls, new)
-    return proto if quick_test(cls)(proto, data) else migrated(proto, data)
+    return proto if currency_test(cls)(proto, data) else migrated(proto, data)
 
 
 def merge(proto: Proto, data: Bytes) -> None:
     """Decodes `data` into a pb2 message, or raises and leaves it as it was."""
     cls: Proto = type(proto)
-    plain = decoded(cls, data)  # The runtime would leave a failed merge half done.
-    if plain is None or has_options(cls):
-        meant = parse(cls, data)
-        if plain is None or not equal(meant, plain):
-            data = meant.SerializeToString()
-    elif not quick_test(cls)(plain, data) and (meant := migrated(plain, data)) is not plain:
-        data = meant.SerializeToString()  # Only options are migrated in place.
-    proto.MergeFromString(data)
+    as_is = decoded(cls, data)  # The runtime would leave a failed merge half done.
+    source = parse(cls, data) if as_is is None else migrated(as_is, data)
+    if source is not as_is:
+        data = source.SerializeToString()
+    if options.options_in(source):
+        options.merge_by_name(proto, source, data)
+    else:
+        proto.MergeFromString(data)
 
 
 def _refusal(descriptor: Descriptor, data: Bytes) -> DecodeError:
-    if compression := _COMPRESSED.get(bytes(data[:2])):
+    if compression := _COMPRESSIONS_BY_MAGIC.get(bytes(data[:2])):
         cause, remedy = f"it is compressed with {compression}", "xla_protos.load opens that"
     else:
         cause = _explain(descriptor, memoryview(data))
@@ -92,19 +94,20 @@ def _explain(descriptor: Descriptor, data: memoryview) -> str:
 def _first_fault(
     descriptor: Descriptor, data: memoryview
 ) -> tuple[str, Descriptor, memoryview] | None:
+    """Returns the name, message type and bytes of the first field that fails to decode alone."""
     cls = GetMessageClass(descriptor)
-    seen: dict[int, int] = {}
-    previous = 0
-    for number, _, start, end in islice(wire.records(data, 0, len(data)), _MOST_FIELDS_SEARCHED):
+    counts: Counter[int] = Counter()
+    record_start = 0
+    for number, _, start, end in islice(wire.records(data, 0, len(data)), _MAX_FIELDS_SEARCHED):
         field = descriptor.fields_by_number.get(number)
-        index = seen[number] = seen.get(number, -1) + 1
-        if field and end <= len(data) and decoded(cls, data[previous:end]) is None:
+        if field and end <= len(data) and decoded(cls, data[record_start:end]) is None:
             held = field.message_type
             if held and decoded(GetMessageClass(held), data[start:end]) is not None:
-                raise wire.WireError(wire.TOO_DEEP)  # It fails only for the levels above it.
-            step = f"{field.name}[{index}]" if held and is_repeated(field) else field.name
+                raise wire.WireError(wire.TOO_DEEP)  # Alone, it is shallow enough to decode.
+            step = f"{field.name}[{counts[number]}]" if held and is_repeated(field) else field.name
             return step, held, data[start:end]
-        previous = end
+        counts[number] += 1
+        record_start = end
     return None
 
 
@@ -115,9 +118,7 @@ def unpack(packed: Proto) -> Proto | None:
 
 
 def serialize(proto: Proto) -> bytes:
-    """Encodes a pb2 message, with the same bytes every time. Old options keep their numbers."""
-    if has_options(proto.__class__):
-        proto = in_own_numbers(proto)
+    """Encodes a pb2 message, with the same bytes every time."""
     try:
         data: bytes = proto.SerializeToString(deterministic=True)
         if len(data) <= wire.MAX_BYTES:
@@ -134,7 +135,7 @@ def serialize(proto: Proto) -> bytes:
 equal = same_encoding if api_implementation.Type() == "python" else operator.eq
 
 
-def write(data: bytes, sink: Sink) -> None:
+def write(data: bytes, sink: OutputBuffer) -> None:
     if isinstance(sink, bytearray):
         sink += data
         return
@@ -145,12 +146,12 @@ def write(data: bytes, sink: Sink) -> None:
         data = data[written:]
 
 
-class Input:
+class Cursor:
     """Takes a message's bytes from the front of a buffer or a stream, and no more."""
 
-    def __init__(self, source: Source, descriptor: Descriptor) -> None:
+    def __init__(self, source: InputBuffer, descriptor: Descriptor) -> None:
         self._descriptor, self._position = descriptor, 0
-        # A view of a bytearray, alive in an error's traceback, would stop its owner extending it.
+        # No memoryview of a bytearray: while a traceback held one, the bytearray couldn't grow.
         if not isinstance(source, bytearray) and not hasattr(source, "read"):
             try:
                 source = memoryview(source).cast("B")

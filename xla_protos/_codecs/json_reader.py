@@ -1,195 +1,235 @@
-"""Reads protobuf's JSON mapping. Unlike `json_format`, it knows old names and reports lines."""
+"""Reads protobuf's JSON mapping with `json_format`, after one pass over the parsed document.
+
+The pass gives old fields and enum values today's names, and lists and removes unknown ones. It also
+checks each value, so that an error can give the line and the field.
+"""
 
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
+from functools import cache
 from typing import Any
 
 from google.protobuf import json_format
-from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._codecs import wire
-from xla_protos._codecs.json_values import Object, converter_of, shown
+from xla_protos._codecs import binary, wire
+from xla_protos._codecs.json_values import Member, Object, checked, scalar, string
+from xla_protos._codecs.parts import find, value_field
 from xla_protos._codecs.transcoding import (
+    Reader,
     Reading,
     Skipped,
-    Slot,
-    UnknownNameError,
-    checked_text,
-    packed_any,
-    read_any_release,
-    slots_of,
+    enum_numbers,
+    explain_conflict,
+    fields_by_name,
+    packed_content,
 )
-from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import ANY, Descriptor, is_well_known, packed_type
+from xla_protos._schema.errors import DecodeError, printable
+from xla_protos._schema.pool import (
+    ANY,
+    POOL,
+    Descriptor,
+    Field,
+    Proto,
+    is_map,
+    is_repeated,
+    is_well_known,
+    packed_type,
+)
 
 _STRING = r'"[^"\\]*+(?>\\.[^"\\]*+)*+"'
-_COMMENT = re.compile(rf'((?>[^"/]++|{_STRING})*+)(//[^\r\n]*+|/\*(?s:.*?)\*/|(?s:.*))')
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
-_KEY = re.compile(rf"{_STRING}\s*+(:)?")
+# Text up to the next slash outside a string; then a comment, or else all of the malformed rest.
+_UP_TO_COMMENT = re.compile(
+    rf'(?P<text>(?>[^"/]++|{_STRING})*+)'
+    r"(?:(?P<comment>//[^\r\n]*+|/\*(?s:.*?)\*/)|(?P<rest>(?s:.*)))"
+)
+_STRING_OR_KEY = re.compile(rf"{_STRING}\s*+(?P<colon>:)?")
+_LEFT_OUT = object()  # In place of an enum value that the schema lacks.
 
 
-class _Fault(Exception):
-    """The arguments are the cause, and the member of an `Object` that it concerns."""
+class _MemberError(Exception):
+    """The arguments are the cause, and the member of an `Object` that is at fault."""
 
 
-class JsonReader:
-    """Reads one JSON document, as any number of message types."""
-
+class JsonReader(Reader):
     def __init__(self, text: str | wire.Bytes) -> None:
-        text = checked_text(text)
-        if "//" in text or "/*" in text:
-            text = _COMMENT.sub(_without_comment, text)
-        self._text = text
-        self._parsed: Any = None  # Kept, as inference reads the document as several types.
-        self._unknown: list[tuple[str, str, object]] = []
+        super().__init__(text)
+        self._text = self._original
+        if "//" in self._text or "/*" in self._text:
+            self._text = _UP_TO_COMMENT.sub(_without_comment, self._text)
+        self._document: Any = None
 
     def top_level_names(self) -> set[str]:
         """Checks the syntax, and returns the names of the outermost fields."""
-        document = self._document("JSON")
+        document = self._parse("JSON")
         return {name for name, _ in document} if type(document) is Object else set()
 
-    def read(self, descriptor: Descriptor) -> Reading:
-        return read_any_release(self._read, descriptor)
+    def _print(self, proto: Proto) -> str:
+        from xla_protos._codecs.json_writer import printed
 
-    def _read(self, descriptor: Descriptor) -> Reading:
-        document, self._unknown = self._document(descriptor.full_name), []
+        return printed(proto, old_names=False)
+
+    def _read_as(self, descriptor: Descriptor) -> Reading:
+        document = self._parse(descriptor.full_name)
+        normalizer = _Normalizer()
         try:
-            data = self._message(descriptor, document, 0)
-        except (_Fault, ValueError) as error:
-            line = self._lines(document)[id(error.args[1])] if isinstance(error, _Fault) else 1
+            proto = _parse_dict(descriptor, normalizer.message(descriptor, document, 0))
+        except (_MemberError, ValueError) as error:
+            line = self._lines()[id(error.args[1])] if isinstance(error, _MemberError) else 1
             cause = error.args[0]
             raise DecodeError(f"cannot read {descriptor.full_name}: line {line}: {cause}") from None
-        lines = self._lines(document) if self._unknown else {}
-        skipped = [Skipped(owner, name, lines[id(at)]) for owner, name, at in self._unknown]
-        return Reading(descriptor, data, skipped)
+        _repack(proto)
+        lines = self._lines() if normalizer.unknown else {}
+        skipped = [Skipped(owner, name, lines[id(at)]) for owner, name, at in normalizer.unknown]
+        return Reading(descriptor, proto.SerializeToString(), skipped)
 
-    def _document(self, what: str) -> Any:
+    def _parse(self, wanted: str) -> Any:
+        """Parses the text once. Fractions are Decimals, so that no digit is lost."""
         try:
-            if self._parsed is None:
-                integer = _signed_integer if "-0" in self._text else int  # int itself is quicker.
-                parsed = json.loads(self._text, object_pairs_hook=Object, parse_int=integer)
-                _refuse_half_characters(self._text)
-                self._parsed = parsed
-            return self._parsed
+            if self._document is None:
+                parse_int = _signed_integer if "-0" in self._text else int  # `int` is quicker.
+                self._document = json.loads(
+                    self._text, object_pairs_hook=Object, parse_int=parse_int, parse_float=Decimal
+                )
+            return self._document
         except json.JSONDecodeError as error:
             cause = f"line {error.lineno}: the JSON is cut short or malformed: {error.msg}"
         except RecursionError:
             cause = wire.TOO_DEEP
-        except ValueError:
+        except (ValueError, InvalidOperation):
             cause = "a number has too many digits"
-        raise DecodeError(f"cannot read {what}: {cause}")
+        raise DecodeError(f"cannot read {wanted}: {cause}")
 
-    def _lines(self, document: Any) -> dict[int, int]:
-        """Maps the id of each member to its line: keys come in the same order in both."""
+    def _lines(self) -> dict[int, int]:
+        """Maps the id of each member to its line. The text has the keys in depth-first order."""
         lines, line, previous = {}, 1, 0
-        keys = (match.start() for match in _KEY.finditer(self._text) if match[1])
-        for member, position in zip(_members(document), keys, strict=True):
+        keys = (match.start() for match in _STRING_OR_KEY.finditer(self._text) if match["colon"])
+        for member, position in zip(_all_members(self._document), keys, strict=True):
             line += self._text.count("\n", previous, position)
             lines[id(member)], previous = line, position
         return lines
 
-    def _message(self, descriptor: Descriptor, members: Any, depth: int) -> bytes:
+
+class _Normalizer:
+    """Turns a parsed document into the dicts and lists that `json_format` takes."""
+
+    def __init__(self) -> None:
+        self.unknown: list[tuple[str, str, Member]] = []  # The owner, the name, and its place.
+
+    def message(self, descriptor: Descriptor, members: Any, depth: int) -> Any:
         if depth > wire.MAX_DEPTH:
             raise ValueError(wire.TOO_DEEP)
         if is_well_known(descriptor):
             return self._well_known(descriptor, members, depth)
-        _check_object(members)
-        slots, pieces, seen = slots_of(descriptor, json=True), [], 0
-        for member in members:
+        fields, normalized = fields_by_name(descriptor, True), {}
+        given: dict[object, Field] = {}  # By its oneof, or else by itself.
+        for member in checked(members, Object):
             name, value = member
-            slot = slots[name]
-            if slot is None:
-                self._unknown.append((descriptor.full_name, name, member))
-            elif value is not None:
-                try:
-                    if seen & slot.rivals:
-                        raise ValueError(slot.clash(seen))
-                    seen |= slot.bit
-                    if not slot.repeated:
-                        pieces.append(self._value(slot, value, member, depth))
-                    elif slot.is_map:
-                        pieces += self._entries(slot, value, depth + 1)
-                    elif type(value) is list:
-                        pieces += [self._value(slot, item, member, depth) for item in value]
-                    else:
-                        raise ValueError(f"expected an array, got {shown(value)}")
-                except ValueError as error:
-                    raise _Fault(f"{slot.field.full_name}: {error}", member) from None
-        return b"".join(pieces)
-
-    def _value(self, slot: Slot, value: Any, member: object, depth: int) -> bytes:
-        if slot.held is not None:
-            return slot.encode(self._message(slot.held, value, depth + 1))
-        try:
-            return slot.encode(converter_of(slot)(value))
-        except UnknownNameError as error:
-            self._unknown.append((error.args[0], error.args[1], member))
-            return b""
-
-    def _entries(self, slot: Slot, entries: Any, depth: int) -> Iterator[bytes]:
-        _check_object(entries)
-        if len(dict(entries)) < len(entries):
-            raise ValueError("a key is given twice")
-        slots: Any = slots_of(slot.held, json=True)
-        for entry in entries:
-            key: Any = entry[0]
-            if slots["key"].field.type == F.TYPE_BOOL:
-                key = {"true": True, "false": False}.get(key, key)
-            if value := self._value(slots["value"], entry[1], entry, depth):
-                yield slot.encode(self._value(slots["key"], key, entry, depth) + value)
-
-    def _well_known(self, descriptor: Descriptor, value: Any, depth: int) -> bytes:
-        if descriptor.full_name != ANY:
+            field = fields.get(name) or _old_json_names(descriptor).get(name.lower())
             try:
-                if isinstance(value, list):
-                    raise TypeError
-                proto = json_format.ParseDict(value, GetMessageClass(descriptor)())
-            except (json_format.ParseError, TypeError, ValueError, AttributeError, OverflowError):
-                raise ValueError(f"expected a {descriptor.name}, got {shown(value)}") from None
-            return proto.SerializeToString()
-        _check_object(value)
-        if not value:
-            return b""
-        urls = [member for member in value if member[0] == "@type"]
+                if field is None:
+                    self.unknown.append((descriptor.full_name, string(name), member))
+                elif value is not None:
+                    group = field.containing_oneof or field
+                    if group in given:
+                        raise ValueError(explain_conflict(field, given[group]))
+                    given[group] = field
+                    if (value := self._field(field, value, member, depth)) is not _LEFT_OUT:
+                        normalized[field.name] = value
+            except ValueError as error:
+                raise _MemberError(f"{(field or descriptor).full_name}: {error}", member) from None
+        return normalized
+
+    def _field(self, field: Field, value: Any, member: Member, depth: int) -> Any:
+        if not is_repeated(field):
+            return self._value(field, value, member, depth)
+        if not is_map(field):
+            items = [self._value(field, item, member, depth) for item in checked(value, list)]
+            return [item for item in items if item is not _LEFT_OUT]
+        key_field, entries = field.message_type.fields_by_name["key"], {}
+        for entry in checked(value, Object):
+            key = scalar(key_field, entry[0])
+            if key in entries:
+                raise ValueError("a key is given twice")
+            entries[key] = self._value(value_field(field), entry[1], entry, depth + 1)
+        return {key: item for key, item in entries.items() if item is not _LEFT_OUT}
+
+    def _value(self, field: Field, value: Any, member: Member, depth: int) -> Any:
+        if field.message_type:
+            return self.message(field.message_type, value, depth + 1)
+        if field.enum_type and type(value) is str and not value.lstrip("-").isdigit():
+            number = enum_numbers(field.enum_type).get(value, _LEFT_OUT)
+            if number is _LEFT_OUT:
+                self.unknown.append((field.enum_type.full_name, string(value), member))
+            return number
+        return scalar(field, value)
+
+    def _well_known(self, descriptor: Descriptor, value: Any, depth: int) -> Any:
+        if descriptor.full_name == ANY:
+            return self._any(checked(value, Object), depth)
+        if "value" in descriptor.fields_by_name:  # A wrapper, such as Int64Value.
+            return scalar(descriptor.fields_by_name["value"], value)
+        _parse_dict(descriptor, string(value))  # Checks a Duration or a Timestamp.
+        return value
+
+    def _any(self, members: Object, depth: int) -> dict[str, Any]:
+        if not members:
+            return {}
+        urls = [member for member in members if member[0] == "@type"]
         if len(urls) != 1 or type(url := urls[0][1]) is not str:
             raise ValueError('expected one "@type", with a string')
-        if (held := packed_type(url)) is None:
-            self._unknown.append((ANY, url, urls[0]))
-            return b""
-        content = Object(member for member in value if member is not urls[0])
-        if is_well_known(held):
-            if [name for name, _ in content] != ["value"]:
-                raise ValueError('expected only "value" beside "@type"')
-            content = content[0][1]
-        return packed_any(url, held, self._message(held, content, depth + 1))
+        if (packed := packed_type(string(url))) is None:
+            self.unknown.append((ANY, url, urls[0]))
+            return {}
+        content = Object(member for member in members if member is not urls[0])
+        if not is_well_known(packed):
+            return {"@type": url, **self.message(packed, content, depth + 1)}
+        if [name for name, _ in content] != ["value"]:
+            raise ValueError('expected only "value" beside "@type"')
+        return {"@type": url, "value": self.message(packed, content[0][1], depth + 1)}
 
 
-def _signed_integer(digits: str) -> int | float:
-    return -0.0 if digits == "-0" else int(digits)
+@cache
+def _old_json_names(descriptor: Descriptor) -> dict[str, Field]:
+    """Returns the renamed fields by their old camel-case names, which are folded to lower case."""
+    fields = fields_by_name(descriptor, False)
+    return {old.replace("_", "").lower(): f for old, f in fields.items() if old != f.name}
 
 
-def _refuse_half_characters(text: str) -> None:
-    """JSON's grammar allows a lone surrogate, which no UTF-8 string can hold."""
-    if ("\\ud" in text or "\\uD" in text or not text.isascii()) and _SURROGATE.search(text):
-        for string in re.finditer(_STRING, text):
-            if re.search(r"[\ud800-\udfff]", json.loads(string[0])):
-                raise json.JSONDecodeError("a string has a lone surrogate", text, string.start())
+def _parse_dict(descriptor: Descriptor, normalized: Any) -> Proto:
+    proto = GetMessageClass(descriptor)()
+    try:
+        json_format.ParseDict(
+            normalized, proto, descriptor_pool=POOL, max_recursion_depth=wire.MAX_DEPTH + 1
+        )
+    except (json_format.ParseError, ValueError, OverflowError) as error:
+        raise ValueError(printable(str(error)[:200])) from None
+    return proto
 
 
-def _check_object(value: Any) -> None:
-    if type(value) is not Object:
-        raise ValueError(f"expected an object, got {shown(value)}")
+def _repack(proto: Proto) -> None:
+    """Packs each Any again, since `json_format` doesn't encode its content deterministically."""
+    for packed in find(proto, frozenset([ANY])):
+        if (content := binary.unpack(packed)) is not None:
+            _repack(content)
+            packed.value = packed_content(content)
+
+
+def _signed_integer(digits: str) -> int | Decimal:
+    """Keeps the sign of -0, for a field that holds floats."""
+    return Decimal(digits) if digits == "-0" else int(digits)
 
 
 def _without_comment(match: re.Match[str]) -> str:
-    kept, rest = match.groups()
-    is_comment = rest.startswith("//") or (rest.startswith("/*") and rest[2:].endswith("*/"))
-    return kept + (" " + "\n" * rest.count("\n") if is_comment else rest)
+    """Keeps a comment's line breaks, so that errors give the right line."""
+    if match["comment"] is None:
+        return match[0]
+    return match["text"] + " " + "\n" * match["comment"].count("\n")
 
 
-def _members(document: Any) -> Iterator[tuple[str, Any]]:
+def _all_members(document: Any) -> Iterator[Member]:
     pending = [document]
     while pending:
         item = pending.pop()

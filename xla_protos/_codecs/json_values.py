@@ -1,100 +1,95 @@
-"""The scalar values of protobuf's JSON. Each converter raises ValueError with the cause."""
+"""Checks one value of a JSON document, and converts it to what `json_format` reads exactly.
 
-import base64
+Left to itself, `json_format` rounds a large or fractional number in an integer field, takes true
+for a number, and skips whatever isn't base64. Each function raises ValueError with the cause.
+"""
+
 import json
+import math
 import re
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+import struct
+from decimal import Decimal
+from typing import Any, TypeAlias
 
 from google.protobuf.descriptor import FieldDescriptor as F
 
-from xla_protos._codecs.transcoding import Slot, UnknownNameError
+from xla_protos._codecs.wire import INTEGER_RANGES
 from xla_protos._schema.errors import excerpt
+from xla_protos._schema.pool import Field
 
-_INTEGER = re.compile(r"-?[0-9]+")
-_SPECIAL_FLOATS = ("NaN", "Infinity", "-Infinity")
+Member: TypeAlias = tuple[str, Any]
 
 
-class Object(list[tuple[str, Any]]):
-    """A JSON object as its members. A dict would hide a repeated key."""
+class Object(list[Member]):
+    """A JSON object as a list of its members. A dict would hide a repeated key."""
 
     __slots__ = ()
 
 
-def shown(value: Any) -> str:
-    if isinstance(value, list):
-        return "an object" if type(value) is Object else "an array"
-    return excerpt(value) if isinstance(value, str) else json.dumps(value)[:60]
+_KINDS = {Object: "an object", list: "an array", str: "a string", bool: "true or false"}
+_BASE64 = re.compile(r"[0-9A-Za-z+/_-]*")
+_LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_FLOAT32 = struct.Struct("<f")
 
 
-@cache
-def converter_of(slot: Slot) -> Callable[[Any], Any]:
-    """Returns the function from a JSON value to what `slot.encode` takes."""
-    if slot.field.enum_type is None:
-        return _CONVERTERS.get(slot.field.type, _integer)
-    numbers, enum = slot.enum_numbers, slot.field.enum_type.full_name
-
-    def convert_enum(value: Any) -> int:
-        if type(value) is str:
-            if value in numbers:
-                return numbers[value]
-            if not _INTEGER.fullmatch(value):
-                raise UnknownNameError(enum, value)
-        return _integer(value)
-
-    return convert_enum
-
-
-def _integer(value: Any) -> int:
-    if type(value) is int:
-        return value
-    if type(value) is str and _INTEGER.fullmatch(value):
-        return int(value)
-    try:
-        number = _float(value)
-        if number.is_integer() and abs(number) < 2**53:  # Beyond, digits are already lost.
-            return int(number)
-    except ValueError:
-        pass
-    raise ValueError(f"expected an integer, got {shown(value)}")
-
-
-def _float(value: Any) -> float:
-    try:
-        if type(value) in (float, int, str):
-            number = float(value)
-            if number - number == 0 or value in _SPECIAL_FLOATS:
-                return number
-    except (ValueError, OverflowError):
-        pass
-    raise ValueError(f'expected a number in range, "NaN" or "Infinity", got {shown(value)}')
-
-
-def _bool(value: Any) -> bool:
-    if type(value) is not bool:
-        raise ValueError(f"expected true or false, got {shown(value)}")
+def checked(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"expected {_KINDS[kind]}, got {_shown(value)}")
     return value
 
 
-def _string(value: Any) -> bytes:
-    if type(value) is not str:
-        raise ValueError(f"expected a string, got {shown(value)}")
-    return value.encode()
+def string(value: Any) -> Any:
+    if not checked(value, str).isascii() and _LONE_SURROGATE.search(value):
+        raise ValueError("a string has a lone surrogate")
+    return value
 
 
-def _bytes(value: Any) -> bytes:
-    text = _string(value).rstrip(b"=")
+def scalar(field: Field, value: Any) -> Any:
+    kind = field.type
+    if kind == F.TYPE_STRING:
+        return string(value)
+    if kind == F.TYPE_BOOL:
+        return checked(value, bool)
+    if kind == F.TYPE_BYTES:
+        digits = checked(value, str).rstrip("=")
+        if len(digits) % 4 == 1 or not _BASE64.fullmatch(digits):
+            raise ValueError(f"expected base64, got {_shown(value)}")
+        return digits
+    if kind in (F.TYPE_FLOAT, F.TYPE_DOUBLE):
+        return _float(value, is_float32=kind == F.TYPE_FLOAT)
+    number = value if type(value) is int else _integer(value)
+    if number not in INTEGER_RANGES[field.cpp_type]:
+        raise ValueError(f"{_shown(value)} is out of range")
+    return number
+
+
+def _integer(value: Any) -> int:
     try:
-        return base64.b64decode(text + b"=" * (-len(text) % 4), altchars=b"-_", validate=True)
+        if type(value) in (str, Decimal):
+            number = Decimal(value)
+            if number.adjusted() < 30 and number == int(number):  # `int` of 1e999999 is slow.
+                return int(number)
+    except (ArithmeticError, ValueError):
+        pass
+    raise ValueError(f"expected an integer, got {_shown(value)}")
+
+
+def _float(value: Any, *, is_float32: bool) -> Any:
+    if type(value) is str and value in ("NaN", "Infinity", "-Infinity"):
+        return value
+    try:
+        if type(value) in (Decimal, int, str) and math.isfinite(number := float(value)):
+            return _FLOAT32.unpack(_FLOAT32.pack(number))[0] if is_float32 else number
+    except OverflowError:
+        raise ValueError(f"{_shown(value)} is out of range") from None
     except ValueError:
-        raise ValueError(f"expected base64, got {shown(value)}") from None
+        pass
+    raise ValueError(f'expected a number in range, "NaN" or "Infinity", got {_shown(value)}')
 
 
-_CONVERTERS: dict[int, Callable[[Any], Any]] = {
-    F.TYPE_FLOAT: _float,
-    F.TYPE_DOUBLE: _float,
-    F.TYPE_BOOL: _bool,
-    F.TYPE_STRING: _string,
-    F.TYPE_BYTES: _bytes,
-}
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return _KINDS[type(value)]
+    if isinstance(value, str):
+        return excerpt(value)
+    return (str(value) if isinstance(value, Decimal) else json.dumps(value))[:60]

@@ -1,118 +1,86 @@
-"""Reads protobuf's text format.
+"""Reads protobuf's text format, by recursive descent with memoized statements.
 
-One pattern takes the next statement: a scalar field, the opening of a message, or a closing brace.
-It takes a shallow message whole. A statement's binary form depends only on its text and on the
-type around it, so each type remembers those it has seen, and XLA's files repeat most of theirs.
+The text is transcoded to the binary format, which the runtime then decodes in one native call.
+That is many times quicker than setting fields from Python, as `text_format` does.
+
+One regular expression takes the next statement: a scalar field, a shallow message, or an opening
+or closing bracket. A statement's binary form depends only on its text and on the type around it,
+so the reader remembers each type's statements. XLA's files repeat most of theirs.
 """
 
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any, TypeAlias
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TypeAlias
 
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._codecs import wire
-from xla_protos._codecs.text_values import SCALAR, STRING, parser_of
+from xla_protos._codecs import binary, wire
+from xla_protos._codecs.text_fields import TextField, reserved_names, text_field
+from xla_protos._codecs.text_values import SCALAR, STRING, UnknownEnumNameError
 from xla_protos._codecs.transcoding import (
+    Reader,
     Reading,
     Skipped,
-    Slot,
-    UnknownNameError,
-    checked_text,
-    packed_any,
-    read_any_release,
-    slots_of,
+    explain_conflict,
+    fields_by_name,
+    packed_content,
 )
 from xla_protos._schema.errors import DecodeError, excerpt
-from xla_protos._schema.pool import ANY, Descriptor, packed_type
+from xla_protos._schema.pool import ANY, Descriptor, Proto, packed_type
 
-_COMMENT = re.compile(rf"""((?>[^"'#]++|{STRING}|["'].*+)*+)(?:#[^\r\n]*+)?""")
-_NAME = r"[0-9A-Z_a-z]++|\[[^\[\]]++\]"
+# The text up to the next # outside a string, and then the comment.
+_UP_TO_COMMENT = re.compile(rf"""((?>[^"'#]++|{STRING}|["'].*+)*+)(?:#[^\r\n]*+)?""")
 _LIST = rf"\[\s*+(?:(?:{SCALAR})\s*+(?>,\s*+(?:{SCALAR})\s*+)*+)?\]"
-_PLAIN = r"""[\0-!#-&(-;=?-z|]*+"""  # ASCII but for quotes and brackets: listing is quicker.
-_FLAT = rf"{_PLAIN}(?>(?:{STRING}){_PLAIN})*+"
-_SHALLOW = rf"{_PLAIN}(?>(?:{STRING}|\{{{_FLAT}\}}){_PLAIN})*+"
-# The groups: 1 the statement; 2 its name; 3 a scalar's value; 4 the opening brace of a message that
-# is taken whole; 5 any other opening bracket. It matches everywhere, if only the empty string.
+_PLAIN = r"""[\0-!#-&(-;=?-z|]*+"""  # ASCII but for quotes and brackets. A negated class is slower.
+_FLAT_BODY = rf"{_PLAIN}(?>(?:{STRING}){_PLAIN})*+"  # Has no message inside.
+_SHALLOW_BODY = rf"{_PLAIN}(?>(?:{STRING}|\{{{_FLAT_BODY}\}}){_PLAIN})*+"  # Has only flat ones.
 _STATEMENT = re.compile(
-    rf"\s*+((?:({_NAME})\s*+|(?=[{{<]))"
-    rf"(?:(?::\s*+|(?=\[\s*+\]))({SCALAR}|{_LIST})"
-    rf"|(?::\s*+)?(?:(\{{){_SHALLOW}\}}|([{{<\[])))"
-    rf"|[}}>\]]|)(?(5)|[ \n]*+\s*+[,;]?)"
+    rf"""\s*+
+    (?P<statement>
+        (?: (?P<name> [0-9A-Z_a-z]++ | \[[^\[\]]++\] ) \s*+
+          | (?=[{{<])                                   # A message in a list has no name.
+        )
+        (?: (?: :\s*+ | (?=\[\s*+\]) ) (?P<value> {SCALAR} | {_LIST} )
+          | (?: :\s*+ )? (?: (?P<shallow> \{{ ) {_SHALLOW_BODY} \}} | (?P<opener> [{{<\[] ) )
+        )
+      | [}}>\]]
+      |                                                 # Empty at the end, and at an error.
+    )
+    (?(opener) | [ \n]*+ \s*+ [,;]? )""",
+    re.VERBOSE,
 )
-_ITEM = re.compile(rf"[\[,]\s*+({SCALAR})\s*+")
-_ANY_BITS = 0b11  # Those of its two fields.
-_MOST_REMEMBERED = 1 << 14
+_LIST_ITEM = re.compile(rf"[\[,]\s*+({SCALAR})\s*+")
+_BOTH_FIELDS_OF_ANY = 0b11
+_MAX_REMEMBERED = 1 << 14
 
-# A statement's binary form, the bits that must not be set yet, and those it sets (see `Slot`).
-_Step: TypeAlias = tuple[bytes, int, int]
 _Match: TypeAlias = re.Match[str]
-_NOTHING: _Step = (b"", 0, 0)
-# A field's slot, its parser, and whether it has presence. Without that, a default value may be
-# given again, as it changes nothing.
-_Field: TypeAlias = tuple[Slot, Callable[[str], Any], bool]
+# A statement's binary form, the mask of the fields it conflicts with, and of the fields it sets.
+_Encoded: TypeAlias = tuple[bytes, int, int]
+_NOTHING: _Encoded = (b"", 0, 0)
 
 
-class _Fields(dict[str, _Field | None]):
-    """A message's fields by name. Inside an unknown field the type is None, and has none."""
-
-    def __init__(self, descriptor: Descriptor | None) -> None:
-        self._slots = descriptor and slots_of(descriptor, json=False)
-
-    def __missing__(self, name: str) -> _Field | None:
-        slot = None if self._slots is None else self._slots[name]
-        if slot is None:
-            return None
-        parse = _no_scalar if slot.held else parser_of(slot)
-        found = self[name] = slot, parse, slot.field.has_presence
-        return found
-
-
-_fields_of = cache(_Fields)
-
-
-class _Scopes(dict[Descriptor | None, tuple[_Fields, dict[str, _Step]]]):
-    """For each type: its fields, and the statements seen in it."""
-
-    def __missing__(self, descriptor: Descriptor | None) -> tuple[_Fields, dict[str, _Step]]:
-        return self.setdefault(descriptor, (_fields_of(descriptor), {}))
-
-
-@cache
-def _reserved_names(descriptor: Descriptor) -> frozenset[str]:
-    """The names of retired fields, which the format has readers pass over."""
-    holder: Any = FileDescriptorProto.FromString(descriptor.file.serialized_pb)
-    for name in descriptor.full_name.removeprefix(f"{holder.package}.").split("."):
-        inner = holder.message_type if type(holder) is FileDescriptorProto else holder.nested_type
-        holder = next(message for message in inner if message.name == name)
-    return frozenset(holder.reserved_name)
-
-
-def _no_scalar(text: str) -> None:
-    raise ValueError(f"expected a message in braces, got {excerpt(text)}")
-
-
-class TextReader:
-    """Reads one text, as any number of message types."""
+class TextReader(Reader):
+    """Inside a field that the schema lacks, the descriptor is None and only syntax is checked."""
 
     def __init__(self, text: str | wire.Bytes) -> None:
-        text = checked_text(text)
-        self._text = _COMMENT.sub(r"\1", text) if "#" in text else text
-        self._scopes = _Scopes()
-        self._unknown: list[tuple[str, str, int]] = []
+        super().__init__(text)
+        text = self._original
+        self._text = _UP_TO_COMMENT.sub(r"\1", text) if "#" in text else text
+        self._remembered: dict[Descriptor | None, dict[str, _Encoded]] = defaultdict(dict)
+        self._unknown: list[tuple[str, str, int]] = []  # The owner, the name, and its position.
         self._root: Descriptor | None = None
 
     def top_level_names(self) -> set[str]:
         """Checks the syntax, and returns the names of the outermost fields."""
-        self._root, self._unknown = None, []
-        self._message(None, _STATEMENT.finditer(self._text), "", 0)
-        return {name for _, name, _ in self._unknown}
+        return {skipped.name for skipped in self._read_as(None).skipped}
 
-    def read(self, descriptor: Descriptor) -> Reading:
-        return read_any_release(self._read, descriptor)
+    def _print(self, proto: Proto) -> str:
+        from xla_protos._codecs.text_writer import printed
 
-    def _read(self, descriptor: Descriptor) -> Reading:
+        return printed(proto)
+
+    def _read_as(self, descriptor: Descriptor | None) -> Reading:
         self._root, self._unknown = descriptor, []
         data, _ = self._message(descriptor, _STATEMENT.finditer(self._text), "", 0)
         skipped, line, previous = [], 1, 0
@@ -126,103 +94,110 @@ class TextReader:
         self, descriptor: Descriptor | None, statements: Iterator[_Match], closer: str, depth: int
     ) -> tuple[bytearray, _Match]:
         """Reads statements up to `closer`. Returns their binary form, and the closer's match."""
-        fields, known = self._scopes[descriptor] if depth else (_fields_of(descriptor), {})
-        unknown, out, seen = self._unknown, bytearray(), 0
+        remembered = self._remembered[descriptor] if depth else {}
+        out, given = bytearray(), 0
         for match in statements:
             statement = match[1]
-            step = known.get(statement)
-            if step is None:
+            encoded = remembered.get(statement)
+            if encoded is None:
                 if statement == closer and (closer or match.end(1) == len(self._text)):
                     return out, match
-                name, value, unfinished = match.group(2, 3, 5)
-                if name is None:
+                if match["name"] is None:
                     break
-                field, unknown_before = fields[name], len(unknown)
-                if value is None:
-                    step = self._nested(descriptor, field, match, statements, depth)
-                elif field is None:
-                    step = self._skip(descriptor, match, depth)
-                elif value[0] == "[":
-                    step = self._scalars(field, match), 0, 0
-                else:
-                    slot, parse, has_presence = field
-                    try:
-                        value = parse(value)
-                        step = (
-                            slot.encode(value),
-                            slot.rivals,
-                            slot.bit if value or has_presence else 0,
-                        )
-                    except (ValueError, UnknownNameError) as error:
-                        step = self._bad_value(slot, error, match.start(3))
-                if not unfinished and len(unknown) == unknown_before:
-                    if len(known) > _MOST_REMEMBERED:
-                        known.clear()
-                    known[statement] = step
-            data, rivals, bits = step
-            if seen & rivals:
-                slot = (fields[match[2]] or fields["value"])[0]  # type: ignore[index]
-                raise self._error(match.start(1), slot.clash(seen))
+                unknown_before = len(self._unknown)
+                encoded = self._statement(descriptor, match, statements, depth)
+                if not match["opener"] and len(self._unknown) == unknown_before:
+                    if len(remembered) > _MAX_REMEMBERED:
+                        remembered.clear()
+                    remembered[statement] = encoded
+            data, conflicts, bits = encoded
+            if given & conflicts:
+                fields = fields_by_name(descriptor, False)
+                field = fields.get(match["name"]) or fields["value"]  # The latter, in an Any.
+                earlier = field.containing_type.fields[(given & conflicts).bit_length() - 1]
+                raise self._error(match.start(1), explain_conflict(field, earlier))
             out += data
-            seen |= bits
+            given |= bits
         raise self._unexpected(match.start(1), closer)
 
-    def _scalars(self, field: _Field, match: _Match) -> bytes:
-        slot, parse, _ = field
-        self._check_list(slot, match)
-        out, (position, end) = bytearray(), match.span(3)
-        while item := _ITEM.match(self._text, position, end):
+    def _statement(
+        self, descriptor: Descriptor | None, match: _Match, statements: Iterator[_Match], depth: int
+    ) -> _Encoded:
+        name, value, opener = match.group("name", "value", "opener")
+        declared = descriptor and fields_by_name(descriptor, False).get(name)
+        if declared is None:
+            return self._undeclared(descriptor, match, statements, depth)
+        field = text_field(declared)
+        if value is not None and value[0] != "[":
+            return self._scalar(field, value, match.start("value"))
+        if value is None and field.message_type is None:
+            expected = (
+                "a list of values" if opener == "[" else "a value after a colon, not a message"
+            )
+            raise self._error(match.start(1), f"{name} takes {expected}")
+        if value is None and opener != "[":
+            body, _ = self._body(field.message_type, match, statements, depth)
+            return field.encode(body), field.conflicts, field.bit
+        if not field.is_repeated:
+            raise self._error(match.start(1), f"{name} takes one value, not a list")
+        if value is None:
+            bodies = self._list_of_bodies(field.message_type, statements, depth)
+            return b"".join(map(field.encode, bodies)), 0, 0
+        out, (position, end) = bytearray(), match.span("value")
+        while item := _LIST_ITEM.match(self._text, position, end):
+            out += self._scalar(field, item[1], item.start(1))[0]
             position = item.end()
-            try:
-                out += slot.encode(parse(item[1]))
-            except (ValueError, UnknownNameError) as error:
-                self._bad_value(slot, error, item.start(1))
-        return bytes(out)
+        return bytes(out), 0, 0
 
-    def _nested(
-        self,
-        descriptor: Descriptor | None,
-        field: _Field | None,
-        match: _Match,
-        statements: Iterator[_Match],
-        depth: int,
-    ) -> _Step:
-        """Reads a field that holds a message, or a list of them."""
-        is_list = match[5] == "["
-        if field is None:
-            name = match[2]
-            if name[0] == "[" and not is_list and descriptor and descriptor.full_name == ANY:
-                url = "".join(name[1:-1].split())
-                if "/" in url and (held := packed_type(url)):
-                    body, _ = self._body(held, match, statements, depth)
-                    return packed_any(url, held, body), _ANY_BITS, _ANY_BITS
-            self._skip(descriptor, match, depth)
-            if is_list:
-                self._bodies(None, statements, depth)
-            else:
-                self._body(None, match, statements, depth)
+    def _scalar(self, field: TextField, text: str, position: int) -> _Encoded:
+        try:
+            value = field.parse(text)
+            # Without presence a default value sets nothing, so the field may be given again.
+            bit = field.bit if value or field.has_presence else 0
+            return field.encode(value), field.conflicts, bit
+        except ValueError as error:
+            raise self._error(position, f"{field.descriptor.full_name}: {error}") from None
+        except UnknownEnumNameError:
+            self._unknown.append((field.descriptor.enum_type.full_name, text, position))
             return _NOTHING
-        slot = field[0]
-        if slot.held is None:
-            expected = "a list of values" if is_list else "a value after a colon, not a message"
-            raise self._error(match.start(1), f"{match[2]} takes {expected}")
-        if is_list:
-            self._check_list(slot, match)
-            return b"".join(map(slot.encode, self._bodies(slot.held, statements, depth))), 0, 0
-        body, _ = self._body(slot.held, match, statements, depth)
-        return slot.encode(body), slot.rivals, slot.bit
+
+    def _undeclared(
+        self, descriptor: Descriptor | None, match: _Match, statements: Iterator[_Match], depth: int
+    ) -> _Encoded:
+        """Reads `[type URL] {...}` in an Any. Skips any other name that the type lacks."""
+        name, value, opener = match.group("name", "value", "opener")
+        is_message = value is None and opener != "["
+        if is_message and descriptor and descriptor.full_name == ANY and "/" in name:
+            url = "".join(name[1:-1].split())
+            if packed := packed_type(url):
+                body, _ = self._body(packed, match, statements, depth)
+                content = packed_content(binary.parse(GetMessageClass(packed), body))
+                any_class: Proto = GetMessageClass(descriptor)
+                data = binary.serialize(any_class(type_url=url, value=content))
+                return data, _BOTH_FIELDS_OF_ANY, _BOTH_FIELDS_OF_ANY
+        if descriptor and name not in reserved_names(descriptor):
+            self._unknown.append((descriptor.full_name, name, match.start("name")))
+        elif not descriptor and depth == 0:  # For `top_level_names`.
+            self._unknown.append(("", name, match.start("name")))
+        if is_message:
+            self._body(None, match, statements, depth)
+        elif value is None:
+            self._list_of_bodies(None, statements, depth)
+        return _NOTHING
 
     def _body(
-        self, held: Descriptor | None, opening: _Match, statements: Iterator[_Match], depth: int
+        self, descriptor: Descriptor | None, start: _Match, statements: Iterator[_Match], depth: int
     ) -> tuple[bytearray, _Match]:
+        """Reads the message that the statement `start` opens, or holds whole."""
         if depth >= wire.MAX_DEPTH:
-            raise self._error(opening.start(1), wire.TOO_DEEP)
-        if opening[4]:
-            statements = _STATEMENT.finditer(self._text, opening.end(4), opening.end())
-        return self._message(held, statements, ">" if opening[5] == "<" else "}", depth + 1)
+            raise self._error(start.start(1), wire.TOO_DEEP)
+        if start["shallow"]:
+            statements = _STATEMENT.finditer(self._text, start.end("shallow"), start.end())
+        closer = ">" if start["opener"] == "<" else "}"
+        return self._message(descriptor, statements, closer, depth + 1)
 
-    def _bodies(
-        self, held: Descriptor | None, statements: Iterator[_Match], depth: int
+    def _list_of_bodies(
+        self, descriptor: Descriptor | None, statements: Iterator[_Match], depth: int
     ) -> list[bytearray]:
         """Reads `{...}, {...}]`."""
         bodies: list[bytearray] = []
@@ -230,29 +205,14 @@ class TextReader:
         for match in statements:
             if match[1] == "]" and separator not in (",", ";"):
                 return bodies
-            if separator != "," or match[2] or not (match[4] or match[5] in ("{", "<")):
+            is_message = not match["name"] and (match["shallow"] or match["opener"] in ("{", "<"))
+            if separator != "," or not is_message:
                 break
-            body, closing = self._body(held, match, statements, depth)
+            body, closing = self._body(descriptor, match, statements, depth)
             bodies.append(body)
-            separator = closing[0].strip()[1:].lstrip()
+            separator = closing[0].strip()[1:].lstrip()  # What follows the closing bracket.
         expected = "a message" if separator == "," else ", or ]"
         raise self._error(match.start(1), f"expected {expected} in the list")
-
-    def _skip(self, descriptor: Descriptor | None, match: _Match, depth: int) -> _Step:
-        if match[2] not in _reserved_names(descriptor) if descriptor else not depth:
-            owner = descriptor.full_name if descriptor else ""
-            self._unknown.append((owner, match[2], match.start(2)))
-        return _NOTHING
-
-    def _check_list(self, slot: Slot, match: _Match) -> None:
-        if not slot.repeated:
-            raise self._error(match.start(1), f"{match[2]} takes one value, not a list")
-
-    def _bad_value(self, slot: Slot, error: Exception, position: int) -> _Step:
-        if not isinstance(error, UnknownNameError):
-            raise self._error(position, f"{slot.field.full_name}: {error}") from None
-        self._unknown.append((error.args[0], error.args[1], position))
-        return _NOTHING
 
     def _unexpected(self, position: int, closer: str) -> DecodeError:
         line = self._text[position : position + 1000].partition("\n")[0].rstrip()

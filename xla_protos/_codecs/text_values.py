@@ -7,8 +7,9 @@ from functools import partial
 
 from google.protobuf.descriptor import FieldDescriptor as F
 
-from xla_protos._codecs.transcoding import Slot, UnknownNameError
+from xla_protos._codecs.transcoding import enum_numbers
 from xla_protos._schema.errors import excerpt
+from xla_protos._schema.pool import Field
 
 # A repeated group is written (?>...)*+ throughout: before Python 3.11.5, (?:...)*+ can skip text.
 STRING = r""""[^"\\\n]*+(?>\\.[^"\\\n]*+)*+"|'[^'\\\n]*+(?>\\.[^'\\\n]*+)*+'"""
@@ -16,7 +17,8 @@ SCALAR = rf"(?:{STRING})(?>\s*+(?:{STRING}))*+|(?:-\s*+)?[0-9A-Z_a-z.+-]++"
 
 _STRING = re.compile(STRING)
 _C_OCTAL = re.compile(r"(-?)0([0-7]+)")
-# The escapes that Python's codec reads differently, or not at all. `\\` is here to keep in step.
+# The escapes that Python's codec reads differently, or not at all. `\\` is matched so that its
+# second backslash starts no escape.
 _ODD_ESCAPE = re.compile(
     r"""\\(?:\\|x[0-9a-fA-F]{0,2}|u[0-9a-fA-F]{4}(?>\\u[0-9a-fA-F]{4})*+|U[0-9a-fA-F]{8}"""
     r"""|[4-7][0-7]{2}|[^0-7abfnrtv'"])"""
@@ -25,17 +27,21 @@ _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 _BOOLS = {"true": 1, "True": 1, "t": 1, "1": 1, "false": 0, "False": 0, "f": 0, "0": 0}
 
 
-def parser_of(slot: Slot) -> Callable[[str], object]:
-    """Returns the function from a value's text to what `slot.encode` takes."""
-    if slot.field.enum_type is None:
-        return _PARSERS.get(slot.field.type, _integer)
-    numbers, enum = slot.enum_numbers, slot.field.enum_type.full_name
+class UnknownEnumNameError(Exception):
+    """The text is a name that the field's enum lacks."""
+
+
+def parser_of(field: Field) -> Callable[[str], object]:
+    """Returns the function from a value's text to a number, or for a string to its bytes."""
+    if field.enum_type is None:
+        return _PARSERS.get(field.type, _integer)
+    numbers = enum_numbers(field.enum_type)
 
     def parse_enum(text: str) -> int:
         if text in numbers:
             return numbers[text]
         if text.isidentifier():
-            raise UnknownNameError(enum, text)
+            raise UnknownEnumNameError
         return _integer(text)
 
     return parse_enum
@@ -91,11 +97,16 @@ def _string(text: str, must_be_utf8: bool = True) -> bytes:
     return data
 
 
+def _not_a_scalar(text: str) -> None:
+    raise ValueError(f"expected a message in braces, got {excerpt(text)}")
+
+
 def _unescape(body: str) -> bytes:
     return _ODD_ESCAPE.sub(_as_octal, body).encode().decode("unicode_escape").encode("latin-1")
 
 
 def _as_octal(match: re.Match[str]) -> str:
+    """Rewrites an odd escape as octal escapes of its UTF-8 bytes, which the codec does read."""
     escape = match[0]
     kind, digits = escape[1], escape[2:]
     try:
@@ -119,4 +130,5 @@ _PARSERS: dict[int, Callable[[str], object]] = {
     F.TYPE_BOOL: _bool,
     F.TYPE_STRING: _string,
     F.TYPE_BYTES: partial(_string, must_be_utf8=False),
+    F.TYPE_MESSAGE: _not_a_scalar,
 }

@@ -5,19 +5,22 @@
 
 from google.protobuf.descriptor_pb2 import UninterpretedOption
 
-from xla_protos._codecs.old_releases.apply import in_own_names
+from xla_protos._codecs.old_releases.options import with_own_names
 from xla_protos._codecs.parts import children, value_field
 from xla_protos._codecs.unknown import refuse_to_drop
 from xla_protos._schema.pool import Proto, copy_of, is_map, is_repeated
 
 # The native writers of protobuf 5.29 and 6.30 don't escape quotes or backslashes in a bytes field.
 _WRITER_ESCAPES_BYTES = '\\"' in str(UninterpretedOption(string_value=b'"'))
+# This also keeps a reader from taking the text for one that xla_protos 0.1.0 saved.
+_OLD_OPTIONS_COMMENT = "# The debug options have the names of the XLA release that made them.\n"
 
 
 def to_text(proto: Proto, skip_unknown: bool) -> str:
     if not skip_unknown:
         refuse_to_drop(proto, "text", inside_any=False)
-    return printed(in_own_names(proto))
+    named = with_own_names(proto)
+    return printed(proto) if named is proto else printed(named) + _OLD_OPTIONS_COMMENT
 
 
 def printed(proto: Proto) -> str:

@@ -17,6 +17,14 @@ TOO_DEEP = f"messages are nested more than {MAX_DEPTH} levels deep, which is the
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
+INTEGER_RANGES = {
+    F.CPPTYPE_INT32: range(-(2**31), 2**31),
+    F.CPPTYPE_ENUM: range(-(2**31), 2**31),
+    F.CPPTYPE_INT64: range(-(2**63), 2**63),
+    F.CPPTYPE_UINT32: range(2**32),
+    F.CPPTYPE_UINT64: range(2**64),
+    F.CPPTYPE_BOOL: range(2),
+}
 _ONE_BYTE = [bytes([number]) for number in range(128)]
 _WIRE_TYPES = {
     **dict.fromkeys([F.TYPE_DOUBLE, F.TYPE_FIXED64, F.TYPE_SFIXED64], FIXED64),
@@ -43,7 +51,7 @@ def varint(number: int) -> bytes:
 
 
 _two_bytes = struct.Struct("BB").pack
-_high_part = lru_cache(maxsize=256)(varint)  # The ids in one computation share theirs.
+_high_part = lru_cache(maxsize=256)(varint)  # A computation's ids share their high bits.
 
 
 def tag(number: int, wire_type: int) -> bytes:
@@ -56,6 +64,7 @@ def wire_type_of(field: Field) -> int:
 
 
 def accepts(field: Field, wire_type: int) -> bool:
+    """Says whether a field may come with this wire type. A list may be packed."""
     return wire_type == wire_type_of(field) or (wire_type == DELIMITED and is_repeated(field))
 
 

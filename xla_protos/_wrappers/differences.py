@@ -1,5 +1,6 @@
 """Compares two messages field by field."""
 
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from google.protobuf import message as protobuf
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._codecs import binary, wire
+from xla_protos._codecs.old_releases.options import OPTIONS, in_todays_numbers
+from xla_protos._codecs.parts import value_field
 from xla_protos._codecs.unknown import join
 from xla_protos._schema.pool import ANY, Field, Proto, is_map, is_repeated
 from xla_protos._schema.public import public_in
@@ -20,7 +23,8 @@ from xla_protos._wrappers.packages import wrapper_class
 from xla_protos._wrappers.summary import summarize
 
 M = TypeVar("M", bound=Message)
-_WINDOW = 120
+_MAX_CHARACTERS = 70  # Of one value or map key, in a printed difference.
+_MAP_KEY = re.compile(r"""(?<=\[)(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")""")
 
 
 @public_in("xla_protos")
@@ -32,21 +36,30 @@ class Difference(NamedTuple):
     right: Any
 
     def __str__(self) -> str:
-        return f"{self.path}: {_text(self.left, self.right)} -> {_text(self.right, self.left)}"
+        path = _MAP_KEY.sub(lambda key: _shortened(key[0]), self.path)
+        return f"{path}: {_printed(self.left, self.right)} -> {_printed(self.right, self.left)}"
 
 
-def _text(value: Any, other: Any) -> str:
+def _printed(value: Any, other: Any) -> str:
+    """Shows one side of a difference, in a bounded number of characters."""
     if value is None:
         return "unset"
     if isinstance(value, Enum):
         return value.name
-    if isinstance(value, str | bytes) and other is not None and len(value) > _WINDOW:
-        # Long values, such as backend configs, often differ only far from their start.
-        pair: list[Any] = [value, other]
-        start = max(len(commonprefix(pair)) - _WINDOW // 4, 0)  # noqa: RUF071
-        end = start + _WINDOW
-        return f"{'...' * bool(start)}{value[start:end]!r}{'...' * (end < len(value))}"
-    return summarize(value)
+    if not isinstance(value, str | bytes):
+        return _shortened(summarize(value))
+    # Long values, such as backend configs, often differ only far from their start.
+    text = repr(value)
+    if len(text) <= _MAX_CHARACTERS or type(other) is not type(value):
+        return _shortened(text)
+    pair: list[Any] = [value, other]
+    # A byte can take four characters to print, so this much context always leaves room.
+    start = max(len(commonprefix(pair)) - _MAX_CHARACTERS // 5, 0)  # noqa: RUF071
+    return ("..." if start else "") + _shortened(repr(value[start:]))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}..."
 
 
 def diff(left: M, right: M) -> list[Difference]:
@@ -76,6 +89,8 @@ def _fields(a: Proto, b: Proto, path: str, depth: int) -> Iterator[Difference]:
             yield from _messages(packed_a, packed_b, join(path, "value"), depth + 1)
             yield from _unknown(a, b, path)
             return
+    if a.DESCRIPTOR.full_name == OPTIONS:
+        a, b = in_todays_numbers(a), in_todays_numbers(b)
     set_a, set_b = dict(a.ListFields()), dict(b.ListFields())
     for field in sorted(set_a | set_b, key=lambda field: field.number):
         x, y = set_a.get(field), set_b.get(field)
@@ -93,7 +108,7 @@ def _items(field: Field, a: Any, b: Any, path: str, depth: int) -> Iterator[Diff
     pairs: Any
     if is_map(field):
         a, b = dict(a or {}), dict(b or {})
-        field = field.message_type.fields_by_name["value"]
+        field = value_field(field)
         pairs = ((key, (a.get(key), b.get(key))) for key in sorted(a | b))
     else:
         pairs = enumerate(zip_longest(a[:] if a else [], b[:] if b else []))
@@ -113,10 +128,10 @@ def _values(field: Field, a: Any, b: Any, path: str, depth: int) -> Iterator[Dif
     if field.message_type is not None and a is not None and b is not None:
         yield from _messages(a, b, path, depth + 1)
     else:
-        yield Difference(path, _shown(field, a), _shown(field, b))
+        yield Difference(path, _wrapped(field, a), _wrapped(field, b))
 
 
-def _shown(field: Field, raw: Any) -> Any:
+def _wrapped(field: Field, raw: Any) -> Any:
     if raw is not None and field.message_type is not None:
         return wrapper_class(field.message_type).wrap(raw)
     if raw is not None and field.enum_type is not None:
@@ -127,12 +142,12 @@ def _shown(field: Field, raw: Any) -> Any:
 def _unknown(a: Proto, b: Proto, path: str) -> Iterator[Difference]:
     x, y = _by_number(UnknownFieldSet(a)), _by_number(UnknownFieldSet(b))
     for number in sorted(x | y):
-        sides = x.get(number), y.get(number)
-        if sides[0] != sides[1]:
-            left, right = (side and [value for _, value in side] for side in sides)
-            yield Difference(
-                join(path, f"<{number}>"), *(sides if left == right else (left, right))
-            )
+        left, right = x.get(number), y.get(number)
+        if left != right:
+            values = [side and [value for _, value in side] for side in (left, right)]
+            # The wire types are shown only where nothing else differs.
+            sides = (left, right) if values[0] == values[1] else values
+            yield Difference(join(path, f"<{number}>"), *sides)
 
 
 def _by_number(fields: Any) -> dict[int, list[tuple[int, Any]]]:

@@ -1,11 +1,11 @@
-"""The base class of every wrapper."""
+"""`Message`, the base class of every generated wrapper. Its methods follow those of prost."""
 
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from google.protobuf import message as protobuf
 
 from xla_protos._codecs import binary, wire
-from xla_protos._codecs.binary import Input, Sink, Source
+from xla_protos._codecs.binary import Cursor, InputBuffer, OutputBuffer
 from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.pool import copy_of, types_within
 from xla_protos._schema.public import public_in
@@ -28,7 +28,7 @@ class _Keywords:
             takes = f"{setter.__annotations__['value'].removesuffix(' | None')} | None"
             return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=takes)
 
-        if cls.__init__ is not Message.__init__:  # A user's subclass, which speaks for itself.
+        if cls.__init__ is not Message.__init__:  # A user's subclass has its own signature.
             return None
         return Signature([keyword(*field) for field in cls._setters.items()])
 
@@ -43,6 +43,7 @@ class Message:
     _pb2: ClassVar[Any]
     _setters: ClassVar[dict[str, Any]] = {}
     _oneof_of: ClassVar[dict[str, str]] = {}  # The oneof of each case, and of itself.
+    _set_last: ClassVar[tuple[str, ...]] = ()  # Fields whose stored value depends on the others.
 
     def __init_subclass__(cls) -> None:
         if "_pb2" in vars(cls):
@@ -52,6 +53,8 @@ class Message:
         self.proto = self._pb2()
         if self._oneof_of and len(fields) > 1:
             self._check_oneofs(fields)
+        if self._set_last:
+            fields |= {name: fields.pop(name) for name in self._set_last if name in fields}
         setters = self._setters
         for name, value in fields.items():
             if name not in setters:
@@ -113,6 +116,7 @@ class Message:
         descriptor = self._pb2.DESCRIPTOR
         if getattr(source, "_pb2", None) is not self._pb2:
             raise TypeError(f"cannot copy a {type_name(source)} into a {descriptor.full_name}")
+        # Clearing this message would also clear a source that is, or lies inside, this message.
         may_overlap = source.proto is self.proto or descriptor.full_name in types_within(descriptor)
         content = copy_of(source.proto) if may_overlap else source.proto
         will_edit(self.proto, None)
@@ -130,7 +134,7 @@ class Message:
         """
         return binary.serialize(self.proto)
 
-    def encode(self, buf: Sink) -> None:
+    def encode(self, buf: OutputBuffer) -> None:
         """Appends the binary encoding to a bytearray or a binary stream."""
         binary.write(binary.serialize(self.proto), buf)
 
@@ -141,39 +145,39 @@ class Message:
         data = binary.serialize(self.proto)
         return wire.varint(len(data)) + data
 
-    def encode_length_delimited(self, buf: Sink) -> None:
+    def encode_length_delimited(self, buf: OutputBuffer) -> None:
         """Appends the length, as a varint, and then the binary encoding."""
         binary.write(self.encode_length_delimited_to_vec(), buf)
 
     @classmethod
-    def decode(cls, buf: Source) -> Self:
+    def decode(cls, buf: InputBuffer) -> Self:
         """Returns the message in all of a buffer, or in the rest of a binary stream.
 
         Raises `DecodeError` if the bytes are cut short or corrupt, as does all that decodes.
         """
         if type(buf) is not bytes or len(buf) > wire.MAX_BYTES:
-            buf = Input(buf, cls._pb2.DESCRIPTOR).rest()
+            buf = Cursor(buf, cls._pb2.DESCRIPTOR).rest()
         wrapper = _new(cls)
         wrapper.proto = binary.parse(cls._pb2, buf)
         return wrapper
 
     @classmethod
-    def decode_length_delimited(cls, buf: Source) -> Self:
+    def decode_length_delimited(cls, buf: InputBuffer) -> Self:
         """Decodes the first length-delimited message. A stream is left just past it."""
-        return cls.decode(Input(buf, cls._pb2.DESCRIPTOR).delimited())
+        return cls.decode(Cursor(buf, cls._pb2.DESCRIPTOR).delimited())
 
-    def merge(self, buf: Source) -> None:
+    def merge(self, buf: InputBuffer) -> None:
         """Decodes into this message: scalars are replaced, lists grow and messages merge."""
-        data = Input(buf, self._pb2.DESCRIPTOR).rest()
+        data = Cursor(buf, self._pb2.DESCRIPTOR).rest()
         if WATCHERS:
             will_merge(self.proto)
         binary.merge(self.proto, data)
 
-    def merge_length_delimited(self, buf: Source) -> None:
+    def merge_length_delimited(self, buf: InputBuffer) -> None:
         """Merges the first length-delimited message. A stream is left just past it."""
-        self.merge(Input(buf, self._pb2.DESCRIPTOR).delimited())
+        self.merge(Cursor(buf, self._pb2.DESCRIPTOR).delimited())
 
-    def merge_field(self, tag: int, wire_type: int, buf: Source) -> None:
+    def merge_field(self, tag: int, wire_type: int, buf: InputBuffer) -> None:
         """Merges one value of the field numbered `tag`. `buf` starts after the field's key.
 
         `wire_type` is 0 (varint), 1 (64 bits), 2 (length-delimited) or 5 (32 bits).
@@ -185,7 +189,7 @@ class Message:
         supported = wire_type in (wire.VARINT, wire.DELIMITED, *wire.FIXED_SIZES)
         if not supported or (field and not wire.accepts(field, wire_type)):
             raise binary.cannot_decode(descriptor, f"field {tag} can't have wire type {wire_type}")
-        self.merge(wire.tag(tag, wire_type) + Input(buf, descriptor).value(wire_type))
+        self.merge(wire.tag(tag, wire_type) + Cursor(buf, descriptor).value(wire_type))
 
     # The text and JSON modules are imported on use: most programs need neither.
 
@@ -231,9 +235,9 @@ class Message:
         return cls.wrap(JsonReader(text).read(cls._pb2.DESCRIPTOR).finish(skip_unknown))
 
     def __eq__(self, other: object) -> bool:
-        return (
-            binary.equal(self.proto, other.proto) if isinstance(other, Message) else NotImplemented
-        )
+        if not isinstance(other, Message):
+            return NotImplemented
+        return binary.equal(self.proto, other.proto)
 
     def __repr__(self) -> str:
         return summarize(self)
@@ -256,7 +260,8 @@ class Message:
     def _no_such_field(self, name: str) -> str:
         from difflib import get_close_matches
 
-        hint = "".join(f"; did you mean {m!r}?" for m in get_close_matches(name, self._setters, 1))
+        nearest = get_close_matches(name, self._setters, 1)
+        hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
         return f"{self._pb2.DESCRIPTOR.full_name} has no field {name!r}{hint}"
 
     def _check_oneofs(self, fields: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from xla_protos._schema.errors import ContentError, DecodeError, excerpt
-from xla_protos._schema.pool import POOL, Descriptor, Proto
+from xla_protos._schema.pool import POOL, Descriptor
 from xla_protos._wrappers.message import Message, proto_of
 from xla_protos.hlo._references import payload_bytes
 from xla_protos.hlo._types import Instruction, InstructionPb, ModulePb
@@ -26,11 +26,11 @@ _BY_TARGET = {
 }
 _OTHERWISE = (*_BACKENDS, "xla.xtile.Tile")  # A dot or a reduce may be inside a Triton fusion.
 
-# The types of TPU's configs are not public. They have the first keys, and share the second with
-# ours, so those alone don't show a config to be ours.
+# TPU's config types are not public. Only they have `_TPU_KEYS`. They share `_SHARED_KEYS` with
+# the public types, so those keys alone don't show a config's type.
 _TPU_KEYS = frozenset({"flag_configs", "scoped_memory_configs", "used_scoped_memory_configs"})
 _SHARED_KEYS = frozenset({"custom_call_config", "device_type"})
-_has_field = Instruction._pb2.HasField  # On an instance it is slow to look up.
+_has_field = Instruction._pb2.HasField  # Looking a method up on a pb2 instance is slow.
 
 
 def config_bytes(module: ModulePb, instruction: InstructionPb) -> bytes:
@@ -41,16 +41,16 @@ def config_bytes(module: ModulePb, instruction: InstructionPb) -> bytes:
     return payload_bytes(module, instruction, "backend_config_payload", payload)
 
 
-def types_for(instruction: Proto) -> tuple[str, ...]:
+def types_for(instruction: InstructionPb) -> tuple[str, ...]:
     """Names the types as which one backend or another reads this instruction's config."""
     by_target = _BY_TARGET.get(instruction.custom_call_target)
     return by_target or _BY_OPCODE.get(instruction.opcode, _OTHERWISE)
 
 
 def read(data: bytes, wanted: Descriptor | tuple[str, ...]) -> "Reading | None":
-    """Reads a config as one type, or else as whichever of the named types its keys are from."""
+    """Reads a config as the given type, or as the first of the named types that has its keys."""
     from xla_protos._codecs.json_reader import JsonReader  # Most programs read no JSON.
-    from xla_protos._codecs.transcoding import slots_of
+    from xla_protos._codecs.transcoding import fields_by_name
 
     if not isinstance(wanted, tuple):
         return JsonReader(data).read(wanted)
@@ -62,7 +62,7 @@ def read(data: bytes, wanted: Descriptor | tuple[str, ...]) -> "Reading | None":
     if keys & _TPU_KEYS:
         return None
     for descriptor in map(POOL.FindMessageTypeByName, wanted):
-        known = {key for key in keys if slots_of(descriptor, json=True)[key]}
+        known = keys & fields_by_name(descriptor, True).keys()
         if known - _SHARED_KEYS:
             return reader.read(descriptor)
         with suppress(DecodeError):
@@ -71,15 +71,15 @@ def read(data: bytes, wanted: Descriptor | tuple[str, ...]) -> "Reading | None":
     return None
 
 
-def write(instruction: Proto, config: Message | bytes) -> None:
-    """Stores a config in the instruction itself, as others may share one that is interned."""
+def write(instruction: InstructionPb, config: Message | bytes) -> None:
+    """Stores a config in the instruction itself, as other instructions may share its payload."""
     if not isinstance(config, bytes | bytearray | memoryview):
         config = _as_json(instruction, config)
     instruction.backend_config = bytes(config)
     instruction.ClearField("backend_config_payload")
 
 
-def _as_json(instruction: Proto, config: Message) -> bytes:
+def _as_json(instruction: InstructionPb, config: Message) -> bytes:
     name, types = proto_of(config).DESCRIPTOR.full_name, types_for(instruction)
     if name not in types:
         raise ContentError(
@@ -87,5 +87,5 @@ def _as_json(instruction: Proto, config: Message) -> bytes:
             f" not as {name}",
             "pass that message, or for a custom call with a format of its own, bytes",
         )
-    # On one line, as XLA writes it, since HLO text shows it as it is.
+    # HLO text shows a config verbatim, so it goes on one line, as XLA writes it.
     return json.dumps(json.loads(config.to_json()), separators=(",", ":")).encode()

@@ -3,6 +3,9 @@
 Run it from the checkout on x86-64 Linux, with Python 3.12, numpy 1.26 and ml_dtypes:
 
     PYTHONPATH=.:tests python tests/codecs/data/make.py FOLDER_FOR_WHEELS
+
+The `saved_by_VERSION` files are not made here. Each is the debug options of `0.4.35.options.pb`,
+as that version of xla_protos saved or pickled them. In 0.2.0, the command WHILE was appended first.
 """
 
 import json

@@ -104,3 +104,6 @@ OPTIONS: dict[tuple[str, str], Migration] = {
 }
 
 MIGRATIONS = LAYOUTS | OPTIONS
+
+# The enums whose accessors translate numbers. Only DebugOptions has fields of these types.
+RENUMBERED_ENUMS = frozenset(owner for owner, _ in OPTIONS if owner != "xla.DebugOptions")

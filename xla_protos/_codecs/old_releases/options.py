@@ -1,108 +1,144 @@
-"""Dates a DebugOptions by its fields, and converts it to and from that release's numbers."""
+"""Translates the enum values in a DebugOptions between its release's numbers and today's.
 
-from collections import Counter, defaultdict
+A pb2 message always holds its own release's numbers, so decoding and encoding translate nothing.
+The translation happens where a value gets or loses its name: in the wrappers' accessors, in text
+and JSON, and where two messages meet, in `merge` and `diff`.
+"""
+
+from collections.abc import Iterator, Mapping
 from functools import cache
-from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._codecs.old_releases.old_types import with_old_names
-from xla_protos._schema.history import RELEASES, REUSES, since, span
-from xla_protos._schema.pool import OLD_NAMES, POOL, Field, Proto, is_repeated
+from xla_protos._codecs.old_releases.migrations import RENUMBERED_ENUMS
+from xla_protos._codecs.parts import find
+from xla_protos._codecs.wire import Bytes
+from xla_protos._schema.pool import POOL, Field, Proto, copy_of, is_repeated
 
-_OPTIONS = POOL.FindMessageTypeByName("xla.DebugOptions")
-# XLA's own options have 11 or more fields that were later removed, in each release that differs
-# from today's. People who build options by hand set a few fields, and hardly ever removed ones.
-FEWEST_WITNESSES = 8
-# Text has a value that the release lacked as this plus its number, which no XLA has a use for.
-_LACKING = 20_000
+if TYPE_CHECKING:
+    from xla_protos._codecs.old_releases.dating import Numbering
 
-
-class Release:
-    """How one release wrote its options."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        changes: dict[str, dict[int, int]] = defaultdict(dict)
-        for reuse in since(name, REUSES):
-            if not reuse.old.type:
-                values = POOL.FindEnumTypeByName(reuse.owner).values_by_name
-                today = OLD_NAMES.get(reuse.owner, {}).get(reuse.old.name)
-                changes[reuse.owner][today or values[reuse.old.name].number] = reuse.old.number
-        self.numbers: dict[Field, dict[int, int]] = {}  # Today's numbers, and the release's.
-        self._lacking: dict[Field, list[int]] = {}  # Today's values whose number meant another.
-        for field in _OPTIONS.fields:
-            if moved := field.enum_type and changes.get(field.enum_type.full_name):
-                # Those that it lacked get the numbers that it left free, so that none is lost.
-                lacking = self._lacking[field] = sorted({*moved.values()} - {*moved})
-                free = sorted({*moved} - {*moved.values()})
-                self.numbers[field] = moved | dict(zip(lacking, free, strict=True))
-
-    def read(self, options: Proto) -> None:
-        for field, numbers in self.numbers.items():
-            _renumber(options, field, {old: new for new, old in numbers.items()})
-
-    def write(self, options: Proto) -> None:
-        for field, numbers in self.numbers.items():
-            _renumber(options, field, numbers)
-
-    def write_for_text(self, options: Proto) -> None:
-        """Keeps out of text the names that the release lacked."""
-        for field, lacking in self._lacking.items():
-            _renumber(options, field, {number: _LACKING + number for number in lacking})
-
-    def write_from_text(self, options: Proto) -> None:
-        """Like `write`, for options that were just read by their names.
-
-        A name that the release lacked shows that its numbers were printed with today's names, as
-        xla_protos 0.1.0 did. Those names have led back to the numbers already.
-        """
-        if not any(n in _values(options, f) for f, ns in self._lacking.items() for n in ns):
-            for field, lacking in self._lacking.items():
-                _renumber(options, field, {_LACKING + number: number for number in lacking})
-            self.write(options)
-
-    def named(self, proto: Proto) -> Proto:
-        """Returns a copy of a message that holds options, in types with this release's names."""
-        cls: Proto = GetMessageClass(with_old_names(proto.DESCRIPTOR, self._name))
-        return cls.FromString(proto.SerializeToString())
+OPTIONS = "xla.DebugOptions"
+# What a name stands for depends on the release, which a reader knows only at the end. Until
+# `resolve_names`, a name is held as this offset plus today's number, to tell it from a number.
+NAME_OFFSET = 1_000_000_000
+# Text and JSON show a value that the release lacked as this offset plus today's number.
+_LACKED_OFFSET = 20_000
 
 
-_release = cache(Release)
-
-
-def release_of(options: Proto) -> Release | None:
-    """Returns the release that has most of the set fields, if enough removed ones bear that out.
-
-    Of equals it takes the oldest: XLA gives most new flags a default, so a newer one would show.
-    """
-    spans = Counter(_indices(field) for field, _ in options.ListFields())
-    steps = [0] * (len(RELEASES) + 1)
-    for (first, stop), count in spans.items():
-        steps[first] += count
-        steps[stop] -= count
-    known = list(accumulate(steps))
-    best = known.index(max(known))
-    witnesses = sum(n for (first, stop), n in spans.items() if first <= best < stop < len(RELEASES))
-    strangers = spans.total() - known[best]
-    return _release(RELEASES[best]) if witnesses - strangers >= FEWEST_WITNESSES else None
+class LackedValueError(Exception):
+    """Text names a value that its options' release lacked. The argument is the cause."""
 
 
 @cache
-def _indices(field: Field) -> tuple[int, int]:
-    """Returns the slice of `RELEASES` that had a field, under any name and type."""
-    first, last = span(field.full_name)
-    return RELEASES.index(first), RELEASES.index(last or RELEASES[-1]) + 1
+def renumbered_fields() -> list[Field]:
+    fields = POOL.FindMessageTypeByName(OPTIONS).fields
+    return [f for f in fields if f.enum_type and f.enum_type.full_name in RENUMBERED_ENUMS]
+
+
+def options_in(proto: Proto) -> list[Proto]:
+    return list(find(proto, frozenset([OPTIONS])))
+
+
+def release_of(options: Proto) -> str | None:
+    """Returns the old release that made a DebugOptions, or None if it has today's numbers."""
+    from xla_protos._codecs.old_releases import dating
+
+    return dating.release_of(options)
+
+
+def numberings(release: str | None) -> Iterator[tuple[Field, "Numbering"]]:
+    """Yields each renumbered field, with the numbers that a release gave to its values."""
+    from xla_protos._codecs.old_releases import dating
+
+    for field in renumbered_fields():
+        yield field, dating.numberings(release)[field.enum_type.full_name]
+
+
+def in_todays_numbers(options: Proto) -> Proto:
+    """Returns a copy of a DebugOptions that can be compared with another release's."""
+    copy = copy_of(options)
+    _renumber_to_today(copy, release_of(options))
+    return copy
+
+
+def merge_by_name(target: Proto, source: Proto, data: Bytes) -> None:
+    """Merges `source`, whose encoding is `data`, so that each enum value keeps its name.
+
+    Old options in `target` keep their numbers. Other options take those of the merged result.
+    """
+    # The list keeps the messages alive, so that their ids stay valid.
+    earlier = options_in(target)
+    releases = {id(options): release_of(options) for options in earlier}
+    for options in earlier:
+        _renumber_to_today(options, releases[id(options)])
+    for options in options_in(source):
+        if _renumber_to_today(options, release_of(options)):
+            data = source.SerializeToString()
+    target.MergeFromString(data)
+    for options in options_in(target):
+        for field, numbering in numberings(releases.get(id(options)) or release_of(options)):
+            _renumber(options, field, numbering.from_today)
+
+
+def with_own_names(proto: Proto) -> Proto:
+    """Returns the message to print: `proto`, or a copy that has its old options' names."""
+    releases = [release_of(options) for options in options_in(proto)]
+    if not any(releases):
+        return proto
+    copy = copy_of(proto)
+    for options, release in zip(options_in(copy), releases, strict=True):
+        for field, numbering in numberings(release):
+            lacked = {numbering.from_today[n]: _LACKED_OFFSET + n for n in numbering.lacked}
+            _renumber(options, field, numbering.to_today | lacked)
+    if len(set(releases)) > 1 or releases[0] is None:  # One type can't have two sets of names.
+        return copy
+    from xla_protos._codecs.old_releases.old_types import with_old_names
+
+    old_class: Proto = GetMessageClass(with_old_names(proto.DESCRIPTOR, releases[0]))
+    return old_class.FromString(copy.SerializeToString())
+
+
+def resolve_names(proto: Proto, *, as_today: bool = False) -> None:
+    """Gives the enum names that a reader met the numbers that their options' release gave them.
+
+    With `as_today`, they get today's numbers, whatever the release.
+    """
+    for options in options_in(proto):
+        release = None if as_today else release_of(options)
+        for field, numbering in numberings(release):
+            numbers = {_LACKED_OFFSET + n: numbering.from_today[n] for n in numbering.lacked}
+            held = _values(options, field)
+            for value in field.enum_type.values:
+                number = value.number
+                if number in numbering.lacked and NAME_OFFSET + number in held:
+                    raise LackedValueError(
+                        f"{field.name} has {value.name}, but these options are from about jaxlib"
+                        f" {release}, which has no such value"
+                    )
+                numbers[NAME_OFFSET + number] = numbering.from_today.get(number, number)
+            _renumber(options, field, numbers)
+
+
+def _renumber_to_today(options: Proto, release: str | None) -> bool:
+    changed = [_renumber(options, field, each.to_today) for field, each in numberings(release)]
+    return any(changed)
+
+
+def _renumber(options: Proto, field: Field, numbers: Mapping[int, int]) -> bool:
+    """Replaces a field's values in place, and says whether any changed."""
+    old = _values(options, field)
+    new = [numbers.get(number, number) for number in old]
+    if new == old:
+        return False
+    if is_repeated(field):
+        getattr(options, field.name)[:] = new
+    else:
+        setattr(options, field.name, new[0])
+    return True
 
 
 def _values(options: Proto, field: Field) -> list[int]:
     value = getattr(options, field.name)
     return list(value) if is_repeated(field) else [value]
-
-
-def _renumber(options: Proto, field: Field, numbers: dict[int, int]) -> None:
-    value = getattr(options, field.name)
-    if is_repeated(field):
-        value[:] = [numbers.get(number, number) for number in value]
-    elif value in numbers:
-        setattr(options, field.name, numbers[value])
