@@ -106,7 +106,7 @@ def test_dead_code_that_looks_alike_has_one_order(texts):
 IGNORED = {
     "HloModuleProto": "name id pjrt_id entry_computation_name payloads stack_frame_index"
     " original_value_recovery_table",
-    "HloComputationProto": "name",
+    "HloComputationProto": "name program_shape is_fusion_computation",
     "HloInstructionProto": "name metadata original_value",
     "ProgramShapeProto": "parameter_names",
     "OpSharding": "metadata",
@@ -337,11 +337,10 @@ def test_a_broken_link_is_named(text, error):
         hlo.fingerprint(root_with(text))
 
 
-def test_an_id_of_the_wrong_wire_type_is_named():
+def test_an_id_of_the_wrong_wire_type_counts_as_an_unknown_field():
     module = root_with("")
     module.instruction("r").proto.MergeFromString(b"\x9a\x02\x01\x80")
-    with pytest.raises(ContentError, match="an instruction's id is no number in 'c0'"):
-        hlo.fingerprint(module)
+    assert not same(module, root_with(""))
 
 
 def test_a_message_is_not_a_module():

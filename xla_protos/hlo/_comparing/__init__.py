@@ -1,1 +1,1 @@
-"""Compares modules by what they do. The rest of `hlo` takes from `fingerprint` and `diff`."""
+"""Compares modules by what they compute. The rest of `hlo` imports `fingerprint` and `diff`."""

@@ -1,160 +1,196 @@
-"""Reduces a message, in place, to what counts in a comparison, and to one spelling of that."""
+"""Normalizes a message: drops the fields that don't count, and gives each value one encoding.
+
+Two normalized messages are equal exactly when they mean the same to XLA, apart from their edges.
+"""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from operator import itemgetter
 
-from xla_protos import xla
 from xla_protos._codecs.binary import serialize
-from xla_protos._schema.errors import ContentError
+from xla_protos._schema.errors import ContentError, Error
 from xla_protos._schema.pool import Proto, copy_of, is_repeated
-from xla_protos.hlo._comparing.numbering import digest
-from xla_protos.hlo._releases import oldest_forms as oldest
-
-_INSTRUCTION_IGNORES = (
-    "name",
-    "id",
-    "operand_ids",
-    "control_predecessor_ids",
-    "called_computation_ids",
-    "metadata",
-    "original_value",
+from xla_protos.hlo._comparing.ordering import digest
+from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._references import COMPUTATION, INSTRUCTION, MODULE, Role, fields_with
+from xla_protos.hlo._releases import oldest_forms
+from xla_protos.hlo._types import (
+    ComputationPb,
+    Instruction,
+    InstructionPb,
+    ModulePb,
+    ShapePb,
+    ShardingPb,
 )
-# Newer XLA takes this out of every config that it reads.
-_RETIRED: tuple[str, object] = ("wait_on_operation_queues", [])
-# Values that XLA reads an unset field as.
-_IMPLIED = {
+from xla_protos.pb2.xla.xla_data_pb2 import LiteralProto, PrecisionConfig, ProgramShapeProto
+
+# Ids are compared as edges, parts one by one, and a table's rows where they are referred to.
+_IGNORED_ROLES = (
+    *(Role.LABEL, Role.ANNOTATION, Role.DERIVED),
+    *(Role.INSTRUCTION_ID, Role.COMPUTATION_ID, Role.PARTS, Role.TABLE),
+)
+IGNORED_IN_MODULE = fields_with(MODULE, *_IGNORED_ROLES)
+IGNORED_IN_INSTRUCTION = fields_with(INSTRUCTION, *_IGNORED_ROLES)
+# XLA's passes recognize a computation by these words in its name.
+_NAME_MARKERS = (
+    "shmap_body",
+    "windowed_dot_general_body_ag",
+    "windowed_dot_general_body_rs",
+    "xla.sdy.inlinable_manual_computation_body",
+    "xla.sdy.manual_computation_body",
+)
+# The value that XLA uses when the field is unset.
+_DEFAULTS = {
     "async_execution_thread": "main",
     "batch_group_count": 1,
     "execution_thread": "main",
     "feature_group_count": 1,
 }
+# Newer XLA removes this member from every config that it reads.
+_RETIRED_MEMBER: tuple[str, object] = ("wait_on_operation_queues", [])
 
 
-def _shape(shape: Proto) -> None:
+def normalize_module(module: ModulePb) -> None:
+    for name in IGNORED_IN_MODULE:
+        module.ClearField(name)  # type: ignore[arg-type]
+    if module.schedule.sequences:  # Each sequence is compared with its computation.
+        module.schedule.ClearField("sequences")
+    _normalize_fields(module)
+
+
+def normalize_computation(computation: ComputationPb) -> None:
+    markers = [marker for marker in _NAME_MARKERS if marker in computation.name]
+    for name in fields_with(COMPUTATION, *_IGNORED_ROLES):
+        computation.ClearField(name)  # type: ignore[arg-type]
+    computation.name = " ".join(markers)
+    _normalize_fields(computation)
+
+
+def normalized_instruction(
+    module: Module, instruction: InstructionPb, operand_type: int
+) -> InstructionPb:
+    """Returns a normalized copy. `operand_type` is the element type of the first operand."""
+    copy: InstructionPb = copy_of(instruction)
+    if copy.opcode == "compare":
+        oldest_forms.restate_comparison(copy, operand_type)
+    oldest_forms.restate_config(proto_of_module(module), copy)
+    if copy.backend_config.lstrip().startswith(b"{"):
+        copy.backend_config = _normalized_config(module, instruction, copy.backend_config)
+    if form := copy.WhichOneof("replica_group_list"):
+        groups = InstructionPb(replica_groups=copy.replica_groups, **{form: getattr(copy, form)})
+        copy.ClearField(form)
+        copy.ClearField("replica_groups")
+        copy.MergeFromString(_normalized_groups(groups.SerializeToString()))
+    for name in IGNORED_IN_INSTRUCTION:
+        copy.ClearField(name)  # type: ignore[arg-type]
+    _normalize_fields(copy)
+    return copy
+
+
+def message_digest(message: ModulePb | ComputationPb | InstructionPb) -> bytes:
+    """Hashes a normalized message. protobuf's backends each order a map's keys their own way."""
+    if isinstance(message, ComputationPb) or not message.HasField("frontend_attributes"):
+        return sha256(serialize(message)).digest()
+    copy = copy_of(message)
+    copy.frontend_attributes.ClearField("map")
+    return digest(sha256(serialize(copy)).digest(), sorted(message.frontend_attributes.map.items()))
+
+
+def _normalize_fields(message: Proto) -> None:
+    for field, value in message.ListFields():
+        if field.message_type and (normalize := _BY_TYPE.get(field.message_type.full_name)):
+            for item in value if is_repeated(field) else [value]:
+                normalize(item)
+        is_default = field.name in _DEFAULTS and _DEFAULTS[field.name] == value
+        if is_default or oldest_forms.is_blank(field.name, value):
+            message.ClearField(field.name)
+
+
+def _normalize_shape(shape: ShapePb) -> None:
     if not any(shape.is_dynamic_dimension):
         shape.ClearField("is_dynamic_dimension")
     if shape.layout.tail_padding_alignment_in_elements == 1:
         shape.layout.tail_padding_alignment_in_elements = 0
     for element in shape.tuple_shapes:
-        _shape(element)
+        _normalize_shape(element)
 
 
-def _program_shape(shape: Proto) -> None:
+def _normalize_program_shape(shape: ProgramShapeProto) -> None:
     shape.ClearField("parameter_names")
     for part in [*shape.parameters, shape.result]:
-        _shape(part)
+        _normalize_shape(part)
 
 
-def _sharding(sharding: Proto) -> None:
-    with suppress(ContentError):  # Nonsense is compared as it stands.
-        oldest.restate_sharding(sharding)
-    oldest.drop_sharding_metadata(sharding)
-    if sharding.type == xla.OpSharding.Type.MAXIMAL and sharding.tile_assignment_dimensions == [1]:
+def _normalize_literal(literal: LiteralProto) -> None:
+    _normalize_shape(literal.shape)
+    for element in literal.tuple_literals:
+        _normalize_literal(element)
+
+
+def _normalize_sharding(sharding: ShardingPb) -> None:
+    with suppress(ContentError):  # A malformed sharding is compared as it is stored.
+        oldest_forms.restate_sharding(sharding)
+    oldest_forms.drop_sharding_metadata(sharding)
+    if sharding.type == ShardingPb.MAXIMAL and sharding.tile_assignment_dimensions == [1]:
         sharding.ClearField("tile_assignment_dimensions")
 
 
-def _literal(literal: Proto) -> None:
-    _shape(literal.shape)
-    for element in literal.tuple_literals:
-        _literal(element)
-
-
-def _entries(table: Proto) -> None:
-    table.entries.sort(key=serialize)
-
-
-def _precision(config: Proto) -> None:
+def _normalize_precision(config: PrecisionConfig) -> None:
     if not any(config.operand_precision):
         config.ClearField("operand_precision")
 
 
-@lru_cache(maxsize=64)  # Collectives all differ, by their channels, but have few kinds of groups.
-def _groups(instruction: bytes) -> bytes:
-    proto = xla.HloInstructionProto.decode(instruction).proto
-    with suppress(ContentError):
-        oldest.restate_groups(proto)
-    return serialize(proto)
-
-
-class _Json(str):
-    """JSON that is spelled out already. A number stays as written, since a float would round it."""
-
-
-def _spelled(value: object) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_spelled, value))}]"
-    return value if isinstance(value, _Json) else json.dumps(value)
-
-
-def _object(members: list[tuple[str, object]]) -> _Json:
-    kept = sorted((member for member in members if member != _RETIRED), key=itemgetter(0))
-    return _Json("{" + ",".join(f"{json.dumps(k)}:{_spelled(v)}" for k, v in kept) + "}")
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_Json, parse_float=_Json)
-
-
-def _config(config: bytes) -> bytes:
-    """XLA sorts the keys of a JSON config on some ways out, such as text, and not on others."""
-    with suppress(ValueError, RecursionError):
-        if config.startswith(b"{"):
-            return str(_DECODER.decode(config.decode())).encode()
-    return config
-
-
 _BY_TYPE: dict[str, Callable[[Proto], None]] = {
-    "xla.HloBufferDonorProto": _entries,
-    "xla.HloInputOutputAliasProto": _entries,
-    "xla.LiteralProto": _literal,
-    "xla.OpSharding": _sharding,
-    "xla.PrecisionConfig": _precision,
-    "xla.ProgramShapeProto": _program_shape,
-    "xla.ShapeProto": _shape,
+    "xla.HloBufferDonorProto": lambda donors: donors.entries.sort(key=serialize),
+    "xla.HloInputOutputAliasProto": lambda aliases: aliases.entries.sort(key=serialize),
+    "xla.LiteralProto": _normalize_literal,
+    "xla.OpSharding": _normalize_sharding,
+    "xla.PrecisionConfig": _normalize_precision,
+    "xla.ProgramShapeProto": _normalize_program_shape,
+    "xla.ShapeProto": _normalize_shape,
 }
 
 
-def simplify(proto: Proto) -> None:
-    """Takes a module, computation or instruction that has lost its names, ids and metadata."""
-    for field, value in proto.ListFields():
-        name, held = field.name, field.message_type
-        if held is None:
-            if name in _IMPLIED and _IMPLIED[name] == value:
-                proto.ClearField(name)
-            continue
-        if rewrite := _BY_TYPE.get(held.full_name):
-            for item in value if is_repeated(field) else [value]:
-                rewrite(item)
-        if oldest.is_blank(name, value):
-            proto.ClearField(name)
+@lru_cache(maxsize=64)  # Collectives all differ by their channels, but few have distinct groups.
+def _normalized_groups(encoded_instruction: bytes) -> bytes:
+    instruction = InstructionPb.FromString(encoded_instruction)
+    with suppress(ContentError):  # Malformed groups are compared as they are stored.
+        oldest_forms.restate_groups(instruction)
+    return serialize(instruction)
 
 
-def stripped(module: Proto, computation: Proto, at: int, operands: Sequence[int]) -> Proto:
-    """Returns a copy of an instruction that has no name, id or metadata, and stands alone."""
-    item = copy_of(computation.instructions[at])
-    if operands and item.opcode == "compare":
-        oldest.restate_comparison(item, computation.instructions[operands[0]].shape.element_type)
-    oldest.restate_config(module, item)
-    if config := item.backend_config:
-        item.backend_config = _config(config)
-    if form := item.WhichOneof("replica_group_list"):
-        groups = type(item)(replica_groups=item.replica_groups, **{form: getattr(item, form)})
-        item.ClearField(form)
-        item.ClearField("replica_groups")
-        item.MergeFromString(_groups(groups.SerializeToString()))
-    for name in _INSTRUCTION_IGNORES:
-        item.ClearField(name)
-    return item
+def _normalized_config(module: Module, instruction: InstructionPb, config: bytes) -> bytes:
+    """Returns a JSON config without spaces and with sorted keys, and any other config unchanged.
+
+    A config of a known type first goes through its message, as it does in XLA. That drops default
+    values, and gives each number, enum value and key one spelling.
+    """
+    with suppress(Error):  # Such as a key from a newer XLA, which has to count.
+        if (message := module.config(Instruction.wrap(instruction))) is not None:
+            config = message.to_json().encode()
+    with suppress(ValueError, RecursionError):
+        return str(_JSON_NORMALIZER.decode(config.decode())).encode()
+    return config
 
 
-def hashed(proto: Proto) -> bytes:
-    """Simplifies a message, and returns its hash."""
-    simplify(proto)
-    if not (hasattr(proto, "frontend_attributes") and proto.HasField("frontend_attributes")):
-        return sha256(serialize(proto)).digest()
-    copy = copy_of(proto)  # protobuf's backends each have their own order for a map's keys.
-    copy.frontend_attributes.ClearField("map")
-    return digest(sha256(serialize(copy)).digest(), sorted(proto.frontend_attributes.map.items()))
+class _JsonText(str):
+    """A finished piece of JSON. Numbers stay as they were written, as a float would round them."""
+
+
+def _json_value(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_json_value, value))}]"
+    return value if isinstance(value, _JsonText) else json.dumps(value)
+
+
+def _json_object(members: list[tuple[str, object]]) -> _JsonText:
+    kept = sorted((member for member in members if member != _RETIRED_MEMBER), key=itemgetter(0))
+    return _JsonText("{" + ",".join(f"{json.dumps(k)}:{_json_value(v)}" for k, v in kept) + "}")
+
+
+_JSON_NORMALIZER = json.JSONDecoder(
+    object_pairs_hook=_json_object, parse_int=_JsonText, parse_float=_JsonText
+)

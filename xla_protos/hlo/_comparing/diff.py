@@ -1,4 +1,8 @@
-"""Lists how two modules differ, instruction by instruction."""
+"""Lists how two modules differ, instruction by instruction.
+
+Computations are paired from the entry down, through the calls of paired instructions. `matching`
+pairs the instructions of each pair of computations.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -11,8 +15,7 @@ from xla_protos._schema.public import public_in
 from xla_protos._wrappers import differences
 from xla_protos._wrappers.differences import Difference
 from xla_protos._wrappers.packages import wrapper_class
-from xla_protos.hlo._comparing.contents import simplify
-from xla_protos.hlo._comparing.fingerprint import Body, Form
+from xla_protos.hlo._comparing.fingerprint import CanonicalComputation, CanonicalModule
 from xla_protos.hlo._comparing.matching import match
 from xla_protos.hlo._module import Module
 from xla_protos.hlo._types import Instruction
@@ -49,159 +52,157 @@ def diff(left: Module, right: Module) -> list[Change]:
     Instructions are paired by what they do and where they stand, never by name or id. Raises
     `ContentError` for a dangling or repeated id.
     """
-    a = Form(left)
-    b = Form(right, like=a)
-    if a.fingerprint == b.fingerprint:
+    before = CanonicalModule(left)
+    after = CanonicalModule(right, earlier=before)
+    if before.fingerprint == after.fingerprint:
         return []
-    changes = list(_Comparison(a, b).changes())
-    # Such as an unknown field inside the schedule, which belongs to nothing that can be shown.
-    unplaced = Difference("fingerprint", a.fingerprint, b.fingerprint)
-    return changes or [Change("changed", None, None, [unplaced])]
+    # An unknown field inside a sequence, for one, belongs to nothing that a Change can name.
+    unplaced = Difference("fingerprint", before.fingerprint, after.fingerprint)
+    return list(_Comparison(before, after).changes()) or [Change("changed", None, None, [unplaced])]
 
 
 class _Comparison:
-    def __init__(self, left: Form, right: Form) -> None:
-        self._left, self._right = left, right
-        # By a left computation's index: its partner's, and the pairs among their instructions.
-        self._partners: dict[int, int] = {}
-        self._taken: set[int] = set()
-        self._pairs: dict[int, dict[int, int]] = {}
-        self._pair_from(left.entry, right.entry)
-        self._pair_leftovers(lambda body: body.digest)
-        self._pair_leftovers(lambda body: (body.graph.own, body.graph.contents[body.graph.root]))
+    """`a` is a left computation and `x` a position in it. `b` and `y` are those on the right."""
 
-    def _pair_leftovers(self, key: Callable[[Body], Hashable]) -> None:
-        """Pairs computations whose callers have no partners, if they have callers at all."""
-        spare: dict[Hashable, list[int]] = defaultdict(list)
-        for index, body in enumerate(self._right.bodies):
-            if index not in self._taken:
-                spare[key(body)].append(index)
-        for index, body in reversed(list(enumerate(self._left.bodies))):  # Callers are stored last.
-            while index not in self._partners and spare[key(body)]:
-                self._pair_from(index, spare[key(body)].pop())
+    def __init__(self, left: CanonicalModule, right: CanonicalModule) -> None:
+        self._settings = left.settings, right.settings
+        self._lefts, self._rights = left.computations, right.computations
+        self._partners: dict[int, int] = {}  # From left computations to right ones, by position.
+        self._paired_rights: set[int] = set()
+        self._instruction_pairs: dict[int, dict[int, int]] = {}  # For each left computation.
+        self._pair_with_callees(left.entry, right.entry)
+        self._pair_leftovers(lambda each: each.digest)
+        self._pair_leftovers(CanonicalComputation.signature)
 
-    def _pair_from(self, left: int, right: int) -> None:
-        """Pairs two computations, and then those that their paired instructions call."""
+    def _pair_with_callees(self, left: int, right: int) -> None:
+        """Pairs two computations, and then the callees of their paired instructions."""
         pending = deque([(left, right)])
         while pending:
             left, right = pending.popleft()
-            if left in self._partners or right in self._taken:
+            if left in self._partners or right in self._paired_rights:
                 continue
-            a, b = self._left.bodies[left], self._right.bodies[right]
+            a, b = self._lefts[left], self._rights[right]
             self._partners[left] = right
-            self._taken.add(right)
-            self._pairs[left] = pairs = match(a, b)
-            for at, callees in a.callees.items():
-                for x, y in zip(callees, b.callees.get(pairs.get(at, -1), ()), strict=False):
-                    if self._left.bodies[x].digest == self._right.bodies[y].digest:
-                        pending.appendleft((x, y))
-                    elif _live(a, at).opcode == _live(b, pairs[at]).opcode:
-                        pending.append((x, y))
+            self._paired_rights.add(right)
+            self._instruction_pairs[left] = pairs = match(a, b)
+            for x in filter(pairs.__contains__, a.callees):
+                for callees in zip(a.callees[x], b.callees.get(pairs[x], ()), strict=False):
+                    if self._lefts[callees[0]].digest == self._rights[callees[1]].digest:
+                        pending.appendleft(callees)
+                    elif _view(a, x).opcode == _view(b, pairs[x]).opcode:
+                        pending.append(callees)
+
+    def _pair_leftovers(self, key: Callable[[CanonicalComputation], Hashable]) -> None:
+        """Pairs computations with equal keys that no pair of callers has led to."""
+        candidates: dict[Hashable, list[int]] = defaultdict(list)
+        for right, b in enumerate(self._rights):
+            if right not in self._paired_rights:
+                candidates[key(b)].append(right)
+        for left, a in reversed(list(enumerate(self._lefts))):  # Callers are stored last.
+            alike = [] if left in self._partners else candidates[key(a)]
+            while alike and left not in self._partners:
+                self._pair_with_callees(left, alike.pop())
 
     def changes(self) -> Iterator[Change]:
-        left, right = self._left, self._right
-        own = _between(left.rest, right.rest)
-        for index, a in enumerate(left.bodies):
-            if index not in self._partners:
+        in_module = _field_differences(*self._settings)
+        for left, a in enumerate(self._lefts):
+            if left not in self._partners:
                 yield from _removed(a, range(len(a.labels)))
                 continue
-            b, pairs = right.bodies[self._partners[index]], self._pairs[index]
+            b, pairs = self._rights[self._partners[left]], self._instruction_pairs[left]
             if a.digest != b.digest:
                 where = f"computations[{b.source.name!r}]"
-                rests = [type(body.source).FromString(body.graph.rest) for body in (a, b)]
-                found = [*_between(*rests), *_schedules(a, b, pairs)]
-                own += [item._replace(path=f"{where}.{item.path}") for item in found]
-                yield from self._within(a, b, pairs)
-            elif list(map(self._partners.get, a.calls)) != b.calls:
-                yield from self._within(a, b, pairs)  # Equal callees may be shared differently.
-        for index, b in enumerate(right.bodies):
-            if index not in self._taken:
-                yield from (Change("added", None, _live(b, at), []) for at in range(len(b.labels)))
-        if own:
-            yield Change("changed", None, None, own)
+                found = _field_differences(a.settings, b.settings) + _reordering(a, b, pairs)
+                in_module += [each._replace(path=f"{where}.{each.path}") for each in found]
+            # Equal computations may still differ in which of their callees are shared.
+            if a.digest != b.digest or list(map(self._partners.get, a.calls)) != b.calls:
+                yield from self._instruction_changes(a, b, pairs)
+        for right, b in enumerate(self._rights):
+            if right not in self._paired_rights:
+                yield from (Change("added", None, _view(b, y), []) for y in range(len(b.labels)))
+        if in_module:
+            yield Change("changed", None, None, in_module)
 
-    def _within(self, a: Body, b: Body, pairs: Mapping[int, int]) -> Iterator[Change]:
-        yield from _removed(a, (at for at in range(len(a.labels)) if at not in pairs))
-        sources = {y: x for x, y in pairs.items()}
+    def _instruction_changes(
+        self, a: CanonicalComputation, b: CanonicalComputation, pairs: Mapping[int, int]
+    ) -> Iterator[Change]:
+        yield from _removed(a, (x for x in range(len(a.labels)) if x not in pairs))
+        left_partners = {y: x for x, y in pairs.items()}
         for y in range(len(b.labels)):
-            x = sources.get(y)
-            found = [] if x is None else self._differences(a, x, b, y, pairs)
-            if y == b.graph.root and x != a.graph.root:
-                found.append(Difference("root", _name(a, a.graph.root), _name(b, y)))
+            x = left_partners.get(y)
+            found = [] if x is None else list(self._differences(a, x, b, y, pairs))
+            if y == b.root and x != a.root:
+                found.append(Difference("root", _name(a, a.root), _name(b, y)))
             if x is None:
-                yield Change("added", None, _live(b, y), found)
+                yield Change("added", None, _view(b, y), found)
             elif found:
-                yield Change("changed", _live(a, x), _live(b, y), found)
+                yield Change("changed", _view(a, x), _view(b, y), found)
 
     def _differences(
-        self, a: Body, x: int, b: Body, y: int, pairs: Mapping[int, int]
-    ) -> list[Difference]:
-        found = []
-        if a.graph.contents[x] != b.graph.contents[y]:
-            found = _between(a.stripped(x), b.stripped(y))
-        if tuple(map(pairs.get, a.graph.operands[x])) != b.graph.operands[y]:
-            found += [
-                Difference(f"operand_ids[{slot}]", _name(a, i), _name(b, j))
-                for slot, i, j in _unpaired(a.graph.operands[x], b.graph.operands[y], pairs)
-            ]
+        self,
+        a: CanonicalComputation,
+        x: int,
+        b: CanonicalComputation,
+        y: int,
+        pairs: Mapping[int, int],
+    ) -> Iterator[Difference]:
+        if a.contents[x] != b.contents[y]:
+            yield from _field_differences(a.normalized(x), b.normalized(y))
+        if tuple(map(pairs.get, a.operands[x])) != b.operands[y]:
+            for index, old, new in _mismatches(a.operands[x], b.operands[y], pairs):
+                yield Difference(f"operand_ids[{index}]", _name(a, old), _name(b, new))
         if x in a.callees or y in b.callees:
-            found += [
-                Difference(
-                    f"called_computation_ids[{slot}]",
-                    None if i is None else self._left.bodies[i].source.name,
-                    None if j is None else self._right.bodies[j].source.name,
+            callees = a.callees.get(x, ()), b.callees.get(y, ())
+            for index, old, new in _mismatches(*callees, self._partners):
+                yield Difference(
+                    f"called_computation_ids[{index}]",
+                    None if old is None else self._lefts[old].source.name,
+                    None if new is None else self._rights[new].source.name,
                 )
-                for slot, i, j in _unpaired(
-                    a.callees.get(x, ()), b.callees.get(y, ()), self._partners
-                )
-            ]
-        if x in a.graph.predecessors or y in b.graph.predecessors:
-            before, after = a.graph.predecessors.get(x, ()), b.graph.predecessors.get(y, ())
+        if x in a.predecessors or y in b.predecessors:
+            before, after = a.predecessors.get(x, ()), b.predecessors.get(y, ())
             if set(map(pairs.get, before)) != set(after):
-                names = [_name(a, at) for at in before], [_name(b, at) for at in after]
-                found.append(Difference("control_predecessor_ids", *names))
-        return found
+                names = [_name(a, old) for old in before], [_name(b, new) for new in after]
+                yield Difference("control_predecessor_ids", *names)
 
 
-def _unpaired(
+def _mismatches(
     lefts: Sequence[int], rights: Sequence[int], pairs: Mapping[int, int]
 ) -> Iterator[tuple[int, int | None, int | None]]:
-    for slot, (x, y) in enumerate(zip_longest(lefts, rights)):
+    """Yields each index at which two lists don't hold partners, with the two items there."""
+    for index, (x, y) in enumerate(zip_longest(lefts, rights)):
         if y is None or pairs.get(x) != y:
-            yield slot, x, y
+            yield index, x, y
 
 
-def _schedules(a: Body, b: Body, pairs: Mapping[int, int]) -> list[Difference]:
-    """Gives the first place where the instructions that both have run in another order."""
-    if a.graph.schedule is None or b.graph.schedule is None:
-        same = a.graph.schedule is b.graph.schedule
-        sides = (None if body.graph.schedule is None else "present" for body in (a, b))
-        return [] if same else [Difference("schedule", *sides)]
-    kept = set(pairs.values())
-    before, after = (
-        [at for at in a.graph.schedule if at in pairs],
-        [y for y in b.graph.schedule if y in kept],
-    )
-    for _, x, y in _unpaired(before, after, pairs):
-        slot = len(b.graph.schedule) if y is None else b.graph.schedule.index(y)
-        return [Difference(f"schedule[{slot}]", _name(a, x), _name(b, y))]
+def _reordering(
+    a: CanonicalComputation, b: CanonicalComputation, pairs: Mapping[int, int]
+) -> list[Difference]:
+    """Returns the first place where two schedules run their paired instructions out of step."""
+    if a.schedule is None or b.schedule is None:
+        sides = [None if each.schedule is None else "present" for each in (a, b)]
+        return [] if a.schedule is b.schedule else [Difference("schedule", *sides)]
+    paired_rights = set(pairs.values())
+    before = [x for x in a.schedule if x in pairs]
+    after = [y for y in b.schedule if y in paired_rights]
+    for _, x, y in _mismatches(before, after, pairs):
+        index = len(b.schedule) if y is None else b.schedule.index(y)
+        return [Difference(f"schedule[{index}]", _name(a, x), _name(b, y))]
     return []
 
 
-def _between(left: Proto, right: Proto) -> list[Difference]:
-    simplify(left)
-    simplify(right)
+def _field_differences(left: Proto, right: Proto) -> list[Difference]:
     wrap = wrapper_class(left.DESCRIPTOR).wrap
     return differences.diff(wrap(left), wrap(right))
 
 
-def _removed(body: Body, indices: Iterable[int]) -> Iterator[Change]:
-    return (Change("removed", _live(body, at), None, []) for at in indices)
+def _removed(computation: CanonicalComputation, positions: Iterable[int]) -> Iterator[Change]:
+    return (Change("removed", _view(computation, x), None, []) for x in positions)
 
 
-def _live(body: Body, at: int) -> Instruction:
-    return Instruction.wrap(body.source.instructions[at])
+def _view(computation: CanonicalComputation, position: int) -> Instruction:
+    return Instruction.wrap(computation.source.instructions[position])
 
 
-def _name(body: Body, at: int | None) -> str | None:
-    return None if at is None else body.source.instructions[at].name
+def _name(computation: CanonicalComputation, position: int | None) -> str | None:
+    return None if position is None else computation.source.instructions[position].name

@@ -1,29 +1,26 @@
-"""A module's canonical form, on which both the fingerprint and the diff rest."""
+"""Puts a module in canonical form, on which both the fingerprint and the diff rest.
+
+One pass hashes each instruction's contents and turns its ids into edges. Each computation is then
+hashed as a graph in canonical order, callees before callers, as in a Merkle tree. Last, the call
+graph is hashed the same way. Instructions and computations go by their stored positions.
+"""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from hashlib import sha256
 from itertools import chain
+from typing import Any
 
-from xla_protos._schema.pool import Proto
-from xla_protos.hlo._comparing.columns import split_module
-from xla_protos.hlo._comparing.contents import hashed, stripped
-from xla_protos.hlo._comparing.graphs import Graphs
-from xla_protos.hlo._comparing.numbering import Digraph, described, numbered, operands_first
-from xla_protos.hlo._ids import IdTable
+from xla_protos._schema.pool import copy_of
+from xla_protos.hlo._comparing import contents
+from xla_protos.hlo._comparing.ordering import Digraph, Ranks, canonical_order, digest, graph_digest
+from xla_protos.hlo._ids import IdTable, InstructionIdTable, entry_id, topological_order
 from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb
 
-MODULE_IGNORES = (
-    "name",
-    "id",
-    "pjrt_id",
-    "entry_computation_name",
-    "entry_computation_id",
-    "payloads",
-    "stack_frame_index",
-    "original_value_recovery_table",
-)
+MODULE_IGNORES = contents.IGNORED_IN_MODULE
+_ON_EVERY_INSTRUCTION = ("name", "id", "operand_ids", "metadata")  # Of the ignored fields.
+_clear_field: Callable[[InstructionPb, Any], None] = InstructionPb.ClearField
 
 
 def fingerprint(module: Module) -> str:
@@ -32,71 +29,140 @@ def fingerprint(module: Module) -> str:
     Ids, names, stored order, metadata and the choice among XLA's encodings don't count. The value
     may change with this package's version. Raises `ContentError` for a dangling or repeated id.
     """
-    return Form(module).fingerprint
+    return CanonicalModule(module).fingerprint
 
 
-class Form:
-    """A module as graphs of hashes. Computations and instructions go by their stored index."""
+class CanonicalModule:
+    """A module's computations in canonical form, and `settings`: its other fields, normalized."""
 
-    def __init__(self, module: Module, like: "Form | None" = None) -> None:
-        """Reuses the work done for `like`, unless an interned config means another thing there."""
+    def __init__(self, module: Module, earlier: "CanonicalModule | None" = None) -> None:
+        """Reuses the work done for `earlier`, unless a payload id means another config there."""
+        self.module = module
         self.source = source = proto_of_module(module)
-        self.graphs: Graphs = Graphs(source)
-        if like and like.source.payloads == source.payloads:
-            self.graphs = like.graphs
-        encodings, self.rest = split_module(source)  # `rest` ends as what is in no computation.
-        computations = source.computations[:]
-        ids = [computation.id for computation in computations]
-        self.indices = IdTable(source, ids, range(len(ids)))
-        (self.entry,) = self.indices.resolve([module.entry.id], source, "entry_computation_id")
-        sequences = dict(self.rest.schedule.sequences)
-        self.indices.resolve(list(sequences), source, "the schedule")
-        self.bodies = [
-            Body(self, *parts)
-            for parts in zip(computations, encodings, map(sequences.get, ids), strict=True)
-        ]
-        if sequences:
-            self.rest.schedule.ClearField("sequences")
-        for name in MODULE_IGNORES:
-            self.rest.ClearField(name)
+        # Most instructions recur, and so do many computations.
+        self.known_contents: dict[Hashable, bytes] = {}
+        self.known_graphs: dict[Hashable, tuple[Ranks, bytes]] = {}
+        if earlier and earlier.source.payloads == source.payloads:
+            self.known_contents, self.known_graphs = earlier.known_contents, earlier.known_graphs
+        ids = [computation.id for computation in source.computations]
+        self.positions = IdTable(source, ids, range(len(ids)))
+        (self.entry,) = self.positions.resolve([entry_id(source)], source, "entry_computation_id")
+        self.positions.resolve(list(source.schedule.sequences), source, "the schedule")
 
-        calls = [body.calls for body in self.bodies]
-        callers = Counter(chain.from_iterable(calls))
-        for index in operands_first([self.entry, *range(len(calls))], calls):
-            calls[index] = self.bodies[index].finish(self.bodies, callers)
-        graph = Digraph([body.digest for body in self.bodies], calls, {})
-        numbers = numbered(graph, [self.entry])
-        self.fingerprint = sha256(hashed(self.rest) + described(graph, numbers)).hexdigest()
+        self.settings: ModulePb = copy_of(source)
+        copies = zip(source.computations, self.settings.computations, strict=True)
+        self.computations = [CanonicalComputation(self, *pair) for pair in copies]
+        contents.normalize_module(self.settings)
+
+        calls = [list(chain.from_iterable(each.callees.values())) for each in self.computations]
+        caller_counts = Counter(chain.from_iterable(calls))
+        for position in topological_order([self.entry, *range(len(ids))], calls.__getitem__):
+            self.computations[position].hash_graph(self, caller_counts)
+        digests = [computation.digest for computation in self.computations]
+        call_graph = Digraph(digests, [computation.calls for computation in self.computations], {})
+        structure = graph_digest(call_graph, canonical_order(call_graph, [self.entry]))
+        self.fingerprint = digest(contents.message_digest(self.settings), structure).hex()
 
 
-class Body:
-    """One computation of a `Form`: its graph, which twins share, and the computations it calls."""
+class CanonicalComputation:
+    """One computation as a hash of each instruction's contents, and the edges between them."""
 
-    digest = b""  # Until it is finished, which a cycle of calls doesn't wait for.
+    # `hash_graph` sets these. Only a cycle of calls reads a digest before then.
+    digest = b""
+    labels: list[bytes]  # Each instruction's contents, followed by the digests of its callees.
+    ranks: Ranks
+    calls: list[int]  # Every callee, in the canonical order of the callers.
 
-    def __init__(self, form: Form, source: Proto, encoded: bytes, sequence: Proto | None) -> None:
-        self.source, self._module = source, form.source
-        self.graph, called_ids = form.graphs.of(source, encoded, sequence)
-        if None in map(form.indices.find, called_ids):
-            for item in source.instructions:
-                form.indices.resolve(item.called_computation_ids, item, "called_computation_ids")
-        self._by_slot = form.indices.resolve(called_ids, source, "called_computation_ids")
-        self.calls = self._by_slot  # In canonical order, once it is finished.
+    def __init__(self, parent: CanonicalModule, source: ComputationPb, copy: ComputationPb) -> None:
+        """Strips `copy` down to the computation's own fields, and keeps it as `settings`."""
+        self._module, self.source, self.settings = parent.module, source, copy
+        instructions = copy.instructions[:]
+        ids = [instruction.id for instruction in instructions]
+        positions = InstructionIdTable(source, ids, range(len(ids)))
+        (self.root,) = positions.resolve([source.root_id], source, "root_id")
+        self.operands = _operand_positions(instructions, ids, positions)
+        self.predecessors: dict[int, Sequence[int]] = {}
+        self.callees: dict[int, Sequence[int]] = {}
+        self.contents: list[bytes] = []
+        for field in _ON_EVERY_INSTRUCTION:
+            for instruction in instructions:
+                _clear_field(instruction, field)
+        known = parent.known_contents
+        for position, encoded in enumerate(map(InstructionPb.SerializeToString, instructions)):
+            # No known key has an id in it, so an instruction that matches one has no other edges.
+            if (found := known.get(encoded)) is None:
+                self._read_other_edges(position, positions, parent.positions)
+                found = self._hash_contents(position, instructions[position], known)
+            self.contents.append(found)
+        contents.normalize_computation(copy)
+        self.settings_digest = contents.message_digest(copy)
+        self.schedule: list[int] | None = None
+        if (sequence := parent.settings.schedule.sequences.get(source.id)) is not None:
+            self.schedule = positions.resolve(sequence.instruction_ids[:], source, "the schedule")
+            sequence.ClearField("instruction_ids")
+            self.settings_digest += sequence.SerializeToString()  # Fields that the schema lacks.
 
-    def finish(self, bodies: Sequence["Body"], callers: Mapping[int, int]) -> list[int]:
-        """Numbers and hashes it, once its callees are. Returns those in canonical order."""
-        callees = tuple([(bodies[index].digest, callers[index]) for index in self.calls])
-        self.labels, self.numbers, self.digest, order = self.graph.calling(callees)
-        self.calls = list(map(self._by_slot.__getitem__, order))
-        return self.calls
+    def _read_other_edges(self, position: int, inputs: IdTable[int], callees: IdTable[int]) -> None:
+        item = self.source.instructions[position]
+        if ids := item.control_predecessor_ids[:]:
+            self.predecessors[position] = inputs.resolve(ids, item, "control_predecessor_ids")
+        if ids := item.called_computation_ids[:]:
+            self.callees[position] = callees.resolve(ids, item, "called_computation_ids")
 
-    @cached_property
-    def callees(self) -> dict[int, Sequence[int]]:
-        """Maps each instruction that calls computations to those."""
-        return {
-            at: self._by_slot[slots.start : slots.stop] for at, slots in self.graph.slots.items()
-        }
+    def _hash_contents(
+        self, position: int, copy: InstructionPb, known: dict[Hashable, bytes]
+    ) -> bytes:
+        for field in contents.IGNORED_IN_INSTRUCTION:
+            _clear_field(copy, field)
+        key: Hashable = copy.SerializeToString()
+        if copy.opcode == "compare":  # The meaning of its order depends on its operands' type.
+            key = key, self._operand_type(position)
+        if key not in known:
+            known[key] = contents.message_digest(self.normalized(position))
+        return known[key]
 
-    def stripped(self, at: int) -> Proto:
-        """Returns a copy of an instruction with just what its contents hash stands for."""
-        return stripped(self._module, self.source, at, self.graph.operands[at])
+    def _operand_type(self, position: int) -> int:
+        operands = self.operands[position]
+        return self.source.instructions[operands[0]].shape.element_type if operands else 0
+
+    def normalized(self, position: int) -> InstructionPb:
+        """Returns a copy of an instruction, with just the fields that its contents hash covers."""
+        instruction, operand_type = self.source.instructions[position], self._operand_type(position)
+        return contents.normalized_instruction(self._module, instruction, operand_type)
+
+    def signature(self) -> Hashable:
+        """Returns hashes of the computation's own fields, its root and its parameters."""
+        opcodes = enumerate(instruction.opcode for instruction in self.source.instructions)
+        parameters = [self.contents[node] for node, opcode in opcodes if opcode == "parameter"]
+        return self.settings_digest, self.contents[self.root], *sorted(parameters)
+
+    def hash_graph(self, parent: CanonicalModule, caller_counts: Mapping[int, int]) -> None:
+        """Ranks the instructions and sets `digest`. The callees must have their digests."""
+        self.labels, colors = self.contents[:], self.contents[:]
+        for position, callees in self.callees.items():
+            self.labels[position] += b"".join([parent.computations[at].digest for at in callees])
+            # Tie-break identical unused instructions by how many callers their callees have.
+            counts = [caller_counts[callee] for callee in callees]
+            colors[position] = self.labels[position] + repr(counts).encode()
+        key = tuple(colors), self.operands, repr((self.predecessors, self.schedule, self.root))
+        if (known := parent.known_graphs.get(key)) is None:
+            graph = Digraph(self.labels, self.operands, self.predecessors)
+            starts = [*(self.schedule or ()), self.root]
+            ranks = canonical_order(graph._replace(labels=colors), starts)
+            schedule = self.schedule and [ranks[position] for position in self.schedule]
+            structure = digest(graph_digest(graph, ranks), ranks[self.root], schedule)
+            known = parent.known_graphs[key] = ranks, structure
+        self.ranks, self.digest = known[0], sha256(known[1] + self.settings_digest).digest()
+        callers = sorted(self.callees, key=self.ranks.__getitem__)
+        self.calls = [callee for caller in callers for callee in self.callees[caller]]
+
+
+def _operand_positions(
+    instructions: list[InstructionPb], ids: list[int], positions: IdTable[int]
+) -> tuple[tuple[int, ...], ...]:
+    position_of = dict(zip(ids, range(len(ids)), strict=True)).__getitem__
+    try:
+        return tuple([tuple(map(position_of, each.operand_ids[:])) for each in instructions])
+    except KeyError:  # An id is in another style than its instruction's, or dangles.
+        resolved = (positions.resolve(i.operand_ids, i, "operand_ids") for i in instructions)
+        return tuple(map(tuple, resolved))

@@ -1,176 +1,194 @@
-"""Decides which instruction of one computation stands for which of another, in linear time.
+"""Pairs the instructions of two computations, by greedy propagation in linear time.
 
-Pairs that are beyond doubt come first, and each pair suggests more among its neighbors. A weaker
-likeness is tried only when the stronger ones have run out.
+Value numbering gives the first pairs: instructions that compute the same value, which no other
+instruction does. Each pair then suggests more among its operands and users. A weaker likeness,
+such as the opcode alone, is tried only when the stronger ones have run out.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 
-from xla_protos.hlo._comparing.fingerprint import Body
-from xla_protos.hlo._comparing.numbering import operands_first
+from xla_protos.hlo._comparing.fingerprint import CanonicalComputation
+from xla_protos.hlo._ids import topological_order
 
-Key = Callable[["_Side", int], Hashable]
-_RESULT = -1  # Stands for the computation's caller, whose one operand is the root.
+Likeness = Callable[["_Side", int], Hashable]  # Gives equal keys to instructions that are alike.
+_CALLER = -1  # Stands for the computation's caller, whose one operand is the root.
+# How often one instruction's operands are searched on behalf of its users. Without a limit, an
+# instruction with many operands and many users would take quadratic time.
+_MAX_SEARCHES = 16
+
+
+def match(left: CanonicalComputation, right: CanonicalComputation) -> dict[int, int]:
+    """Maps the position of each left instruction that has a partner to that partner's position."""
+    if left.digest == right.digest:
+        return dict(zip(left.ranks, right.ranks, strict=True))
+    return _Matcher(left, right).run()
 
 
 class _Side:
-    def __init__(self, body: Body, values: dict[Hashable, int]) -> None:
-        self.body, self.operands = body, body.graph.operands
-        self.partners: dict[int, int] = {}
-        self.pairs: dict[int, int] = {}  # The same number on both sides.
-        # Equal for instructions that compute the same from the same, on either side.
-        self.values = found = [-1] * len(body.graph.operands)
-        self.order = list(operands_first(body.numbers, body.graph.operands))
-        for at in self.order:
-            key = body.labels[at], *map(found.__getitem__, body.graph.operands[at])
-            found[at] = values.setdefault(key, len(values))
+    """One of the two computations. Its nodes are the positions of its instructions."""
+
+    def __init__(self, computation: CanonicalComputation, numbering: dict[Hashable, int]) -> None:
+        self.computation, self.operands = computation, computation.operands
+        self.order = topological_order(computation.ranks, self.operands.__getitem__)
+        self.pair_numbers: dict[int, int] = {}  # Partners have the same number.
+        self._value_numbers = values = [-1] * len(self.order)
+        for node in self.order:
+            expression = computation.labels[node], *map(values.__getitem__, self.operands[node])
+            values[node] = numbering.setdefault(expression, len(numbering))
+        self._searches = Counter[int]()
+        self._operand_pairs: dict[int, list[int]] = defaultdict(list)
+        self._operand_keys: dict[int, str] = {}
 
     @cached_property
     def users(self) -> dict[int, list[int]]:
         users = defaultdict(list)
-        for at in self.order:
-            for operand in dict.fromkeys(self.operands[at]):
-                users[operand].append(at)
+        for node in self.order:
+            for operand in dict.fromkeys(self.operands[node]):
+                users[operand].append(node)
         return users
 
-    def free(self, nodes: Iterable[int]) -> list[int]:
-        return [at for at in nodes if at not in self.partners]
+    def unpaired(self, nodes: Iterable[int]) -> list[int]:
+        return [node for node in nodes if node not in self.pair_numbers]
 
-    def alone(self, nodes: Iterable[int], key: Key) -> dict[Hashable, int]:
-        """Maps each key that just one of the free nodes has to that node."""
-        free = self.free(nodes)
-        keys = [key(self, at) for at in free]
-        last = dict(zip(keys, free, strict=True))
-        for value, at in zip(keys, free, strict=True):
-            if last.get(value, at) != at:
-                del last[value]
-        return last
+    def unique(self, nodes: Iterable[int], likeness: Likeness) -> dict[Hashable, int]:
+        """Maps each key that exactly one of the unpaired nodes has to that node."""
+        keyed = [(likeness(self, node), node) for node in self.unpaired(nodes)]
+        by_key = dict(keyed)
+        for key, node in keyed:
+            if by_key.get(key, node) != node:
+                del by_key[key]
+        return by_key
 
     def parameters(self) -> list[int]:
-        leaves = self.free(at for at in self.order if not self.operands[at])
-        return [at for at in leaves if self.body.source.instructions[at].opcode == "parameter"]
+        instructions = self.computation.source.instructions
+        leaves = self.unpaired(node for node in self.order if not self.operands[node])
+        return [node for node in leaves if instructions[node].opcode == "parameter"]
 
-    def value(self, at: int) -> Hashable:
-        return self.values[at]
+    def operands_to_search(self, node: int) -> Sequence[int]:
+        self._searches[node] += 1
+        return self.operands[node] if self._searches[node] <= _MAX_SEARCHES else ()
 
-    def label(self, at: int) -> Hashable:
-        return self.body.labels[at]
+    # The likenesses, from strong to weak. `object()` is a key that equals no other.
 
-    def content(self, at: int) -> Hashable:
-        return self.body.graph.contents[at]
+    def by_value(self, node: int) -> Hashable:
+        return self._value_numbers[node]
 
-    def opcode(self, at: int) -> Hashable:
-        instruction = self.body.source.instructions[at]
+    def by_label(self, node: int) -> Hashable:
+        return self.computation.labels[node]
+
+    def by_contents(self, node: int) -> Hashable:
+        return self.computation.contents[node]
+
+    def by_opcode(self, node: int) -> Hashable:
+        instruction = self.computation.source.instructions[node]
         return instruction.opcode, instruction.parameter_number
 
-    def control_flow(self, at: int) -> Hashable:
-        """A loop with no partner would have its whole body reported, however little changed."""
-        opcode = self.body.source.instructions[at].opcode
-        return opcode if opcode in ("while", "conditional") else object()
-
-    def inputs(self, at: int) -> Hashable:
+    def by_operands(self, node: int) -> Hashable:
         """Equal for instructions whose operands are all partners."""
-        found = tuple(self.pairs.get(operand) for operand in self.operands[at])
-        return found if found and None not in found else object()
+        if node not in self._operand_keys:
+            operands, found = self.operands[node], self._operand_pairs[node]
+            while len(found) < len(operands) and operands[len(found)] in self.pair_numbers:
+                found.append(self.pair_numbers[operands[len(found)]])  # The next call resumes here.
+            if not operands or len(found) < len(operands):
+                return object()
+            self._operand_keys[node] = repr(found)
+        return self._operand_keys[node]
 
-
-def match(left: Body, right: Body) -> dict[int, int]:
-    """Maps the index of each left instruction that has a partner to that partner's."""
-    if left.digest == right.digest:
-        return dict(zip(left.numbers, right.numbers, strict=True))
-    return _Matcher(left, right).run()
+    def by_control_flow(self, node: int) -> Hashable:
+        """A loop with no partner would have its whole body reported, however little changed."""
+        opcode = self.computation.source.instructions[node].opcode
+        return opcode if opcode in ("while", "conditional") else object()
 
 
 class _Matcher:
-    def __init__(self, left: Body, right: Body) -> None:
-        values: dict[Hashable, int] = {}
-        self._left, self._right = _Side(left, values), _Side(right, values)
-        self._rules: list[tuple[Callable[[int, int, Key], None], Key]] = [
-            (self._operands, _Side.label),
-            (self._users, _Side.value),
-            (self._users, _Side.label),
-            (self._past_one, _Side.label),
-            (self._operands, _Side.content),
-            (self._users, _Side.content),
-            (self._operands, _Side.opcode),
-            (self._users, _Side.opcode),
-            (self._past_one, _Side.opcode),
-            (self._operands, _Side.inputs),
-            (self._users, _Side.inputs),
+    """In its methods, `x` and `a` are nodes of the left side, and `y` and `b` of the right."""
+
+    def __init__(self, left: CanonicalComputation, right: CanonicalComputation) -> None:
+        numbering: dict[Hashable, int] = {}
+        self._left, self._right = _Side(left, numbering), _Side(right, numbering)
+        self._pairs: list[tuple[int, int]] = []
+        self._rules: list[tuple[Callable[[int, int, Likeness], None], Likeness]] = [
+            (self._pair_operands, _Side.by_label),
+            (self._pair_users, _Side.by_value),
+            (self._pair_users, _Side.by_label),
+            (self._pair_past_insertion, _Side.by_label),
+            (self._pair_operands, _Side.by_contents),
+            (self._pair_users, _Side.by_contents),
+            (self._pair_operands, _Side.by_opcode),
+            (self._pair_users, _Side.by_opcode),
+            (self._pair_past_insertion, _Side.by_opcode),
+            (self._pair_operands, _Side.by_operands),
+            (self._pair_users, _Side.by_operands),
         ]
-        self._found: list[tuple[int, int]] = []
+        self._pairs_seen = [0] * len(self._rules)  # How many pairs each rule has been applied to.
 
     def run(self) -> dict[int, int]:
         left, right = self._left, self._right
-        self._unique(left.order, right.order, _Side.value)
-        self._unique(left.parameters(), right.parameters(), _Side.opcode)
-        self._found.append((_RESULT, _RESULT))
-        done = [0] * len(self._rules)
-        self._spread(done)
-        for key in _Side.value, _Side.label, _Side.control_flow:
-            waiting: dict[Hashable, deque[int]] = defaultdict(deque)
-            for b in right.free(right.order):
-                waiting[key(right, b)].append(b)
-            for a in left.free(left.order):
-                others = waiting[key(left, a)]
-                while others and a not in left.partners:
-                    self._pair(a, others.popleft())
-                    self._spread(done)
-        return left.partners
+        self._pair_unique(left.order, right.order, _Side.by_value)
+        self._pair_unique(left.parameters(), right.parameters(), _Side.by_opcode)
+        self._pairs.append((_CALLER, _CALLER))
+        self._propagate()
+        # What is left has no paired neighbor to go by, so pair alike instructions in order.
+        for likeness in _Side.by_value, _Side.by_label, _Side.by_control_flow:
+            candidates: dict[Hashable, deque[int]] = defaultdict(deque)
+            for y in right.unpaired(right.order):
+                candidates[likeness(right, y)].append(y)
+            for x in left.unpaired(left.order):
+                alike = candidates[likeness(left, x)]
+                while alike and x not in left.pair_numbers:
+                    self._pair(x, alike.popleft())
+                    self._propagate()
+        return {x: y for x, y in self._pairs if x != _CALLER}
 
-    def _spread(self, done: list[int]) -> None:
-        """Applies each rule to each pair once. `done` counts the pairs that each has seen."""
-        found, level = self._found, 0
-        while level < len(done):
-            if len(self._left.partners) in (len(self._left.order), len(self._right.order)):
-                return
-            if done[level] == len(found):
-                level += 1
-                continue
-            rule, key = self._rules[level]
-            before = len(found)
-            while done[level] < len(found) and (len(found) == before or not level):
-                rule(*found[done[level]], key)
-                done[level] += 1
-            if len(found) > before:
-                level = 0
+    def _propagate(self) -> None:
+        """Applies each rule to each pair once, and returns to the first rule after a new pair."""
+        pairs, seen, level = self._pairs, self._pairs_seen, 0
+        most_pairs = min(len(self._left.order), len(self._right.order))
+        while level < len(self._rules) and len(self._left.pair_numbers) < most_pairs:
+            rule, likeness = self._rules[level]
+            count = len(pairs)
+            while seen[level] < len(pairs) and (level == 0 or len(pairs) == count):
+                rule(*pairs[seen[level]], likeness)
+                seen[level] += 1
+            level = 0 if len(pairs) > count else level + 1
 
-    def _pair(self, a: int, b: int) -> None:
+    def _pair(self, x: int, y: int) -> None:
+        left, right = self._left.pair_numbers, self._right.pair_numbers
+        if x not in left and y not in right:
+            left[x] = right[y] = len(self._pairs)
+            self._pairs.append((x, y))
+
+    def _pair_unique(self, lefts: Sequence[int], rights: Sequence[int], likeness: Likeness) -> None:
+        """Pairs two nodes if each is the only one on its side to have their key."""
+        candidates = self._right.unique(rights, likeness)
+        for key, x in self._left.unique(lefts, likeness).items():
+            if key in candidates:
+                self._pair(x, candidates[key])
+
+    def _unpaired_operands(self, a: int, b: int) -> list[tuple[int, int]]:
+        """Returns the operands of two partners, position by position, where both are unpaired."""
         left, right = self._left, self._right
-        if a not in left.partners and b not in right.partners:
-            left.partners[a], right.partners[b] = b, a
-            left.pairs[a] = right.pairs[b] = a
-            self._found.append((a, b))
-
-    def _unique(self, lefts: Sequence[int], rights: Sequence[int], key: Key) -> None:
-        """Pairs those that alone have some key, on both sides."""
-        others = self._right.alone(rights, key)
-        for value, a in self._left.alone(lefts, key).items():
-            if value in others:
-                self._pair(a, others[value])
-
-    def _slots(self, a: int, b: int) -> list[tuple[int, int]]:
-        """Returns the operands, position by position, where neither has a partner."""
-        left, right = self._left, self._right
-        if a == _RESULT:
-            slots: Iterable[tuple[int, int]] = [(left.body.graph.root, right.body.graph.root)]
+        if a == _CALLER:
+            both: Iterable[tuple[int, int]] = [(left.computation.root, right.computation.root)]
         else:
-            slots = zip(left.operands[a], right.operands[b], strict=False)
-        return [(x, y) for x, y in slots if x not in left.partners and y not in right.partners]
+            both = zip(left.operands[a], right.operands[b], strict=False)
+        return [
+            (x, y) for x, y in both if x not in left.pair_numbers and y not in right.pair_numbers
+        ]
 
-    def _operands(self, a: int, b: int, key: Key) -> None:
-        for x, y in self._slots(a, b):
-            if key(self._left, x) == key(self._right, y):
+    def _pair_operands(self, a: int, b: int, likeness: Likeness) -> None:
+        for x, y in self._unpaired_operands(a, b):
+            if likeness(self._left, x) == likeness(self._right, y):
                 self._pair(x, y)
 
-    def _users(self, a: int, b: int, key: Key) -> None:
-        if users := self._left.free(self._left.users[a]):
-            self._unique(users, self._right.users[b], key)
+    def _pair_users(self, a: int, b: int, likeness: Likeness) -> None:
+        if users := self._left.unpaired(self._left.users[a]):
+            self._pair_unique(users, self._right.users[b], likeness)
 
-    def _past_one(self, a: int, b: int, key: Key) -> None:
-        """Looks for an operand behind an instruction that only one side has."""
-        for x, y in self._slots(a, b):
-            self._unique([x], self._right.operands[y], key)
-            self._unique(self._left.operands[x], [y], key)
+    def _pair_past_insertion(self, a: int, b: int, likeness: Likeness) -> None:
+        """Looks for an operand's partner behind an instruction that only one side has."""
+        for x, y in self._unpaired_operands(a, b):
+            self._pair_unique([x], self._right.operands_to_search(y), likeness)
+            self._pair_unique(self._left.operands_to_search(x), [y], likeness)
