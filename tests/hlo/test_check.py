@@ -12,7 +12,6 @@ from support.samples import shape
 
 from xla_protos import Error, hlo, xla
 from xla_protos._schema.pool import is_repeated
-from xla_protos.hlo._check import SPARSE_ID
 
 
 def put(name, /, **fields):
@@ -59,7 +58,7 @@ BARE = xla.ShapeProto(element_type=xla.PrimitiveType.F32, dimensions=[2])
         (put("x", id=1), "x: has the same local id as 'y'"),
         (put("abs", id=-1), "abs: has the id -1"),
         (put("abs", id=2**31), "abs: has the id 2147483648"),
-        (put("abs", id=SPARSE_ID * 2), "abs: has the id 20000000, but local ids must be dense"),
+        (put("abs", id=20_000_000), "abs: has the id 20000000, but local ids must be dense"),
         (put("abs", name=""), "id 4294967297: has no name, in 'fused'"),
         (put("abs", name="neg"), "neg: is the name of 2 instructions"),
         (put("abs", opcode=""), "abs: has no opcode"),

@@ -1,23 +1,39 @@
-"""Finds what would make XLA refuse a module, abort on it, or ignore an edit to it."""
+"""Finds what would make XLA refuse a module, abort or hang on it, or ignore an edit to it.
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import NamedTuple
+Each row of the table in docs/checking.md is one function here. One pass applies the rules for
+computations and instructions, and the rules for the whole module follow. They all read the pb2
+messages, and so see even the edits that a `Module` can't.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias
 
 from xla_protos._schema.errors import excerpt, printable
-from xla_protos._schema.pool import Proto
 from xla_protos._schema.public import public_in
-from xla_protos.hlo import _check_parts as parts
-from xla_protos.hlo._check_entry import entry_problems
+from xla_protos.hlo import _references as references
+from xla_protos.hlo import _well_formed as well_formed
 from xla_protos.hlo._devices import GROUPED
-from xla_protos.hlo._ids import LOCAL_BITS, LOCAL_MASK
+from xla_protos.hlo._ids import LOCAL_MASK, InstructionIdTable
 from xla_protos.hlo._module import Module, proto_of_module
-from xla_protos.hlo._references import INPUT_FIELDS, thread_of
+from xla_protos.hlo._names import sanitized
+from xla_protos.hlo._references import INPUT_FIELDS, OWNS_CALLEE, Role, fields_with, thread_of
+from xla_protos.hlo._shape_trees import array_at, compatible, same_size, subshape, without_layout
+from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb, ShapePb
+from xla_protos.pb2.xla.xla_data_pb2 import OpMetadata
 
-# XLA makes a slot for every id up to a computation's largest. This many take about 200 MB.
-SPARSE_ID = 10_000_000
-_COLLECTIVES = GROUPED | {f"{opcode}-start" for opcode in GROUPED}
+_Findings: TypeAlias = Iterator[tuple[ModulePb | ComputationPb | InstructionPb, str]]
+
+# XLA makes a slot for every local id up to a computation's largest. This many take about 200 MB.
+_MAX_UNUSED_IDS = 10_000_000
+(_CONFIG_PAYLOAD,) = fields_with(references.INSTRUCTION, Role.PAYLOAD_ID)
+(_METADATA_PAYLOAD,) = fields_with(references.METADATA, Role.PAYLOAD_ID)
+# A method is slow to look up on a pb2 instance.
+_instruction_has: Callable[[InstructionPb, Any], bool] = InstructionPb.HasField
+_metadata_has: Callable[[OpMetadata, Any], bool] = OpMetadata.HasField
+_encode_shape = ShapePb.SerializeToString
 
 
 @public_in("xla_protos.hlo")
@@ -36,207 +52,335 @@ def check(module: Module) -> list[Problem]:
 
     It doesn't infer shapes, or judge an opcode or the values of its attributes: XLA does that.
     """
-    return _Checker(proto_of_module(module)).run()
+    program = _Program(proto_of_module(module))
+    found: list[tuple[Any, str]] = []
+    for computation in program.proto.computations:
+        body = _Body(program, computation)
+        for rule in _COMPUTATION_RULES:
+            found += rule(body)
+        for instruction, opcode in zip(body.instructions, body.opcodes, strict=True):
+            if opcode in _OPCODE_RULES:
+                for opcode_rule in _OPCODE_RULES[opcode]:
+                    found += [(instruction, message) for message in opcode_rule(instruction, body)]
+        program.add(body)
+    for module_rule in _MODULE_RULES:
+        found += module_rule(program)
+    problems = [Problem(holder.name or f"id {holder.id}", message) for holder, message in found]
+    return problems + list(_unique_names(program))
 
 
-class _Checker:
-    """Reads the pb2 messages, so it sees even the edits that a `Module` can't."""
+class _Program:
+    """A module, and what the rules need from the computations that have been checked so far."""
 
-    def __init__(self, module: Proto) -> None:
-        self.module = module
-        self.computations = module.computations[:]
-        self.by_id = {computation.id: computation for computation in self.computations}
-        self.sequences = dict(module.schedule.sequences)
-        self.problems: list[Problem] = []
+    def __init__(self, proto: ModulePb) -> None:
+        self.proto = proto
+        self.computations = {computation.id: computation for computation in proto.computations}
         self.names: list[str] = []
-        self.parameters: dict[int, list[Proto]] = {}  # Of each computation read so far.
-        self.called: set[int] = set()
-        self.fused: set[int] = set()
-        self.sound: set[object] = set()  # What repeats, such as a shape, is judged once.
+        self.parameter_counts: dict[int, int] = {}  # By computation id, as `callers` is.
+        self.callers: dict[int, list[InstructionPb]] = defaultdict(list)
+        self.root: InstructionPb | None = None  # The entry's, as `parameters` are.
+        self.parameters: list[InstructionPb] = []
+        self.sound_scalars: set[Hashable] = set()
+        self._shape_faults: dict[bytes, list[str]] = {}
 
-    def run(self) -> list[Problem]:
-        module, computations = self.module, self.computations
-        for computation in computations:
-            self.read(computation)
-        self.unique("instruction", self.names)
-        self.unique("computation", [computation.name for computation in computations])
-        if entry := self.by_id.get(module.entry_computation_id):
-            parameters = self.parameters[entry.id]
-            for holder, message in entry_problems(module, entry, parameters, bool(self.fused)):
-                self.report(holder, message)
-        else:
-            self.report(
-                module, f"has the dangling entry_computation_id {module.entry_computation_id}"
-            )
-        if module.HasField("schedule"):
-            self.schedule()
-        return self.problems
+    def shape_faults(self, shape: ShapePb) -> list[str]:
+        if (encoded := _encode_shape(shape)) not in self._shape_faults:
+            self._shape_faults[encoded] = list(well_formed.shape_faults(shape))
+        return self._shape_faults[encoded]
 
-    def report(self, holder: Proto, *messages: str) -> None:
-        for message in messages:
-            self.problems.append(Problem(holder.name or f"id {holder.id}", message))
+    def add(self, body: "_Body") -> None:
+        self.names += body.names
+        self.parameter_counts[body.proto.id] = len(body.parameters)
+        for position, callee_ids in body.callee_ids.items():
+            for callee_id in callee_ids:
+                self.callers[callee_id].append(body.instructions[position])
+        if body.proto.id == self.proto.entry_computation_id:  # XLA never goes by the name.
+            self.root, self.parameters = body.find(body.proto.root_id), body.parameters
 
-    def judge(self, item: Proto, key: object, messages: Iterable[str]) -> None:
-        if found := list(messages):
-            self.report(item, *found)
-        else:
-            self.sound.add(key)
 
-    def unique(self, what: str, names: list[str]) -> None:
-        if len(set(names)) < len(names):
-            for name, count in Counter(names).items():
-                if name and count > 1:
-                    self.problems.append(Problem(name, f"is the name of {count} {what}s"))
+class _Body:
+    """One computation, with the fields that several rules need read once."""
 
-    def read(self, computation: Proto) -> None:
-        items = computation.instructions[:]
-        places = _Places(computation, items)
+    def __init__(self, program: _Program, proto: ComputationPb) -> None:
+        self.program, self.proto = program, proto
+        self.instructions = instructions = proto.instructions[:]
+        self.ids = [each.id for each in instructions]
+        self.names = [each.name for each in instructions]
+        self.opcodes = [each.opcode for each in instructions]
+        self.operand_ids = [each.operand_ids[:] for each in instructions]
+        self.callee_ids = self._where_set("called_computation_ids")
+        self.control_ids = self._where_set("control_predecessor_ids")
+        self.positions = InstructionIdTable(proto, self.ids, range(len(self.ids)))
+        self.parameters = [
+            instructions[at] for at, op in enumerate(self.opcodes) if op == "parameter"
+        ]
+
+    def _where_set(self, field: str) -> dict[int, list[int]]:
+        lists = map(attrgetter(field), self.instructions)
+        return {position: ids[:] for position, ids in enumerate(lists) if ids}
+
+    def find(self, reference: int) -> InstructionPb | None:
+        position = self.positions.find(reference)
+        return None if position is None else self.instructions[position]
+
+    def late_inputs(self, order: Iterable[int]) -> Iterator[tuple[InstructionPb, str, int]]:
+        """Yields (instruction, field, id) for each input that doesn't come earlier in `order`."""
         earlier: set[int] = set()
-        sound, parameters = self.sound, []
-        sequence = self.sequences.get(computation.id)
-        order = places.ids if sequence is None else sequence.instruction_ids[:]
-        is_reordered = order != places.ids  # Else the rules of stored order cover the schedule.
-        for item, number in zip(items, places.ids, strict=True):
-            operands, callees = item.operand_ids[:], item.called_computation_ids
-            controls = item.control_predecessor_ids
-            inputs = operands + controls[:] if controls else operands
-            if not earlier.issuperset(inputs):
-                self.report(item, *places.misplaced(item))
-            if is_reordered:
-                places.inputs.append(inputs)
-            earlier.add(number)
-            opcode = item.opcode
-            if (form := (opcode, len(operands), len(callees))) not in sound:
-                self.judge(item, form, parts.counts(*form))
-            if (shape := item.shape.SerializeToString()) not in sound:
-                self.judge(item, shape, parts.shape(item.shape))
-            if item.HasField("backend_config_payload"):
-                self.report(item, *parts.payload(item, len(self.module.payloads)))
-            if callees:
-                self.report(item, *self.calls(item))
-            if opcode == "parameter":
-                parameters.append(item)
-            elif opcode == "constant":
-                self.constant(item, shape)
-            elif opcode in parts.NEEDED_FIELDS:
-                self.report(item, *parts.fields(item))
-            elif opcode in _COLLECTIVES:
-                self.report(item, *parts.groups(item))
-        self.identities(computation, places, earlier)
-        self.numbers(parameters)
-        self.parameters[computation.id] = parameters
-        if is_reordered:
-            self.sequence(places, order)
-
-    def constant(self, item: Proto, shape: bytes) -> None:
-        if item.shape.dimensions or item.shape.tuple_shapes:  # It may be too large to keep.
-            self.report(item, *parts.constant(item))
-        elif (key := (shape, item.literal.SerializeToString())) not in self.sound:
-            self.judge(item, key, parts.constant(item))
-
-    def identities(self, computation: Proto, places: "_Places", distinct: set[int]) -> None:
-        items, ids = places.items, places.ids
-        names = [item.name for item in items]
-        self.names += names
-        if not computation.name:
-            self.report(computation, "is a computation with no name")
-        if not 0 <= (number := computation.id) < 2**31:
-            self.report(computation, f"has the id {number}, outside 0 to 2**31")
-        if number in self.parameters:
-            self.report(computation, f"shares the id {number} with another computation")
-        if computation.root_id not in distinct and places.find(computation.root_id) is None:
-            self.report(computation, f"has the dangling root_id {computation.root_id}")
-        base = min(ids, default=0) & ~LOCAL_MASK
-        is_dense = base >= 0 and max(ids, default=0) - base < SPARSE_ID
-        if is_dense and len(distinct) == len(ids) and all(names):
-            return
-        for item in items:
-            twin = items[places.by_local_id[item.id & LOCAL_MASK]]
-            if not item.name:
-                self.report(item, f"has no name, in {excerpt(computation.name)}")
-            if twin is not item:
-                self.report(item, f"has the same local id as {excerpt(twin.name)}")
-            if item.id < 0 or item.id & LOCAL_MASK >= SPARSE_ID + len(self.names):
-                self.report(item, f"has the id {item.id}, but local ids must be dense, from 0")
-
-    def numbers(self, parameters: list[Proto]) -> None:
-        free = set(range(len(parameters)))
-        for item in parameters:
-            try:
-                free.remove(item.parameter_number)
-            except KeyError:
-                rule = f"they must be 0 to {len(parameters) - 1}, each once"
-                self.report(item, f"has the parameter_number {item.parameter_number}, but {rule}")
-
-    def calls(self, item: Proto) -> Iterator[str]:
-        opcode = item.opcode
-        for number in item.called_computation_ids[:]:
-            if number not in self.by_id:
-                yield f"has the dangling id {number} in called_computation_ids"
-            elif number not in self.parameters:
-                yield f"is not stored after {excerpt(self.by_id[number].name)}, which it calls"
-            elif opcode in ("call", "fusion"):
-                given, taken = len(item.operand_ids), len(self.parameters[number])
-                if given != taken:
-                    name = excerpt(self.by_id[number].name)
-                    yield f"passes {given} operands to {name}, which has {taken} parameters"
-            (self.fused if opcode == "fusion" else self.called).add(number)
-
-    def schedule(self) -> None:
-        threads = {thread_of(self.by_id[number]) for number in self.sequences.keys() & self.by_id}
-        for number, computation in self.by_id.items():
-            runs = number in self.called and number not in self.fused
-            if number not in self.sequences and (
-                number == self.module.entry_computation_id
-                or (runs and thread_of(computation) in threads)
-            ):
-                self.report(computation, "has no sequence in the schedule")
-
-    def sequence(self, places: "_Places", ids: list[int]) -> None:
-        items, seen = places.items, set[int]()
-        for number in ids:
-            position = places.find(number)
-            if position is None:
-                self.report(places.computation, f"has the dangling id {number} in the schedule")
-                continue
-            if places.ids[position] in seen:
-                self.report(items[position], "is in the schedule twice")
-            if not seen.issuperset(places.inputs[position]):
-                for read in map(places.find, places.inputs[position]):
-                    if read is not None and places.ids[read] not in seen:
-                        name = excerpt(items[read].name)
-                        self.report(items[position], f"is not scheduled after {name}")
-            seen.add(places.ids[position])
-        for item, number in zip(items, places.ids, strict=True):
-            if number not in seen:
-                self.report(item, "is not in the schedule")
+        for position in order:
+            if not earlier.issuperset(self.operand_ids[position]) or position in self.control_ids:
+                for field in INPUT_FIELDS:
+                    for reference in getattr(self.instructions[position], field):
+                        if (found := self.find(reference)) is None or found.id not in earlier:
+                            yield self.instructions[position], field, reference
+            earlier.add(self.ids[position])
 
 
-class _Places:
-    """Where each id is stored in one computation."""
+def _inputs(body: _Body) -> _Findings:
+    if body.positions.find(body.proto.root_id) is None:
+        yield body.proto, f"has the dangling root_id {body.proto.root_id}"
+    for reader, field, reference in body.late_inputs(range(len(body.ids))):
+        if (late := body.find(reference)) is None:
+            yield reader, f"has the dangling id {reference} in {field}: its computation lacks it"
+        else:
+            yield reader, f"is not stored after {excerpt(late.name)}, which is in its {field}"
 
-    def __init__(self, computation: Proto, items: list[Proto]) -> None:
-        self.computation, self.items = computation, items
-        self.ids: list[int] = [item.id for item in items]
-        self.inputs: list[list[int]] = []  # Of each instruction, if there is a sequence to check.
 
-    @cached_property
-    def by_local_id(self) -> dict[int, int]:
-        return {number & LOCAL_MASK: at for at, number in enumerate(self.ids)}
+def _callees(body: _Body) -> _Findings:
+    for position, callee_ids in body.callee_ids.items():
+        caller, given = body.instructions[position], len(body.operand_ids[position])
+        for number in callee_ids:
+            callee = body.program.computations.get(number)
+            if callee is None:
+                yield caller, f"has the dangling id {number} in called_computation_ids"
+            elif (taken := body.program.parameter_counts.get(number)) is None:
+                yield caller, f"is not stored after {excerpt(callee.name)}, which it calls"
+            elif given != taken and caller.opcode in ("call", "fusion"):
+                name = excerpt(callee.name)
+                yield caller, f"passes {given} operands to {name}, which has {taken} parameters"
 
-    def find(self, number: int) -> int | None:
-        position = self.by_local_id.get(number & LOCAL_MASK)
-        if position is None or self.ids[position] == number:
-            return position
-        return position if number >> LOCAL_BITS in (0, self.computation.id) else None
 
-    def misplaced(self, item: Proto) -> Iterator[str]:
-        own = self.by_local_id[item.id & LOCAL_MASK]
-        for field in INPUT_FIELDS:
-            for number in getattr(item, field)[:]:
-                position = self.find(number)
-                if position is None:
-                    yield f"has the dangling id {number} in {field}: its computation lacks it"
-                elif position >= own:
-                    name = excerpt(self.items[position].name)
-                    yield f"is not stored after {name}, which is in its {field}"
+def _payloads(body: _Body) -> _Findings:
+    for item in body.instructions:
+        has_config = _instruction_has(item, _CONFIG_PAYLOAD)
+        if has_config or _metadata_has(item.metadata, _METADATA_PAYLOAD):
+            for path, payload in references.interned_payloads(item):
+                if not 0 <= payload.id < len(body.program.proto.payloads):
+                    yield item, f"has the dangling {path}.id {payload.id}"
+        if has_config and item.backend_config:
+            remedy = "use Module.set_config"
+            yield item, f"has a backend_config that XLA ignores, beside its payload; {remedy}"
+
+
+def _ids(body: _Body) -> _Findings:
+    if not 0 <= (number := body.proto.id) < 2**31:
+        yield body.proto, f"has the id {number}, outside 0 to 2**31"
+    if number in body.program.parameter_counts:
+        yield body.proto, f"shares the id {number} with another computation"
+    limit = _MAX_UNUSED_IDS + len(body.program.names) + len(body.ids)
+    for instruction, number in zip(body.instructions, body.ids, strict=True):
+        if number < 0 or number & LOCAL_MASK >= limit:
+            yield instruction, f"has the id {number}, but local ids must be dense, from 0"
+        last = body.find(number & LOCAL_MASK) if body.positions.repeated else None
+        if last is not None and last is not instruction:
+            yield instruction, f"has the same local id as {excerpt(last.name)}"
+
+
+def _required_fields(body: _Body) -> _Findings:
+    if not body.proto.name:
+        yield body.proto, "is a computation with no name"
+    for at, instruction in enumerate(body.instructions):
+        if not body.names[at]:
+            yield instruction, f"has no name, in {excerpt(body.proto.name)}"
+        callees = len(body.callee_ids[at]) if at in body.callee_ids else 0
+        for fault in well_formed.arity_faults(body.opcodes[at], len(body.operand_ids[at]), callees):
+            yield instruction, fault
+        for fault in body.program.shape_faults(instruction.shape):
+            yield instruction, fault
+
+
+def _parameters(body: _Body) -> _Findings:
+    unused = set(range(len(body.parameters)))
+    for parameter in body.parameters:
+        if (number := parameter.parameter_number) not in unused:
+            rule = f"they must be 0 to {len(body.parameters) - 1}, each once"
+            yield parameter, f"has the parameter_number {number}, but {rule}"
+        unused.discard(number)
+
+
+def _sequence(body: _Body) -> _Findings:
+    sequence = body.program.proto.schedule.sequences.get(body.proto.id)
+    if sequence is None or (ids := sequence.instruction_ids[:]) == body.ids:
+        return  # The rule for inputs covers the stored order.
+    order: dict[int, None] = {}
+    for reference in ids:
+        if (position := body.positions.find(reference)) is None:
+            yield body.proto, f"has the dangling id {reference} in the schedule"
+        elif position in order:
+            yield body.instructions[position], "is in the schedule twice"
+        else:
+            order[position] = None
+    for reader, _, reference in body.late_inputs(order):
+        if (late := body.find(reference)) is not None:
+            yield reader, f"is not scheduled after {excerpt(late.name)}"
+    for position, instruction in enumerate(body.instructions):
+        if position not in order:
+            yield instruction, "is not in the schedule"
+
+
+def _attributes(instruction: InstructionPb, body: _Body) -> Iterator[str]:
+    return well_formed.attribute_faults(instruction)
+
+
+def _constant(constant: InstructionPb, body: _Body) -> Iterator[str]:
+    literal, shape = constant.literal, constant.shape
+    is_scalar = not shape.dimensions and not shape.tuple_shapes  # Scalars repeat, and are small.
+    key = (_encode_shape(shape), literal.SerializeToString()) if is_scalar else None
+    if not _instruction_has(constant, "literal"):
+        yield "is a constant with no literal"
+    elif key not in body.program.sound_scalars:
+        yield from (faults := list(well_formed.literal_faults(literal, shape)))
+        if key and not faults:
+            body.program.sound_scalars.add(key)
+
+
+def _tuple_index(reader: InstructionPb, body: _Body) -> Iterator[str]:
+    ids, index = reader.operand_ids, reader.tuple_index
+    operand = body.find(ids[0]) if ids else None
+    if operand is not None and not 0 <= index < len(operand.shape.tuple_shapes):
+        yield f"has the tuple_index {index}, which {excerpt(operand.name)} lacks"
+
+
+def _operand_aliases(instruction: InstructionPb, body: _Body) -> Iterator[str]:
+    for alias in instruction.output_operand_aliasing:
+        if subshape(instruction.shape, index := alias.output_shape_index[:]) is None:
+            yield f"has no output at {excerpt(index)}, which output_operand_aliasing names"
+        number, index = alias.operand_index, alias.operand_shape_index[:]
+        if not 0 <= number < len(instruction.operand_ids):
+            yield f"has no operand {number}, which output_operand_aliasing names"
+            continue
+        operand = body.find(instruction.operand_ids[number])
+        if operand is not None and subshape(operand.shape, index) is None:
+            yield f"aliases {excerpt(index)} of {excerpt(operand.name)}, which is out of range"
+
+
+def _replica_groups(collective: InstructionPb, body: _Body) -> Iterator[str]:
+    form = collective.replica_groups and collective.WhichOneof("replica_group_list")
+    if form == "collective_device_list":
+        yield f"has {form}, which XLA ignores beside replica_groups"
+    elif form:
+        yield f"has replica_groups, which XLA ignores beside {form}"
+
+
+def _owned_callees(program: _Program) -> _Findings:
+    for number, callers in program.callers.items():
+        if len(callers) > 1 and number in program.computations:
+            opcodes = {caller.opcode for caller in callers}
+            # Every step of an async operation may name the callee, and two starts may share it.
+            if opcodes & OWNS_CALLEE and not all(each.startswith("async-") for each in opcodes):
+                owner, other, *_ = sorted(callers, key=lambda each: each.opcode not in OWNS_CALLEE)
+                names = f"{excerpt(owner.name)}, but {excerpt(other.name)}"
+                yield program.computations[number], f"belongs to {names} calls it too"
+
+
+def _entry(program: _Program) -> _Findings:
+    module, name = program.proto, program.proto.entry_computation_name
+    if (entry := program.computations.get(module.entry_computation_id)) is None:
+        yield module, f"has the dangling entry_computation_id {module.entry_computation_id}"
+    elif name != entry.name and any(other.name == name for other in module.computations):
+        yield module, f"has the entry_computation_name {excerpt(name)}, but XLA goes by the id"
+    if program.root is not None and without_layout(program.root.shape):
+        opcodes = {caller.opcode for callers in program.callers.values() for caller in callers}
+        if "fusion" in opcodes or module.HasField("schedule"):
+            yield program.root, "is the root of a compiled module, but has no layout"
+
+
+def _signature(program: _Program) -> _Findings:
+    module, signature = program.proto, program.proto.host_program_shape
+    if not module.HasField("host_program_shape"):
+        yield module, "has no host_program_shape"
+    elif program.root is not None:
+        count, shapes = len(program.parameters), dict(enumerate(signature.parameters))
+        for field in "parameters", "parameter_names":
+            if (listed := len(getattr(signature, field))) != count:
+                yield module, f"has {listed} host_program_shape.{field}, for {count} parameters"
+        faults = map(program.shape_faults, [*shapes.values(), signature.result])
+        for fault in dict.fromkeys(chain.from_iterable(faults)):
+            yield module, f"host_program_shape {fault}"
+        pairs = [
+            (each, shapes.get(each.parameter_number, each.shape)) for each in program.parameters
+        ]
+        for instruction, shape in [*pairs, (program.root, signature.result)]:
+            if instruction.shape != shape and not compatible(instruction.shape, shape):
+                yield instruction, "has another shape than host_program_shape gives it"
+
+
+def _schedule(program: _Program) -> _Findings:
+    if not program.proto.HasField("schedule"):
+        return
+    computations, scheduled = program.computations, set(program.proto.schedule.sequences)
+    threads = {thread_of(computations[number]) for number in scheduled & computations.keys()}
+    for number, computation in computations.items():
+        callers = {caller.opcode for caller in program.callers.get(number, ())}
+        runs = callers and "fusion" not in callers and thread_of(computation) in threads
+        if number not in scheduled and (runs or number == program.proto.entry_computation_id):
+            yield computation, "has no sequence in the schedule"
+
+
+def _donated_parameters(program: _Program) -> _Findings:
+    parameters = {each.parameter_number: each for each in program.parameters}
+    aliased = set()
+    for field in "input_output_alias", "buffer_donor":
+        for entry in getattr(program.proto, field).entries if program.root else ():
+            number, index = entry.parameter_number, entry.parameter_shape_index[:]
+            if number not in parameters:
+                yield program.proto, f"has no parameter {number}, which {field} names"
+            elif array_at(parameters[number].shape, index) is None:
+                yield parameters[number], f"has no array at {excerpt(index)}, which {field} names"
+            elif (number, *index) in aliased:
+                yield parameters[number], f"is given away twice, the second time by {field}"
+            if field == "input_output_alias":  # XLA lets a donor repeat.
+                aliased.add((number, *index))
+
+
+def _aliased_outputs(program: _Program) -> _Findings:
+    if (root := program.root) is None:
+        return
+    parameters = {each.parameter_number: each for each in program.parameters}
+    aliased = set()
+    for alias in program.proto.input_output_alias.entries:
+        index, parameter = alias.output_shape_index[:], parameters.get(alias.parameter_number)
+        given = parameter and array_at(parameter.shape, alias.parameter_shape_index)
+        if (output := array_at(root.shape, index)) is None:
+            yield root, f"has no array at {excerpt(index)}, which input_output_alias names"
+        elif parameter and given and not same_size(given, output):
+            name = excerpt(parameter.name)
+            yield root, f"has an alias at {excerpt(index)} to {name}, of another size"
+        if tuple(index) in aliased:
+            yield root, f"has two aliases at {excerpt(index)}"
+        aliased.add(tuple(index))
+
+
+def _unique_names(program: _Program) -> Iterator[Problem]:
+    computations = [computation.name for computation in program.proto.computations]
+    for kind, names in ("instructions", program.names), ("computations", computations):
+        as_read = list(map(sanitized, names))
+        clashes = {name: count for name, count in Counter(as_read).items() if name and count > 1}
+        for name, read in zip(names, as_read, strict=True):
+            if read in clashes:
+                note = "" if read == name else f", as XLA reads it as {excerpt(read)}"
+                yield Problem(name, f"is the name of {clashes.pop(read)} {kind}{note}")
+
+
+_COMPUTATION_RULES = _inputs, _callees, _payloads, _ids, _required_fields, _parameters, _sequence
+_MODULE_RULES = _owned_callees, _entry, _signature, _schedule, _donated_parameters, _aliased_outputs
+_OPCODES_OF_RULES: dict[Callable[[InstructionPb, _Body], Iterator[str]], Iterable[str]] = {
+    _attributes: well_formed.REQUIRED_ATTRIBUTES,
+    _constant: ["constant"],
+    _tuple_index: ["get-tuple-element"],
+    _operand_aliases: ["custom-call", "fusion"],  # XLA's verifier checks no other's this way.
+    _replica_groups: [*GROUPED, *(f"{opcode}-start" for opcode in GROUPED)],
+}
+_OPCODE_RULES = {
+    opcode: [rule for rule, opcodes in _OPCODES_OF_RULES.items() if opcode in opcodes]
+    for opcode in chain.from_iterable(_OPCODES_OF_RULES.values())
+}
