@@ -1,7 +1,6 @@
 """Reads columns of instructions straight from bytes.
 
-It decodes with a copy of the schema that has only the wanted fields, so the protobuf runtime
-passes over the rest without building it.
+The parser is given a copy of the schema that has only the wanted fields, so it builds no others.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,31 +10,30 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from xla_protos._codecs import binary
-from xla_protos._files.load import OpenFile, StrPath, open_content, open_file
-from xla_protos._files.reading import DEFAULT_MAX_BYTES, Job
+from xla_protos._files.load import OpenFile
+from xla_protos._files.path_or_bytes import PathOrBytes, open_path_or_bytes
+from xla_protos._files.reading import DEFAULT_MAX_BYTES
 from xla_protos._schema.errors import excerpt, naming
-from xla_protos._schema.pool import POOL, Descriptor, Field, Proto, is_repeated
+from xla_protos._schema.pool import Descriptor, Field, Proto, is_repeated
 from xla_protos._schema.reduced import pruned_class
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos._wrappers.values import Enums
 from xla_protos.hlo._holders import fields_toward_module, modules_in, only
 from xla_protos.hlo._load import module_in
-from xla_protos.hlo._references import MODULE
+from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb
 
-_MODULE: Descriptor = POOL.FindMessageTypeByName(MODULE)
-_ROWS_AT_ONCE = 64
-_BYTES_LABEL = "<bytes>.hlo"  # By this name, what shows no type is a bare module.
-_as_list = itemgetter(slice(None))
+_MODULE: Descriptor = ModulePb.DESCRIPTOR
+COMPUTATION_FIELDS = ComputationPb.DESCRIPTOR.fields_by_name
+INSTRUCTION_FIELDS = InstructionPb.DESCRIPTOR.fields_by_name
 _COMPUTATIONS = _MODULE.fields_by_name["computations"]
-_COMPUTATION_NAME = _COMPUTATIONS.message_type.fields_by_name["name"]
-_INSTRUCTIONS = _COMPUTATIONS.message_type.fields_by_name["instructions"]
-_ALWAYS_SET = {_INSTRUCTIONS.message_type.fields_by_name[name] for name in ("name", "opcode")}
-# It has had other layouts, which only the whole schema can tell apart.
-_MIGRATED = _INSTRUCTIONS.message_type.fields_by_name["original_value"]
+_INSTRUCTIONS = COMPUTATION_FIELDS["instructions"]
+_ALWAYS_SET = {INSTRUCTION_FIELDS["name"], INSTRUCTION_FIELDS["opcode"]}
+_BATCH_SIZE = 64  # An instruction's Python object costs more than its data, so few live at once.
+_as_list = itemgetter(slice(None))
 
 
 def instruction_table(
-    path_or_bytes: StrPath | bytes | bytearray | memoryview,
+    path_or_bytes: PathOrBytes,
     columns: Iterable[str],
     *,
     skip_unknown: bool = False,
@@ -44,21 +42,18 @@ def instruction_table(
 ) -> dict[str, list[Any]]:
     """Returns one list per column, with a row for each instruction in stored order.
 
-    A column is `computation`, for that one's name, or the dotted path of a scalar or repeated
-    scalar field, such as `shape.dimensions`. An unset field gives its default. Any other column
-    raises `ValueError`. The input, the options and the other errors are those of `hlo.load`.
+        hlo.instruction_table("module.hlo.pb", ["computation", "opcode", "shape.dimensions"])
+
+    A column is the dotted path of a scalar or repeated scalar field, or `computation` for the name
+    of the instruction's computation. An unset field gives its default. Any other column raises
+    `ValueError`. The input, the options and the other errors are those of `hlo.load`.
     """
     if isinstance(columns, str):
         raise TypeError(f"columns takes a list of names, such as [{excerpt(columns)}]")
-    paths = {
-        name: [_COMPUTATION_NAME] if name == "computation" else _fields_on(name) for name in columns
-    }
-    if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-        file = open_content(bytes(path_or_bytes), Job(None, max_bytes, verify), _BYTES_LABEL)
-    else:
-        file = open_file(path_or_bytes, None, max_bytes, verify=verify)
+    paths = {name: _path_of(name) for name in columns}
+    file = open_path_or_bytes(path_or_bytes, None, max_bytes, verify)
     wanted = frozenset(field for path in paths.values() for field in path)
-    module = _pruned_module(file, wanted, skip_unknown)
+    module = pruned_module(file, wanted, skip_unknown)
     is_merged = hasattr(module.computations, "instructions")
     if is_merged and wanted <= _ALWAYS_SET and (whole := _as_whole_columns(module, paths)):
         return whole
@@ -70,9 +65,8 @@ def instruction_table(
     ]
     for computation in [module.computations] if is_merged else module.computations:
         instructions = computation.instructions
-        # A few rows at a time, as each one's Python object costs more than its data.
-        for start in range(0, len(instructions), _ROWS_AT_ONCE):
-            rows = instructions[start : start + _ROWS_AT_ONCE]
+        for start in range(0, len(instructions), _BATCH_SIZE):
+            rows = instructions[start : start + _BATCH_SIZE]
             for column, read in readers:
                 column += read(rows)
         if "computation" in table:
@@ -80,8 +74,11 @@ def instruction_table(
     return table
 
 
-def _fields_on(column: str) -> list[Field]:
-    holder = _INSTRUCTIONS.message_type
+def _path_of(column: str) -> list[Field]:
+    """Returns the fields that lead to a column's value."""
+    if column == "computation":
+        return [COMPUTATION_FIELDS["name"]]
+    holder: Descriptor = InstructionPb.DESCRIPTOR
     fields: list[Field] = []
     for name in column.split("."):
         if holder is None or name not in holder.fields_by_name:
@@ -97,6 +94,7 @@ def _fields_on(column: str) -> list[Field]:
 
 
 def _reader(column: str, leaf: Field) -> Callable[[list[Proto]], Iterable[Any]]:
+    """Returns a function from instructions to their values in a column."""
     get = attrgetter(column)
     if leaf.enum_type is None:
         if is_repeated(leaf):
@@ -108,33 +106,40 @@ def _reader(column: str, leaf: Field) -> Callable[[list[Proto]], Iterable[Any]]:
     return lambda rows: map(member, map(get, rows))
 
 
-def _pruned_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool) -> Proto:
+def pruned_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool) -> Proto:
+    """Returns the file's module, with only the wanted fields of computations and instructions.
+
+    If no field of a computation is wanted, `computations` is one message with all instructions.
+    """
     root, data, skipped = file.reading
-    # Skipped names must be reported, and profiles and executables hold their modules as bytes.
-    whole = skipped or file.built is not None or not fields_toward_module(root)
-    if whole or _MIGRATED in wanted:
-        return module_in(file, file.decode(None, skip_unknown)).message.proto
+    if (
+        skipped  # Unknown names in text must be reported.
+        or file.built is not None
+        or not fields_toward_module(root)  # Profiles and executables hold modules as bytes.
+        or INSTRUCTION_FIELDS["original_value"] in wanted  # Its old layouts need migrating.
+    ):
+        module = module_in(file, file.decode(None, skip_unknown)).message
+        root, data = _MODULE, module.proto.SerializeToString()
     with naming(file.label):
-        return only(modules_in(binary.parse(_pruned_class(root, wanted), data)), root)
+        return only(modules_in(binary.parse(_holder_class(root, wanted), data)), root)
 
 
 @lru_cache(maxsize=32)
-def _pruned_class(root: Descriptor, wanted: frozenset[Field]) -> Proto:
+def _holder_class(root: Descriptor, wanted: frozenset[Field]) -> Proto:
     def keeps(field: Field) -> bool:
         holder = field.containing_type
-        is_on_the_way = holder is not _MODULE and field in fields_toward_module(holder)
-        return is_on_the_way or field in wanted or field in (_COMPUTATIONS, _INSTRUCTIONS)
+        leads_to_module = holder is not _MODULE and field in fields_toward_module(holder)
+        return leads_to_module or field in wanted or field in (_COMPUTATIONS, _INSTRUCTIONS)
 
-    # Declared singular, the computations merge into one that has all their instructions.
-    merged = None if _COMPUTATION_NAME in wanted else _COMPUTATIONS
+    merged = _COMPUTATIONS if wanted.isdisjoint(COMPUTATION_FIELDS.values()) else None
     return pruned_class(root, keeps, lambda field: is_repeated(field) and field is not merged)
 
 
 def _as_whole_columns(module: Proto, names: Iterable[str]) -> dict[str, list[Any]] | None:
-    """Reads each field as one list, with no object for a row. Gives None if a row lacks one.
+    """Reads each field as one list, with no object per instruction. None if any lacks a field.
 
-    Encoded afresh, a row has each field at most once. So a list with as many values as there are
-    rows has exactly one from each.
+    Once it is encoded again, an instruction has each field at most once. So a list with as many
+    values as there are instructions has exactly one from each.
     """
     module.DiscardUnknownFields()
     merged = _columns_class().FromString(module.SerializeToString()).computations.instructions
@@ -145,5 +150,6 @@ def _as_whole_columns(module: Proto, names: Iterable[str]) -> dict[str, list[Any
 
 @cache
 def _columns_class() -> Proto:
+    """A module whose instructions merge into one, which lists all their names and opcodes."""
     kept = {_COMPUTATIONS, _INSTRUCTIONS, *_ALWAYS_SET}
     return pruned_class(_MODULE, kept.__contains__, _ALWAYS_SET.__contains__)

@@ -10,9 +10,9 @@ from xla_protos._schema.reduced import pruned_class
 from xla_protos.profiles._events import METADATA_PLANE, encoded_hlo_protos
 from xla_protos.tensorflow import profiler
 
-_SPACE = profiler.XSpace._pb2.DESCRIPTOR
-_LINE = profiler.XLine._pb2.DESCRIPTOR
-EVENTS: Field = _LINE.fields_by_name["events"]
+SPACE = profiler.XSpace._pb2.DESCRIPTOR
+LINE = profiler.XLine._pb2.DESCRIPTOR
+EVENTS: Field = LINE.fields_by_name["events"]
 
 
 def read_planes(file: OpenFile, skip_unknown: bool) -> list[Proto]:
@@ -49,9 +49,9 @@ def summarize(file: OpenFile, skip_unknown: bool) -> tuple[list[tuple[str, int]]
 @cache
 def _outline_class() -> Proto:
     def keeps(field: Field) -> bool:
-        return field.name in ("planes", "name", "lines") or field.containing_type is _LINE
+        return field.name in ("planes", "name", "lines") or field.containing_type is LINE
 
-    return pruned_class(_SPACE, keeps, as_bytes=[EVENTS])
+    return pruned_class(SPACE, keeps, as_bytes=[EVENTS])
 
 
 @cache

@@ -1,0 +1,25 @@
+"""Opens the source of a table, which is a path or the content of a file."""
+
+from typing import TypeAlias
+
+from xla_protos._files.load import OpenFile, StrPath, open_content, open_file
+from xla_protos._files.reading import Job
+from xla_protos._schema.errors import DecodeError
+from xla_protos._wrappers.message import Message
+
+PathOrBytes: TypeAlias = StrPath | bytes | bytearray | memoryview
+
+
+def open_path_or_bytes(
+    source: PathOrBytes, cls: type[Message] | None, max_bytes: int, verify: bool
+) -> OpenFile:
+    """Without `cls`, bytes that show no type are taken for a bare module."""
+    try:
+        if not isinstance(source, bytes | bytearray | memoryview):
+            return open_file(source, cls, max_bytes, verify=verify)
+        job = Job(cls and cls._pb2.DESCRIPTOR, max_bytes, verify)
+        return open_content(bytes(source), job, "<bytes>" if cls else "<bytes>.hlo")
+    except DecodeError as error:
+        if "{type}" in error.remedy:
+            error.remedy = ""  # The tables have no such option.
+        raise

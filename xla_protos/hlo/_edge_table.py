@@ -1,0 +1,69 @@
+"""Reads a module's operand edges as NumPy columns, by a sort and a binary search of its ids."""
+
+from typing import TYPE_CHECKING
+
+from xla_protos._files.path_or_bytes import PathOrBytes, open_path_or_bytes
+from xla_protos._files.reading import DEFAULT_MAX_BYTES
+from xla_protos._schema.errors import ContentError, excerpt, naming, needing
+from xla_protos.hlo._ids import LOCAL_BITS, LOCAL_MASK, dangling, refers_to
+from xla_protos.hlo._tables import COMPUTATION_FIELDS, INSTRUCTION_FIELDS, pruned_module
+
+if TYPE_CHECKING:
+    from xla_protos._columns import Array
+
+_ID_FIELDS = frozenset(
+    [COMPUTATION_FIELDS["id"], INSTRUCTION_FIELDS["id"], INSTRUCTION_FIELDS["operand_ids"]]
+)
+
+
+def edge_table(
+    source: PathOrBytes,
+    *,
+    skip_unknown: bool = False,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    verify: bool = True,
+) -> "dict[str, Array]":
+    """Returns the int64 arrays `user`, `operand` and `position`, with a row for each operand.
+
+        edges = hlo.edge_table("module.hlo.pb")
+        networkx.MultiDiGraph(zip(edges["operand"], edges["user"]))
+
+    `user` and `operand` are row numbers of `instruction_table`, and `position` is the operand's
+    index in the user's `operand_ids`. The rows are sorted by user, then by position.
+
+    `source` is a path or bytes. It needs the extra `numpy`. An id that dangles, or that two
+    instructions share, raises `ContentError`. The options and other errors are `hlo.load`'s.
+    """
+    with needing("numpy", "hlo.edge_table"):
+        import numpy as np
+
+        from xla_protos._columns import Columns
+
+    file = open_path_or_bytes(source, None, max_bytes, verify)
+    columns = Columns(pruned_module(file, _ID_FIELDS, skip_unknown))
+    computations, _ = columns.repeated("computations.instructions")
+    ids = columns.singular("computations.instructions.id")
+    users, references = columns.repeated("computations.instructions.operand_ids")
+
+    def name_of(row: int) -> str:
+        named = pruned_module(file, frozenset([INSTRUCTION_FIELDS["name"]]), skip_unknown)
+        return excerpt(named.computations.instructions[int(row)].name)
+
+    keys = computations << LOCAL_BITS | ids & LOCAL_MASK
+    order = np.argsort(keys, kind="stable")
+    sorted_keys, scopes = keys[order], computations[users]
+    # The last key that is not above the one sought. For a dangling id, that is some other key.
+    sought = scopes << LOCAL_BITS | references & LOCAL_MASK
+    operands = order[np.searchsorted(sorted_keys, sought, side="right") - 1]
+    is_bound = (computations[operands] == scopes) & refers_to(
+        references, ids[operands], columns.singular("computations.id")[scopes]
+    )
+    with naming(file.label):
+        if len(repeats := order[1:][np.diff(sorted_keys) == 0]):
+            row = repeats[0]
+            raise ContentError(f"{name_of(row)}: the id {ids[row] & LOCAL_MASK} is used twice")
+        if not is_bound.all():
+            edge = is_bound.argmin()
+            raise dangling(f"{name_of(users[edge])}: operand_ids", references[edge])
+    positions = np.arange(len(users)) - np.searchsorted(users, users)
+    return {"user": users, "operand": operands, "position": positions}
