@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import DATA, containers, delimited, samples, stray
+from support import CHECKOUT, DATA, containers, delimited, programs, samples, stray
 
 from xla_protos import hlo, load, memory, save, xla
 from xla_protos._cli.terminal import progress
+from xla_protos.tensorflow import profiler
 from xla_protos.xla import cpu
 
 WRITERS = {
@@ -75,6 +76,48 @@ def test_check_exits_with_the_worst_outcome(command):
     status, out, _ = command("check", "broken.pb", DATA / "sharded.hlo.pb")
     assert (status, out.startswith("broken.pb: "), root.name in out) == (1, True, True)
     assert command("check", "none.pb", "broken.pb")[:2] == (2, out)
+
+
+def test_info_and_check_cover_every_module_of_a_file(command):
+    sound, broken = programs.program().message, programs.program().message
+    broken.name, broken.computations[2].root_id = "broken", 99
+    save(xla.HloModuleGroupProto(hlo_modules=[sound, broken, sound]), "group.pb")
+    lines = command("info", "group.pb", "--type=HloModuleGroupProto")[1].splitlines()
+    names = [line.split()[1] for line in lines if line.startswith("  module ")]
+    assert names == ["sample:", "broken:", "sample:"]
+    status, out, _ = command("check", "group.pb", "--type=HloModuleGroupProto")
+    assert status == 1
+    assert all(line.startswith("group.pb: module 2 (broken): ") for line in out.splitlines())
+
+
+def test_info_and_check_read_hlo_text_with_several_modules(command):
+    pytest.importorskip("jaxlib")
+    Path("a.txt").write_text(TEXT + TEXT.replace("HloModule m", "HloModule n"))
+    out = command("info", "a.txt")[1]
+    assert ("module m: " in out, "module n: " in out) == (True, True)
+    assert command("check", "a.txt") == (0, "", "")
+
+
+def test_info_on_a_profile_decodes_no_event_and_check_reads_its_modules(command, monkeypatch):
+    path = CHECKOUT / "tests/helpers/data/threads.xplane.pb"
+    space = load(path)
+    stat = profiler.XStat(metadata_id=1, bytes_value=samples.hlo_proto().encode_to_vec())
+    space.planes = [plane for plane in space.planes if plane.name != "/host:metadata"]
+    space.planes.append(
+        profiler.XPlane(
+            name="/host:metadata",
+            stat_metadata={1: profiler.XStatMetadata(id=1, name="Hlo Proto")},
+            event_metadata={1: profiler.XEventMetadata(id=1, stats=[stat])},
+        )
+    )
+    save(space, "a.xplane.pb")
+    assert command("check", "a.xplane.pb")[0] == 1
+    monkeypatch.delattr("xla_protos._files.load.OpenFile.decode")
+    lines = command("info", "a.xplane.pb")[1].splitlines()
+    for plane in space.planes:
+        events = sum(len(line.events) for line in plane.lines)
+        assert any(line.startswith(f"  plane {plane.name}: {events:,} event") for line in lines)
+    assert lines[-1] == "  modules: sample"
 
 
 def test_diff_of_modules_is_exact_and_mentions_hlo(command):

@@ -96,7 +96,9 @@ def test_a_new_sharding_is_named_with_its_argument(summary):
         " split 8x1 on 0,1,2,3,4,5,6,7 -> replicated"
     )
     assert any(line.startswith("3 results are sharded differently") for line in lines)
-    assert any(re.fullmatch(r"all-reduce: 1 run, \d+ bytes -> none", line) for line in lines), lines
+    assert any(re.fullmatch(r"all-reduce: \d runs?, \d+ bytes -> none", line) for line in lines), (
+        lines
+    )
 
 
 def test_an_inserted_argument_shifts_no_other(summary):

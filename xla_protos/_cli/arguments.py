@@ -89,6 +89,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     diff.add_argument("--summary", action="store_true", help="as --hlo, but on one page")
     add(commands.check, reading).add_argument("paths", nargs="+", metavar="FILE")
+    capture = add(commands.capture)
+    capture.add_argument("address", metavar="HOST:PORT")
+    capture.add_argument("target", metavar="OUT", help="such as step.xplane.pb")
+    capture.add_argument("--seconds", type=float, default=2, help="how long to record; default: 2")
     return parser
 
 

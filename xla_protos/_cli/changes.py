@@ -16,6 +16,7 @@ from xla_protos.hlo._sources import source_label
 from xla_protos.hlo._types import Instruction, ShapePb
 
 VALUE_WIDTH = 48
+_PATH_WIDTH = 160
 _ELEMENTS_IN_A_LINE = 4
 
 
@@ -60,7 +61,7 @@ def changed_fields(change: hlo.Change) -> dict[str, str]:
 
 def difference_text(difference: Difference) -> str:
     path, before, after = difference
-    return f"{shorten(path, 80)}: {contrast(_value_text(before), _value_text(after))}"
+    return f"{shorten(path, _PATH_WIDTH)}: {contrast(_value_text(before), _value_text(after))}"
 
 
 def contrast(before: str, after: str) -> str:

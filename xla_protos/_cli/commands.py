@@ -4,9 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from xla_protos._cli.opening import Opened
-from xla_protos._cli.terminal import for_each, say, say_text
-from xla_protos._files.save import save
-from xla_protos._schema.errors import naming
+from xla_protos._cli.terminal import for_each, progress, say, say_text
+from xla_protos._files.save import check_target, save
+from xla_protos._schema.errors import Error, naming
 
 
 def info(options: Namespace) -> int:
@@ -60,13 +60,31 @@ def diff(options: Namespace) -> int:
 
 
 def check(options: Namespace) -> int:
-    """Print what is wrong with each file's module. Exits with 1 if anything is, 2 on an error."""
+    """Print what is wrong with each file's modules. Exits with 1 if anything is, 2 on an error."""
     from xla_protos import hlo
 
     def report(path: str) -> int:
-        problems = hlo.check(Opened(path, options).module)
-        for problem in problems:
-            say(f"{path}: {problem}")
-        return int(bool(problems))
+        opened, status = Opened(path, options), 0
+        modules = opened.modules or [opened.module]  # `module` raises the error for having none.
+        for number, module in enumerate(modules, 1):
+            which = f"module {number} ({module.message.name}): " if len(modules) > 1 else ""
+            for problem in hlo.check(module):
+                say(f"{path}: {which}{problem}")
+                status = 1
+        return status
 
     return for_each(options.paths, report)
+
+
+def capture(options: Namespace) -> int:
+    """Record a profile from a program that called jax.profiler.start_server(PORT)."""
+    from xla_protos.profiles import _capture
+
+    check_target(options.target)
+    try:
+        with progress.clock(f"recording for {options.seconds:g} s, then collecting"):
+            profile = _capture.capture(options.address, seconds=options.seconds)
+    except ValueError as error:  # A bad address or duration.
+        raise Error(str(error)) from None
+    save(profile, options.target)
+    return 0

@@ -57,7 +57,7 @@ def _open_alike(options: Namespace, left: Opened) -> Opened:
 
 def _by_meaning(left: Opened, right: Opened, as_summary: bool) -> tuple[list[str], str]:
     from xla_protos import hlo
-    from xla_protos._cli.changes import change_lines
+    from xla_protos._cli.changes import change_lines, difference_text
     from xla_protos._cli.summary import summary
 
     changes, settings = hlo.diff(left.module, right.module), _settings(left, right)
@@ -65,7 +65,7 @@ def _by_meaning(left: Opened, right: Opened, as_summary: bool) -> tuple[list[str
         return [], _OTHER_KEY if _have_two_keys(left, right) else ""
     if as_summary:
         return summary(left, right, changes, settings), ""
-    lines = list(map(str, settings))
+    lines = list(map(difference_text, settings))
     for change in changes:
         lines += change_lines(change, left.module, right.module)
     return lines, _TRY_SUMMARY if len(lines) > _MANY_LINES else ""

@@ -15,6 +15,7 @@ from xla_protos._files.known_types import is_from_xprof
 from xla_protos._files.reading import CHUNK, Job, Source
 from xla_protos._files.suffixes import CONTAINER_ENDINGS, suffixes_of, without_compression
 from xla_protos._schema.errors import DecodeError
+from xla_protos.profiles._outline import summarize
 
 # XLA names a dumped file, or its folder, `[timestamp.]module_NNNN.name...`.
 _MODULE = re.compile(r"(.*/)?(?:\d+\.)?(module_\d+)\.([^./]+)")
@@ -93,6 +94,9 @@ def _describe(path: Path, options: Namespace) -> str | None:
         opened = Opened(path, options)
         if opened.take_unknown_names() and not must_load and name.endswith(".json"):
             return None
+        if opened.is_profile:
+            summarize(opened.file, skip_unknown=False)  # Finds a cut file, and decodes no event.
+            return opened.form
         _, program = opened.message, opened.executable  # Decoding finds a damaged file.
     except DecodeError:
         if must_load and not options.type:

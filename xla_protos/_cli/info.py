@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from xla_protos import hlo, memory, passes, profiles, xla
+from xla_protos import hlo, memory, passes, xla
 from xla_protos._cli.costs import allocated_bytes, collective_traffic
 from xla_protos._cli.opening import Opened
 from xla_protos._cli.terminal import amount, counted, listed
@@ -12,7 +12,7 @@ from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import Message
 from xla_protos._wrappers.summary import summarize
 from xla_protos._wrappers.unknown_fields import unknown_fields
-from xla_protos.tensorflow import profiler
+from xla_protos.profiles import _outline
 
 _SHOWN = 10
 _NO_PEAK = (
@@ -23,13 +23,16 @@ _NO_PEAK = (
 
 def info_lines(opened: Opened) -> Iterator[str]:
     unknown_names = opened.take_unknown_names()
+    if opened.is_profile:
+        yield from _profile(opened)
+        if unknown_names:  # Finding unknown fields in binary would take decoding every event.
+            yield f"unknown fields: {unknown_names}"
+        return
     message, program = opened.message, opened.executable
     if program:
         yield f"backend: {program.backend}"
         yield from opened.compile_time
-    if isinstance(message, profiler.XSpace):
-        yield from _profile(message)
-    elif modules := opened.modules:
+    if modules := opened.modules:
         for module in modules:
             yield from _module(module, opened.hlo_proto)
     elif isinstance(message, xla.HloModuleMetadataProto):
@@ -48,12 +51,11 @@ def info_lines(opened: Opened) -> Iterator[str]:
     yield f"unknown fields: {unknown_names or listed(unknown, 3) or 'none'}"
 
 
-def _profile(space: profiler.XSpace) -> Iterator[str]:
-    for plane in space.planes:
-        events = sum(len(line.events) for line in plane.lines)
-        yield f"plane {plane.name}: {counted(events, 'event')}"
-    held = [hlo_proto.proto.hlo_module.name for hlo_proto in profiles.hlo_protos(space)]
-    yield f"modules: {listed(held, _SHOWN) or 'none'}"
+def _profile(opened: Opened) -> Iterator[str]:
+    planes, modules = _outline.summarize(opened.file, skip_unknown=False)
+    for name, events in planes:
+        yield f"plane {name}: {counted(events, 'event')}"
+    yield f"modules: {listed(modules, _SHOWN) or 'none'}"
 
 
 def _fields(message: Message) -> Iterator[str]:

@@ -29,6 +29,7 @@ class Opened:
             progress=progress.verifying,
         )
         self.label, self.type_name = self.file.label, self.file.reading.descriptor.full_name
+        self.is_profile = self.type_name == "tensorflow.profiler.XSpace"
 
     def take_unknown_names(self) -> str:
         """Returns the field names that the schema lacks, and lets decoding go on without them."""
@@ -90,8 +91,6 @@ class Opened:
 
     @property
     def modules(self) -> "list[Module]":
-        from xla_protos import hlo, xla
+        from xla_protos.hlo._load import modules_in_file
 
-        if self.executable:
-            return [self.executable.module]
-        return [hlo.Module(xla.HloModuleProto.wrap(m)) for m in modules_in(self.message.proto)]
+        return [self.module] if self.executable else modules_in_file(self.file, self.message)

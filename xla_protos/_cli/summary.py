@@ -35,12 +35,12 @@ def summary(
     located = [(change, source_of(change, before, after)) for change in changes]
     lines = [
         *_section("signature, donation and shardings", signature or ["no change"], 7),
-        *_section("memory and communication", _costs(left, right), 4),
-        *_section("number of instructions, by opcode", _counts(before, after), 7),
-        *_section("changed instructions, by opcode", _edits(located, before, after), 5),
-        *_section("by source line", _by_source(located), 5),
+        *_section("memory and communication", _costs(left, right), 3),
+        *_section("number of instructions, by opcode", _counts(before, after), 6),
+        *_section("changed instructions, by opcode", _edits(located, before, after), 4),
+        *_section("by source line", _by_source(located), 4),
         *_section("the module's other fields", _module_fields(changes, bool(signature)), 2),
-        *_section("compile settings", _settings(settings, right), 5),
+        *_section("compile settings", _settings(settings, right), 4),
     ]
     return [shorten(printable(line), _WIDTH) for line in lines]
 
@@ -48,7 +48,7 @@ def summary(
 def _section(title: str, lines: Iterable[str], room: int) -> list[str]:
     kept = list(lines)
     if len(kept) > room:
-        kept[room - 1 :] = [f"and {len(kept) - room + 1:,} more"]
+        kept[room:] = [f"and {len(kept) - room:,} more"]
     return [f"{title}:", *(f"  {line}" for line in kept)] if kept else []
 
 
@@ -82,7 +82,8 @@ def _edits(located: _Located, left: hlo.Module, right: hlo.Module) -> Iterator[s
     for change, source in located:
         if not (change.left and change.right):
             continue
-        fields, opcode = changed_fields(change), change.right.opcode
+        fields = changed_fields(change)
+        opcode: str = change.right.opcode
         if opcode in _PLUMBING or fields.keys() <= {*_EDGES, "frontend_attributes"}:
             rank = 3
         elif left.parent(change.left).id in shrunk or right.parent(change.right).id in grown:

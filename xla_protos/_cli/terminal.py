@@ -1,8 +1,11 @@
 """Writes the command's output, errors and progress, with control characters escaped."""
 
+import itertools
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from xla_protos._codecs import binary
@@ -91,6 +94,26 @@ class _Progress:
         if total >= _SLOW_BYTES:
             line = f"verifying checksums: {100 * done // total}% (--no-verify skips this)"
             self.show(line if done < total else "")
+
+    @contextmanager
+    def clock(self, activity: str) -> Iterator[None]:
+        """Shows the seconds that have passed, while the block runs."""
+        finished = threading.Event()
+
+        def tick() -> None:
+            for seconds in itertools.count():
+                self.show(f"{activity}: {seconds} s have passed")
+                if finished.wait(1):
+                    return
+
+        thread = threading.Thread(target=tick, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            thread.join()
+            self.show("")
 
     def show(self, line: str) -> None:
         if line != self._line and sys.stderr.isatty():
