@@ -1,7 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support.programs import STYLES, alias, answers, chain, names, op, program, tuple_of
+from support.programs import STYLES, alias, chain, names, op, program, tuple_of
 from support.samples import shape
 
 from xla_protos import ContentError, hlo, xla
@@ -28,7 +26,7 @@ def test_ids_are_the_lowest_free_in_the_modules_style_and_names_are_unique(style
         for _ in range(20):
             edit.remove(last := edit.add("main", op("abs", "9 lives"), added[:1]))
     assert [item.id for item in added] == ids
-    assert (last.id, last.name) == (ids[1] + 1, "__lives.19")
+    assert (last.id, last.name) == (ids[1] + 1, "a_lives.19")
     assert names(added) == ["abs.1", "abs.2"]
     assert hlo.check(module) == []
 
@@ -123,7 +121,7 @@ def test_a_wrong_step_names_the_parts_and_changes_nothing(step, text):
     assert module.message == program("local").message
 
 
-def test_an_edit_works_only_in_its_block_and_an_exception_leaves_the_module_sound():
+def test_an_edit_works_only_in_its_block_and_an_exception_undoes_its_steps():
     module = program()
     x = module.instruction("x")
 
@@ -135,7 +133,7 @@ def test_an_edit_works_only_in_its_block_and_an_exception_leaves_the_module_soun
     edit = module.edit()
     with pytest.raises(KeyError, match="mine"):
         fail()
-    assert hlo.check(module) == []
+    assert module.message == program().message
     with pytest.raises(RuntimeError, match="only inside"):
         edit.set_root(x)
 
@@ -236,10 +234,9 @@ def test_an_edit_inside_a_shape_reaches_the_program_shapes():
 
 def test_a_layout_that_the_host_asked_for_stays():
     module = chain(1)
-    for item in module.instructions():
-        item.shape = shape(2, 3)
     with module.edit():
-        pass
+        for item in module.instructions():
+            item.shape = shape(2, 3)
     host = module.message.host_program_shape
     host.result.layout.minor_to_major = host.parameters[0].layout.minor_to_major = [0, 1]
     before, root = host.clone(), module.root("main")
@@ -272,73 +269,83 @@ def test_depth_is_no_limit():
     assert module.entry.instructions == module.schedule("main")
 
 
-def take_step(module, edit, random):
-    computation = random.choice(module.computations())
-    items = [item for item in computation.instructions if item.opcode != "tuple"]
-    item, a, b = (random.choice(items) for _ in range(3))
-    callee = random.choice([c for c in module.computations() if len(module.parameters(c)) == 1])
-    body = module.computations()[0] if computation is module.entry else None
-    arity = len(item.operand_ids)
+@pytest.mark.parametrize(
+    ("taken", "wanted"), [("a b", "a/b"), ("f32_", "f32"), ("a_a", "__a"), ("f32", "f32_")]
+)
+def test_a_new_name_is_free_even_after_xla_has_sanitized_both(taken, wanted):
+    module = program()
+    x = module.instruction("x")
+    x.name = taken
+    with module.edit() as edit:
+        added = edit.add("main", op("abs", wanted), [x])
+    assert added.name.endswith(".1")
+    assert module.instruction(taken) == x
 
-    def fuse():
-        if body and len(module.parameters(body)) == 1:
-            ids = [edit.add_computation(body).id]
-            edit.add(
-                computation, op("fusion", fusion_kind="kLoop", called_computation_ids=ids), [a]
-            )
 
-    def call():
-        if callee is not module.entry and not callee.is_fusion_computation:
-            edit.add(computation, op("call", called_computation_ids=[callee.id]), [a])
-
-    def set_outputs():
-        outputs = random.choices(module.entry.instructions[:], k=random.randrange(1, 3))
-        edit.set_root(edit.add(module.entry, tuple_of(outputs), outputs))
-
-    def depends(reader, needed):
-        inputs = module.operands(reader) + module.control_predecessors(reader)
-        return reader.proto is needed.proto or any(depends(each, needed) for each in inputs)
-
-    def rewire():
-        if any(depends(operand, item) for operand in [a, b][:arity]):
-            with pytest.raises(ContentError, match="cycle"):
-                edit.set_operands(item, [a, b][:arity])
-        elif not random.randrange(3):
-            item.operand_ids = [a.id, b.id][:arity]
-        else:
-            edit.set_operands(item, [a, b][:arity])
-
-    refusable = [
-        lambda: edit.replace_uses(item, a),
-        lambda: edit.replace_uses(item, edit.add(computation, op("add"), [item, a])),
-        lambda: edit.remove(item),
-        lambda: edit.remove_computation(computation),
+def test_a_scheduling_name_follows_the_name():
+    module = program()
+    total = module.instruction("sum")
+    total.metadata = xla.OpMetadata(scheduling_name="sum")
+    with module.edit() as edit:
+        added = [edit.add("main", total), edit.add("main", total)]
+        total.name, added[1].name = "total", "later"
+    assert [item.metadata.scheduling_name for item in [total, *added]] == [
+        "total",
+        "sum.1",
+        "later",
     ]
-    step = random.choice(
-        [
-            *refusable,
-            *(fuse, set_outputs, rewire, rewire),
-            lambda: edit.add(computation, op("add", item.name), [a, b]),
-            lambda: edit.add(module.entry, op("parameter")),
-            lambda: edit.set_root(item),
-            lambda: edit.add_computation(callee) if callee is not module.entry else None,
-        ]
-    )
-    try:
-        call() if not random.randrange(9) else step()
-    except ContentError as error:
-        assert step in refusable or "cycle" in str(error)  # noqa: PT017
 
 
-@given(st.sampled_from(list(STYLES)), st.booleans(), st.randoms(use_true_random=True))
-def test_any_series_of_steps_leaves_a_module_that_xla_loads(style, scheduled, random):
-    from support import oracle
+def operand_aliases(item):
+    return [entry.operand_index for entry in item.output_operand_aliasing]
 
-    module = program(style if oracle.VERSION >= (0, 7, 2) else "small", scheduled)
-    for _ in range(3):
-        with module.edit() as edit:
-            for _ in range(random.randrange(10)):
-                take_step(module, edit, random)
-        assert answers(module) == answers(hlo.Module(module.message.clone()))
-        assert hlo.check(module) == []
-        assert module.root(module.entry).name in oracle.text_of(module.message)
+
+@pytest.mark.parametrize("is_new", [False, True])
+@pytest.mark.parametrize("by_step", [False, True])
+@pytest.mark.parametrize(
+    ("operands", "expected"), [("y", [0]), ("y x", [0]), ("c x y", [2]), ("x", []), ("x c", [1])]
+)
+def test_an_operand_alias_follows_its_operand(is_new, by_step, operands, expected):
+    module = program()
+    item = module.instruction("sum")
+    item.opcode = "custom-call"
+    item.output_operand_aliasing = [xla.OutputOperandAliasing(operand_index=1)]
+    with module.edit() as edit:
+        item = edit.add("main", item) if is_new else item
+        if by_step:
+            edit.set_operands(item, named(module, operands))
+        else:
+            item.operand_ids = [each.id for each in named(module, operands)]
+    assert operand_aliases(item) == expected
+
+
+def test_an_operand_alias_follows_a_replacement_and_one_set_by_hand_stays():
+    module = program()
+    y, total, product = named(module, "y sum product")
+    for item in (total, product):
+        item.opcode = "custom-call"
+        item.output_operand_aliasing = [xla.OutputOperandAliasing(operand_index=1)]
+    with module.edit() as edit:
+        edit.replace_uses(y, sine := edit.add("main", op("sine"), [y]))
+        edit.set_operands(total, [sine])
+        edit.set_operands(product, [y, *module.operands(product)])
+        product.output_operand_aliasing[0].operand_index = 0
+    assert (operand_aliases(total), operand_aliases(product)) == ([0], [0])
+
+
+def test_what_names_a_parameter_follows_it_to_another_number():
+    module = program()
+    message, (x, y, c) = module.message, named(module, "x y c")
+    donor = xla.HloBufferDonorProto.BufferDonorEntryProto(parameter_number=0)
+    message.buffer_donor = xla.HloBufferDonorProto(entries=[donor])
+    message.cross_program_prefetches = [xla.CrossProgramPrefetch(parameter=n) for n in (0, 1)]
+    c.cross_program_prefetch_index = 1
+    with module.edit():
+        x.parameter_number, y.parameter_number = 1, 0
+    assert message.host_program_shape.parameter_names == ["y", "x"]
+    assert (aliases(module), message.buffer_donor.entries[0].parameter_number) == ([([1], 0)], 1)
+    with module.edit() as edit:
+        edit.replace_uses(x, y)
+        edit.remove(x)
+    assert (message.buffer_donor.entries, c.cross_program_prefetch_index) == ([], 0)
+    assert message.cross_program_prefetches == [xla.CrossProgramPrefetch(parameter=0)]

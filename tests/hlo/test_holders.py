@@ -65,3 +65,19 @@ def test_a_buffer_assignment_lasts_until_the_graph_changes():
     with module.edit() as edit:
         edit.add("main", op("abs"), [x])
     assert holder.buffer_assignment is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda module: module.shape(module.instruction("sum")).dimensions.__setitem__(0, 2000),
+        lambda module: module.message.schedule.sequences[3].instruction_ids.reverse(),
+        lambda module: module.message.clear_field("input_output_alias"),
+    ],
+)
+def test_an_edit_inside_a_shape_or_the_schedule_drops_the_buffer_assignment(change):
+    module = hlo.Module(holder := compiled(program()))
+    with module.edit():
+        change(module)
+    assert holder.buffer_assignment is None
+    assert hlo.check(module) == []

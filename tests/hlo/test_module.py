@@ -3,6 +3,7 @@ import re
 
 import pytest
 from support import samples
+from support.programs import program
 
 from xla_protos import ContentError, NotFoundError, hlo, save, xla
 
@@ -114,7 +115,7 @@ def test_the_reason_for_no_schedule_is_the_true_one():
 
 def test_two_instructions_with_one_id():
     module = hlo.Module(samples.module((1, 1, 3, 4)))
-    with pytest.raises(ContentError, match="'x' and 'call' both have the id 1"):
+    with pytest.raises(ContentError, match="id 1 is used twice in 'main'"):
         module.schedule("main")
 
 
@@ -152,3 +153,29 @@ def test_against_xlas_own_text():
                 assert names(operands) == re.findall(r"%([\w.-]+)", line[1])
                 checked += 1
     assert checked > 3
+
+
+def test_instructions_by_opcode_and_a_mistyped_opcode():
+    module = hlo.Module(samples.module())
+    assert names(module.instructions("parameter", "add")) == ["p", "add", "x"]
+    assert module.instructions("dot") == []
+    with pytest.raises(ContentError, match="'dot_general' .* 'dot'"):
+        module.instructions("dot_general")
+    with module.edit() as edit, pytest.raises(ContentError, match="'exp' .* 'exponential'"):
+        edit.add("main", xla.HloInstructionProto(opcode="exp"))
+
+
+def test_an_opcode_from_a_newer_xla_is_found_and_can_be_added_again():
+    module = program()
+    module.instruction("sum").opcode = "frobnicate"
+    with module.edit() as edit:
+        edit.add("main", module.instruction("sum"))
+    assert names(module.instructions("frobnicate")) == ["sum", "sum.1"]
+
+
+def test_callers_are_in_stored_order():
+    module = program()
+    call, product = module.instruction("call"), module.instruction("product")
+    assert (module.callers("called"), module.callers(module.entry)) == ([call], [])
+    product.called_computation_ids = [2, 2]
+    assert module.callers("called") == [product, call]

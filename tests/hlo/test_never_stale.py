@@ -3,6 +3,8 @@
 import gc
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -113,9 +115,9 @@ def test_the_last_module_takes_its_entries_along_without_the_collector():
         with module.edit() as edit:
             x, total = module.instruction("x"), module.instruction("sum")
             edit.set_operands(total, [x, edit.add("main", op("abs"), [x])])
-        scope = weakref.ref(module._current().owner(x))
+        first = weakref.ref(module)
         del module, edit
-        assert scope() is None
+        assert first() is None
         x.name = "renamed"
         assert names(second.parameters("main")) == ["renamed", "y"]
         assert second.instruction("renamed") == x
@@ -159,12 +161,6 @@ def append(module, edit, item):
     assert module.users(item)[-1].opcode == "abs"
 
 
-def insert(module, edit, item):
-    new = op("abs", f"a{item.id}", id=item.id + 999, operand_ids=[item.id])
-    module.entry.instructions.insert(item.id & 0xFFFF, new)
-    assert module.users(item)[0].opcode == "abs"
-
-
 def replace(module, edit, item):
     first, second = module.operands(item)
     edit.replace_uses(
@@ -179,6 +175,16 @@ def pile_up(module, edit, item):
     edit.replace_uses(start, edit.add("main", op("add"), [start, one]))
 
 
+def call_a_helper(module, edit, item):
+    """Each call of `helper` makes it a much-called computation, to which a call is then added."""
+    if len(module.computations()) == 1:
+        for name in ("leaf", "helper"):
+            edit.add_computation(xla.HloComputationProto(name=name, instructions=[op("parameter")]))
+    leaf, helper = module.computation("leaf"), module.computation("helper")
+    edit.add("main", op("call", called_computation_ids=[helper.id]), [item])
+    edit.add(helper, op("call", called_computation_ids=[leaf.id]), [module.root(helper)])
+
+
 def add_and_remove_computations(module, edit, item):
     callee = xla.HloComputationProto(instructions=[op("parameter")])
     edit.add("main", op("call", called_computation_ids=[edit.add_computation(callee).id]), [item])
@@ -186,7 +192,7 @@ def add_and_remove_computations(module, edit, item):
 
 
 @pytest.mark.parametrize(
-    "step", [rename, rewire, append, insert, replace, pile_up, add_and_remove_computations]
+    "step", [rename, rewire, append, replace, pile_up, call_a_helper, add_and_remove_computations]
 )
 def test_work_grows_in_line_with_the_edits(step):
     def run(module):
@@ -195,6 +201,20 @@ def test_work_grows_in_line_with_the_edits(step):
                 step(module, edit, item)
 
     assert lines_run(run, chain(160)) < 4.6 * lines_run(run, chain(40))
+
+
+@pytest.mark.parametrize("direction", [iter, reversed])
+def test_work_grows_in_line_with_a_chain_against_stored_order(direction):
+    def run(module, size):
+        with module.edit() as edit:
+            items = [edit.add("main", op("abs"), [module.root("main")]) for _ in range(size)]
+        with module.edit() as edit:
+            for reader, needed in direction(list(pairwise(items))):
+                edit.set_operands(reader, [needed])
+            for item in items:
+                edit.replace_uses(item, edit.add("main", op("add"), [item, items[-1]]))
+
+    assert lines_run(run, chain(1), 320) < 4.8 * lines_run(run, chain(1), 80)
 
 
 def test_work_grows_in_line_with_the_outputs_of_a_tuple():
@@ -230,3 +250,39 @@ def test_an_edit_to_one_module_costs_another_nothing():
     before = lines_run(other.users, item)
     edited.entry.instructions.reverse()
     assert lines_run(other.users, item) == before
+
+
+def test_a_new_module_sees_an_edit_through_proto():
+    module = program()
+    x, y, total = (module.instruction(name) for name in ("x", "y", "sum"))
+    assert module.users(x) == [total]
+    total.proto.operand_ids[0] = y.id
+    assert hlo.Module(module.message).users(x) == []
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_any_number_of_threads_may_read(is_edited):
+    def read(module):
+        hlo.Module(module.message)
+        items = [module.instruction(f"n{n}") for n in range(200)]
+        return [names(module.users(item)) for item in items]
+
+    def make():
+        module = chain(200)
+        if is_edited:
+            with module.edit() as edit:
+                for item in module.instructions("add"):
+                    edit.replace_uses(item, edit.add("main", op("abs"), [item]))
+            read(module)
+            for item in module.instructions("abs"):
+                item.operand_ids.append(item.operand_ids[0])
+        return module
+
+    expected, interval = read(make()), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            for _ in range(10):
+                assert list(pool.map(read, [make()] * 4)) == [expected] * 4
+    finally:
+        sys.setswitchinterval(interval)

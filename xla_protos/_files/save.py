@@ -85,9 +85,7 @@ def _check_loadable(data: bytes, descriptor: Descriptor, name: str, *, is_binary
         if is_deep:
             open_content(data, job, name).decode()
         elif is_binary:
-            open_content(
-                data, job, name
-            )  # Only checks, from a sample, that the type fits.
+            open_content(data, job, name)  # Only checks, from a sample, that the type fits.
     except DecodeError as error:
         raise EncodeError(f"it is not saved, as load would refuse it: {error.cause}") from None
 

@@ -10,6 +10,7 @@ __all__ = [
     "Edit",
     "Frame",
     "Module",
+    "Opcode",
     "Problem",
     "array_shape",
     "byte_size",
@@ -20,14 +21,17 @@ __all__ = [
     "fingerprint",
     "for_release",
     "format_shape",
+    "from_jax",
     "from_text",
     "instruction_table",
     "load",
+    "load_all",
     "replica_groups",
     "to_text",
 ]
 
 if TYPE_CHECKING:
+    from xla_protos._schema.opcodes import Opcode
     from xla_protos.hlo._check import Problem, check
     from xla_protos.hlo._collectives import Collective
     from xla_protos.hlo._comparing.diff import Change, diff
@@ -35,7 +39,8 @@ if TYPE_CHECKING:
     from xla_protos.hlo._devices import device_slices, replica_groups
     from xla_protos.hlo._editing.edit import Edit
     from xla_protos.hlo._extract import extract
-    from xla_protos.hlo._load import load
+    from xla_protos.hlo._from_jax import from_jax
+    from xla_protos.hlo._load import load, load_all
     from xla_protos.hlo._module import Module
     from xla_protos.hlo._releases.for_release import for_release
     from xla_protos.hlo._shapes import array_shape, byte_size, format_shape
@@ -51,6 +56,7 @@ else:
             "Edit": "_editing.edit",
             "Frame": "_sources",
             "Module": "_module",
+            "Opcode": "_module",
             "Problem": "_check",
             "array_shape": "_shapes",
             "byte_size": "_shapes",

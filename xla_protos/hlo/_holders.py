@@ -3,6 +3,7 @@
 from xla_protos._codecs import parts
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Descriptor, Field, Proto
+from xla_protos.hlo._types import ModulePb
 
 _MODULE_TYPE = frozenset({"xla.HloModuleProto"})
 
@@ -11,7 +12,7 @@ def fields_toward_module(descriptor: Descriptor) -> list[Field]:
     return parts.fields_toward(descriptor, _MODULE_TYPE)
 
 
-def modules_in(holder: Proto) -> list[Proto]:
+def modules_in(holder: Proto) -> list[ModulePb]:
     """Returns the outermost modules. A module that only serves another, inside it, is left out."""
     return list(parts.find(holder, _MODULE_TYPE))
 
@@ -21,11 +22,16 @@ def path_to_module(holder: Proto) -> list[Proto]:
     return list(parts.search(holder, _MODULE_TYPE))
 
 
-def only(modules: list[Proto], holder: Descriptor) -> Proto:
+def only_module(holder: Proto) -> ModulePb:
+    """Returns the one module in a message. Raises `ContentError` for none, or several."""
+    return only(modules_in(holder), holder.DESCRIPTOR)
+
+
+def only(modules: list[ModulePb], holder: Descriptor) -> ModulePb:
     if len(modules) > 1:
         raise ContentError(
-            f"this {holder.full_name} holds {len(modules)} HLO modules; pass hlo.Module the one"
-            " you want (for a profile, profiles.hlo_protos lists them)"
+            f"this {holder.full_name} holds {len(modules)} HLO modules",
+            "hlo.load_all gives each module in a file",
         )
     if holder.full_name == "xla.ExecutableAndOptionsProto":
         raise ContentError(

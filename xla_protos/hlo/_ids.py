@@ -70,9 +70,13 @@ class IdTable(Generic[T]):
             self.repeated.append(new_id)
         self._values[new_id] = value
 
+    def remove(self, old_id: int) -> None:
+        del self._values[old_id]
+
     def _require(self, reference: int, holder: Named, field: str) -> T:
         if (value := self.find(reference)) is None:
-            raise dangling(f"{excerpt(holder.name)}: {field}", reference)
+            name = holder.name or getattr(holder, "opcode", "")
+            raise dangling(f"{excerpt(name)}: {field}", reference)
         return value
 
 

@@ -1,18 +1,21 @@
-"""The public face of one module: its graph, and the questions that build on it."""
+"""`Module`: the questions that can be asked of one HLO module."""
 
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from xla_protos import profiles
-from xla_protos._schema.errors import Error, excerpt
+from xla_protos import profiles, xla
+from xla_protos._schema.errors import ContentError, Error, excerpt
+from xla_protos._schema.opcodes import Opcode, refuse_unknown
+from xla_protos._schema.pool import Proto
 from xla_protos._schema.public import public_in
 from xla_protos._wrappers.message import Message, proto_of
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.hlo import _configs
-from xla_protos.hlo._holders import only
-from xla_protos.hlo._index.graph import Graph
+from xla_protos.hlo._holders import only, only_module
+from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index, look_up
 from xla_protos.hlo._sources import Frame, call_stack, user_frame
 from xla_protos.hlo._types import Computation, Instruction, ModulePb
 
+# Most programs only read a module's graph, so the methods that need these import them.
 if TYPE_CHECKING:
     from xla_protos._codecs.transcoding import Reading
     from xla_protos.hlo._collectives import Collective
@@ -22,50 +25,144 @@ M = TypeVar("M", bound=Message)
 
 
 @public_in("xla_protos.hlo")
-class Module(Graph):
+class Module:
     """The one HLO module in a message, such as an HloModuleProto, HloProto or snapshot.
 
     Everything it returns is a live view, and edits made through the wrappers show at once. After
-    an edit through `.proto`, make a new `Module`. A profile holds its module as bytes, so
-    `Module(xspace)` works on a copy, and edits don't reach the profile.
+    an edit through `.proto`, make a new `Module`. Any number of threads may read a module while
+    none edits it. A profile holds its module as bytes, so `Module(xspace)` works on a copy.
+
+    A method that takes an instruction of this module raises `NotFoundError` for any other, and one
+    that follows an id raises `ContentError` if the id dangles.
     """
 
     def __init__(self, message: Message) -> None:
-        proto = proto_of(message)
-        if proto.DESCRIPTOR.full_name == "tensorflow.profiler.XSpace":
-            modules = [hlo.proto.hlo_module for hlo in profiles.hlo_protos(message)]  # type: ignore[arg-type]
-            proto = only(modules, proto.DESCRIPTOR)
-        super().__init__(proto)
-        self._readings: dict[tuple[bytes, Any], Reading | None] = {}  # Configs repeat.
+        holder: Proto = proto_of(message)
+        if holder.DESCRIPTOR.full_name == "tensorflow.profiler.XSpace":
+            held = profiles.hlo_protos(message)  # type: ignore[arg-type]
+            holder = only([each.proto.hlo_module for each in held], holder.DESCRIPTOR)
+        discard_index(only_module(holder))
+        self._holder = holder  # The module itself, or a message around it.
+        self._last_index: ModuleIndex | None = None
+        self._config_readings: dict[tuple[bytes, Any], Reading | None] = {}  # Configs repeat.
 
-    def edit(self) -> "Edit":
-        """Returns an `Edit`, to use in a `with` block."""
-        from xla_protos.hlo._editing.edit import Edit  # Most programs only read.
+    @property
+    def message(self) -> xla.HloModuleProto:
+        """The module itself. Edits go through to the message that this was made from."""
+        return xla.HloModuleProto.wrap(self._proto())
 
-        return Edit(self)
+    @property
+    def entry(self) -> Computation:
+        """The computation that runs first."""
+        return self._index().entry()
+
+    def computations(self) -> list[Computation]:
+        """Returns the computations in stored order."""
+        return list(self._index().computations.views.values())
+
+    def computation(self, name_or_id: str | int) -> Computation:
+        """Looks a computation up. Raises `NotFoundError`, a KeyError, if there is none."""
+        return self._index().of(name_or_id).computation
+
+    def instructions(self, *opcodes: Opcode | str) -> list[Instruction]:
+        """Returns the instructions of every computation, or only those with one of these opcodes.
+
+        They are in stored order, which is not schedule order. Raises `ContentError` for an opcode
+        that neither the schema nor the module has, and suggests the nearest.
+        """
+        found = self._index().instructions()
+        for opcode in opcodes:
+            refuse_unknown(opcode, (item.opcode for item in found))
+        return [item for item in found if item.proto.opcode in opcodes] if opcodes else found
+
+    def instruction(
+        self, name_or_id: str | int, computation: Computation | str | int | None = None
+    ) -> Instruction:
+        """Looks an instruction up. A local id, or a name that recurs, needs `computation`.
+
+        Raises `NotFoundError` if there is none, and `ContentError` if there are several.
+        """
+        if computation is None:
+            return look_up("instruction", self._index().find, name_or_id)
+        within = self._index().of(computation)
+        if isinstance(name_or_id, str) or within.ids().find(name_or_id) is None:
+            return look_up("instruction", within.find, name_or_id)
+        return within.resolve([name_or_id], within.computation, "the id")[0]
+
+    def root(self, computation: Computation | str | int) -> Instruction:
+        """Returns the instruction whose value is a computation's result."""
+        return self._index().of(computation).root()
+
+    def parameters(self, computation: Computation | str | int) -> list[Instruction]:
+        """Returns a computation's parameters, by number."""
+        return self._index().of(computation).parameters()
+
+    def parent(self, instruction: Instruction) -> Computation:
+        """Returns the computation that holds an instruction."""
+        return self._index().owner(instruction).computation
+
+    def shape(self, instruction: Instruction) -> xla.ShapeProto:
+        """Returns an instruction's shape, live. Raises `ContentError` if it has none."""
+        proto = proto_of(instruction, Instruction)
+        if not proto.HasField("shape"):
+            raise ContentError(f"instruction {excerpt(proto.name)} has no shape")
+        return xla.ShapeProto.wrap(proto.shape)
+
+    def operands(self, instruction: Instruction) -> list[Instruction]:
+        """Returns an instruction's operands in order. One that is used twice appears twice."""
+        return self._index().owner(instruction).operands(instruction)
+
+    def users(self, instruction: Instruction) -> list[Instruction]:
+        """Returns the instructions that have this one as an operand, each once, in stored order."""
+        return self._index().owner(instruction).users(instruction)
+
+    def control_predecessors(self, instruction: Instruction) -> list[Instruction]:
+        """Returns the instructions that must run before this one, though it doesn't read them."""
+        owner = self._index().owner(instruction)
+        ids = instruction.proto.control_predecessor_ids[:]
+        return owner.resolve(ids, instruction, "control_predecessor_ids")
+
+    def called_computations(self, instruction: Instruction) -> list[Computation]:
+        """Returns the computations that it runs. For `while`: the body, then the condition."""
+        return self._index().callees(proto_of(instruction, Instruction))
+
+    def callers(self, computation: Computation | str | int) -> list[Instruction]:
+        """Returns the instructions that call a computation, each once, in stored order."""
+        index = self._index()
+        return sorted(index.callers(index.of(computation).computation), key=index.stored_order)
+
+    def schedule(self, computation: Computation | str | int) -> list[Instruction]:
+        """Returns a computation's instructions in the order in which they run.
+
+        Raises `ContentError`, with the reason, if the module doesn't say.
+        """
+        index = self._index()
+        within, sequences = index.of(computation), index.module.schedule.sequences
+        found = within.computation
+        if found.id in sequences:
+            return within.resolve(sequences[found.id].instruction_ids[:], found, "the schedule")
+        if not sequences:
+            why = "the module has none, as it is from before XLA's scheduler ran"
+        elif any(caller.opcode == "fusion" for caller in index.callers(found)):
+            why = "a fusion's body has none"
+        else:
+            why = "the module's schedule leaves it out"
+        raise ContentError(f"computation {excerpt(found.name)} has no schedule: {why}")
 
     def source(self, instruction: Instruction) -> list[Frame]:
         """Returns the call stack that made it, innermost first. Empty if none was recorded.
 
         Raises `ContentError` if the frames form a cycle.
         """
-        return call_stack(self._proto, proto_of(instruction, Instruction))
+        return call_stack(self._proto(), proto_of(instruction, Instruction))
 
     def user_source(self, instruction: Instruction) -> Frame | None:
-        """Returns the innermost frame that is outside installed packages, or None."""
+        """Returns the innermost frame of `source` that is outside installed packages, or None."""
         return user_frame(self.source(instruction))
 
-    def callers(self, computation: Computation | str | int) -> list[Instruction]:
-        """Returns the instructions that call a computation, each once, in stored order."""
-        index = self._current()
-        return index.callers(index.scope_of(computation).computation)
-
     def backend_config(self, instruction: Instruction) -> bytes:
-        """Returns the backend's settings, mostly JSON, wherever they are stored.
-
-        Raises `ContentError` for a dangling payload id.
-        """
-        return _configs.config_bytes(self._proto, proto_of(instruction, Instruction))
+        """Returns the backend's settings, mostly JSON, wherever they are stored."""
+        return _configs.config_bytes(self._proto(), proto_of(instruction, Instruction))
 
     @overload
     def config(self, instruction: Instruction, *, skip_unknown: bool = False) -> Message | None: ...
@@ -89,14 +186,14 @@ class Module(Graph):
         if type is not None and not issubclass(type, Message):
             raise TypeError(f"expected a message class, such as gpu.GpuBackendConfig, got {type}")
         proto = proto_of(instruction, Instruction)
-        data = _configs.config_bytes(self._proto, proto)
+        data = _configs.config_bytes(self._proto(), proto)
         if not data:
             return None
         key = data, _configs.types_for(proto) if type is None else type._pb2.DESCRIPTOR
         try:
-            if key not in self._readings:
-                self._readings[key] = _configs.read(*key)
-            if (reading := self._readings[key]) is None:
+            if key not in self._config_readings:
+                self._config_readings[key] = _configs.read(*key)
+            if (reading := self._config_readings[key]) is None:
                 return None
             config: Message = wrapper_class(reading.descriptor).wrap(reading.finish(skip_unknown))
         except Error as error:
@@ -118,18 +215,53 @@ class Module(Graph):
         One in a loop's body is listed once, however often it runs. Raises `ContentError` for
         groups or a shape that make no sense.
         """
-        from xla_protos.hlo._collectives import collectives  # Most programs don't ask.
+        from xla_protos.hlo._collectives import collectives
 
         return collectives(self)
+
+    def device_groups(self, collective: "Collective | Instruction") -> list[list[int]]:
+        """Returns a collective's groups, or a collective-permute's pairs, as device ids.
+
+        Raises `ContentError` if the module has no `device_assignment`, as before it is compiled.
+        """
+        from xla_protos.hlo._collectives import device_groups
+
+        return device_groups(self, collective)
+
+    def run_count(self, instruction: Instruction) -> int | None:
+        """Returns how often an instruction runs in one run of the module.
+
+        It is None wherever the module doesn't say: under a conditional, in a reducer, in a loop's
+        condition, and in a loop with no known trip count.
+        """
+        from xla_protos.hlo._run_counts import run_count
+
+        return run_count(self, instruction)
+
+    def edit(self) -> "Edit":
+        """Returns an `Edit`, to use in a `with` block."""
+        from xla_protos.hlo._editing.edit import Edit
+
+        return Edit(self._holder)
+
+    def _index(self) -> ModuleIndex:
+        index = self._last_index
+        if index is None or (index.pending and not index.catch_up()):
+            index = self._last_index = current_index(self._holder)
+        return index
+
+    def _proto(self) -> ModulePb:
+        index = self._last_index
+        return only_module(self._holder) if index is None or index.pending else index.module
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.message,)  # The index goes by identity, so a copy makes its own.
 
     def __repr__(self) -> str:
-        return f"<hlo.Module {excerpt(self._proto.name)}>"
+        return f"<hlo.Module {excerpt(self._proto().name)}>"
 
 
 def proto_of_module(module: Module) -> ModulePb:
     if not isinstance(module, Module):
         raise TypeError(f"expected an hlo.Module, got {type(module).__name__}")
-    return module.message.proto
+    return module._proto()

@@ -7,11 +7,16 @@ every field of a module, a computation, an instruction and an instruction's meta
 from enum import Enum, auto
 from functools import cache
 from operator import attrgetter
+from typing import TypeAlias
 
-from xla_protos._schema.errors import excerpt
+from xla_protos._schema.errors import ContentError, excerpt
+from xla_protos._schema.pool import Proto
 from xla_protos.hlo._ids import dangling
 from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb
+from xla_protos.pb2.xla.service.hlo_pb2 import StackFrameIndexProto
 from xla_protos.pb2.xla.xla_data_pb2 import Payload
+
+FileLocation: TypeAlias = StackFrameIndexProto.FileLocation
 
 
 class Role(Enum):
@@ -113,6 +118,12 @@ def fields_with(message: str, *roles: Role) -> tuple[str, ...]:
     return tuple(name for role in roles for name in ROLES[message].get(role, "").split())
 
 
+def clear_fields(message: Proto, *roles: Role) -> None:
+    """Unsets the fields of a pb2 message that have any of these roles."""
+    for name in fields_with(message.DESCRIPTOR.full_name, *roles):
+        message.ClearField(name)
+
+
 INPUT_FIELDS = fields_with(INSTRUCTION, Role.INSTRUCTION_ID)
 _PAYLOAD_PATHS = [
     *fields_with(INSTRUCTION, Role.PAYLOAD_ID),
@@ -136,6 +147,33 @@ def payload_bytes(
     if not 0 <= payload.id < len(module.payloads):
         raise dangling(f"{excerpt(instruction.name)}: {path}.id", payload.id)
     return module.payloads[payload.id]
+
+
+def stack_locations(module: ModulePb, instruction: InstructionPb) -> list[FileLocation]:
+    """Returns the location of each frame of an instruction's call stack, innermost first.
+
+    Like XLA, it drops a stack with a dangling id. Raises `ContentError` for a cycle of frames.
+    """
+    index, frame_id = module.stack_frame_index, instruction.metadata.stack_frame_id
+    frames, locations = index.stack_frames, index.file_locations
+    found: dict[int, FileLocation] = {}
+    while frame_id:
+        if frame_id in found:
+            raise ContentError(
+                f"{excerpt(instruction.name)}: stack_frame_id leads to a cycle of stack frames,"
+                f" at frame {frame_id}"
+            )
+        if not 0 < frame_id <= len(frames):
+            return []
+        frame = frames[frame_id - 1]
+        if not 0 < frame.file_location_id <= len(locations):
+            return []
+        found[frame_id] = location = locations[frame.file_location_id - 1]
+        has_file = 0 < location.file_name_id <= len(index.file_names)
+        if not (has_file and 0 <= location.function_name_id <= len(index.function_names)):
+            return []
+        frame_id = frame.parent_frame_id
+    return list(found.values())
 
 
 def thread_of(computation: ComputationPb) -> str:

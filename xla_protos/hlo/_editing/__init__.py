@@ -1,1 +1,5 @@
-"""`module.edit()`. The rest of `hlo` takes `steps.Edit`."""
+"""`module.edit()`.
+
+`edit` has the steps, and `transaction` what happens around them: `snapshot` sees what changed and
+can undo it, and `order`, `signature` and `trip_counts` update what the changes made untrue.
+"""

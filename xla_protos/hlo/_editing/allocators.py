@@ -2,91 +2,97 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from itertools import count
 
 from xla_protos.hlo._ids import LOCAL_BITS, LOCAL_MASK
+from xla_protos.hlo._index.computation_index import ComputationIndex
 from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._index.scope import Scope
+from xla_protos.hlo._names import sanitized
 
-# XLA turns these characters into underscores, which could make two names one.
-_UNFIT = re.compile(r"^[^A-Za-z_]|[^A-Za-z0-9_.-]")
-_SUFFIX = re.compile(r"\.[0-9]+$")
+_NUMBER_SUFFIX = re.compile(r"\.[0-9]+$")
 
 
-class Fresh:
-    """Lasts for one edit. It never gives one thing out twice, unless it is given back."""
+class NameAllocator:
+    """Lasts for one transaction, and never gives out a name twice."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+        self._suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+
+    def allocate(self, wanted: str, find: Callable[[str, str], object]) -> str:
+        """Returns `wanted` as XLA would spell it, with a new number if `find` has that name."""
+        name = sanitized(wanted)
+        stem = _NUMBER_SUFFIX.sub("", name)
+        while name in self._given or find("name", name):
+            name = f"{stem}.{next(self._suffixes[stem])}"
+        self._given.add(name)
+        return name
+
+
+class _Counter:
+    """Counts up from 1, past the numbers that are taken."""
+
+    def __init__(self) -> None:
+        self._numbers = count(1)
+        self._given: set[int] = set()
+        self._given_back: list[int] = []
+        self._retired: set[int] = set()
+
+    def next_free(self, is_taken: Callable[[int], object]) -> int:
+        while True:
+            number = self._given_back.pop() if self._given_back else next(self._numbers)
+            if number not in self._retired and not is_taken(number):
+                self._given.add(number)
+                return number
+
+    def release(self, number: int, may_reuse: bool) -> None:
+        """A number from before the transaction is still in the schedule, so it is not reused."""
+        if may_reuse and number in self._given:
+            self._given_back.append(number)
+        else:
+            self._retired.add(number)
+
+
+class IdAllocator:
+    """Lasts for one transaction.
+
+    Ids are wide, with their computation's id in the high bits; or local, and unique only in their
+    computation; or small, and then counted across all instructions and computations.
+    """
 
     def __init__(self, index: ModuleIndex) -> None:
-        self._index = index
-        self._names: set[str] = set()
-        self._suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
-        # Each of these is by pool: a computation's id, or None if the module shares one.
-        self._numbers: dict[int | None, Iterator[int]] = defaultdict(lambda: count(1))
-        self._spare: dict[int | None, list[int]] = defaultdict(list)
-        self._given: set[tuple[int | None, int]] = set()
-        self._retired: set[tuple[int | None, int]] = set()
+        computations = index.module.computations
+        self._is_wide = any(i.id > LOCAL_MASK for c in computations for i in c.instructions[:1])
+        self._is_small = not self._is_wide and _are_distinct(
+            [item.id for computation in computations for item in computation.instructions]
+        )
+        self._module_counter = _Counter()
+        self._local_counters: dict[int, _Counter] = defaultdict(_Counter)  # By computation id.
 
-    def instruction_name(self, wanted: str) -> str:
-        return self._name(wanted, self._index.instructions_by("name").first)
+    def computation_id(self, index: ModuleIndex) -> int:
+        return self._module_counter.next_free(
+            lambda number: (
+                index.computation_ids.find(number)
+                or number in index.module.schedule.sequences
+                or (self._is_small and index.find("id", number))
+            )
+        )
 
-    def computation_name(self, wanted: str) -> str:
-        return self._name(wanted, self._index.computation_names.first)
+    def instruction_id(
+        self, index: ModuleIndex, computation_id: int, within: ComputationIndex | None
+    ) -> int:
+        """`within` is the computation's index, if the computation is in the module yet."""
+        if self._is_small:
+            return self.computation_id(index)
+        taken = within.ids().by_local_id if within else {}
+        local_id = self._local_counters[computation_id].next_free(taken.__contains__)
+        return computation_id << LOCAL_BITS | local_id if self._is_wide else local_id
 
-    def instruction_id(self, computation_id: int, taken: Container[int]) -> int:
-        """`taken` has the local ids in that computation."""
-        if self._style == "small":
-            return self._small_id(taken)
-        local = self._lowest(computation_id, taken)
-        return computation_id << LOCAL_BITS | local if self._style == "wide" else local
+    def release(self, computation_id: int, instruction_id: int, *, may_reuse: bool) -> None:
+        counter = self._module_counter if self._is_small else self._local_counters[computation_id]
+        counter.release(instruction_id & LOCAL_MASK, may_reuse)
 
-    def computation_id(self) -> int:
-        if self._style == "small":
-            return self._small_id(())
-        return self._lowest(None, self._index.computation_ids.first, self._scheduled)
 
-    def give_back(self, scope: Scope, number: int) -> None:
-        """An id from before the edit stays in the schedule until its end, so it isn't reused."""
-        pool, local = None if self._style == "small" else scope.computation.id, number & LOCAL_MASK
-        if (pool, local) in self._given:
-            self._spare[pool].append(local)
-        else:
-            self._retired.add((pool, local))
-
-    @cached_property
-    def _style(self) -> str:
-        """Ids are wide, with their computation's; small and unique in the module; or local."""
-        for computation in self._index.listing.items:
-            if any(item.id > LOCAL_MASK for item in computation.proto.instructions[:1]):
-                return "wide"
-        return "local" if self._index.instructions_by("id").others else "small"
-
-    @property
-    def _scheduled(self) -> Container[int]:
-        return self._index.module.schedule.sequences  # type: ignore[no-any-return]
-
-    def _small_id(self, taken: Container[int]) -> int:
-        """Older builders count instructions and computations together."""
-        instructions, computations = self._index.instructions_by("id"), self._index.computation_ids
-        return self._lowest(None, instructions.first, computations.first, self._scheduled, taken)
-
-    def _lowest(self, pool: int | None, *taken: Container[int]) -> int:
-        spare, numbers = self._spare[pool], self._numbers[pool]
-        while True:
-            number = spare.pop() if spare else next(numbers)
-            for each in taken:
-                if number in each:
-                    break
-            else:
-                if (pool, number) not in self._retired:
-                    self._given.add((pool, number))
-                    return number
-
-    def _name(self, wanted: str, taken: Container[str]) -> str:
-        name = _UNFIT.sub("_", wanted)
-        stem = _SUFFIX.sub("", name)
-        while name in taken or name in self._names:
-            name = f"{stem}.{next(self._suffixes[stem])}"
-        self._names.add(name)
-        return name
+def _are_distinct(ids: list[int]) -> bool:
+    return len(set(ids)) == len(ids)

@@ -1,100 +1,118 @@
-"""Changes a module's graph in steps, each of which leaves its edges sound."""
+"""`Edit`: changes a module's graph in steps, each of which leaves its edges sound."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import Self
-from weakref import WeakValueDictionary
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self
 
 from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
-from xla_protos._schema.pool import Proto, copy_of
+from xla_protos._schema.pool import Proto
 from xla_protos._schema.public import public_in
 from xla_protos._wrappers.message import proto_of
-from xla_protos.hlo._editing.allocators import Fresh
-from xla_protos.hlo._editing.restoring import restore
-from xla_protos.hlo._editing.signature import Signature
-from xla_protos.hlo._ids import LOCAL_MASK
-from xla_protos.hlo._index.graph import Graph
+from xla_protos.hlo._editing.copying import Copier
+from xla_protos.hlo._editing.transaction import Savepoint, Transaction, begin_block
+from xla_protos.hlo._ids import Named
+from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
+from xla_protos.hlo._index.edges import two_way_search
+from xla_protos.hlo._index.listing import Rank
 from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._index.ordering import cycle, in_order
-from xla_protos.hlo._index.scope import Scope
-from xla_protos.hlo._references import INPUT_FIELDS
-from xla_protos.hlo._shape_trees import without_layout
-from xla_protos.hlo._types import Computation, Instruction
+from xla_protos.hlo._shape_trees import compatible
+from xla_protos.hlo._types import Computation, Instruction, InstructionPb
 
-# The outermost open block of each module, by the identity of its pb2 message.
-_OPEN: WeakValueDictionary[int, "Edit"] = WeakValueDictionary()
+if TYPE_CHECKING:
+    from xla_protos.hlo._module import Module
+
+_NAMES_SHOWN = 3
+
+
+class _InterruptProofExit:
+    """Wraps `__exit__`, as Ctrl-C can strike before its first line runs, or while it rolls back.
+
+    A `with` statement fetches `__exit__` on entry, and lets go of it however the block ends. At
+    that moment, this rolls the block back if it is still open.
+    """
+
+    def __init__(self, method: Callable[..., None]) -> None:
+        self._method = method
+
+    def __get__(self, edit: "Edit | None", owner: object = None) -> Callable[..., None]:
+        if edit is None:
+            return self._method
+        bound = partial(self._method, edit)
+        weakref.finalize(bound, edit._roll_back_to, len(edit._savepoints))
+        return bound
 
 
 @public_in("xla_protos.hlo")
 class Edit:
     """The steps of `with module.edit() as edit:`. Each shows in the Module at once.
 
-    A wrong step raises `ContentError` and changes nothing. Leaving the block, even by an
-    exception, restores stored order, the schedule, aliases and program shapes. A block inside
-    another on the same module is a part of that one.
+    A wrong step raises `ContentError` and changes nothing. The block is a transaction. Leaving it
+    updates all that its changes made untrue, such as stored order, the schedule, aliases, program
+    shapes and trip counts. Leaving it by an exception puts the module back as it was.
     """
 
-    def __init__(self, module: Graph) -> None:
-        self._module = module
-        self._depth = 0
+    def __init__(self, holder: Proto) -> None:
+        self._holder = holder
+        self._savepoints: list[Savepoint] = []  # One for each block that is open on this object.
 
     def __enter__(self) -> Self:
-        index = self._module._current()
-        outer = _OPEN.get(id(index.module))
-        if outer is None:
-            index.read_all()
-            self._target, self._fresh, self._signature = index, Fresh(index), Signature(index)
-            _OPEN[id(index.module)] = self
-        else:
-            self._module, self._target = outer._module, outer._target
-            self._fresh, self._signature = outer._fresh, outer._signature
-        self._depth += 1
+        self._savepoints.append(begin_block(self._holder))
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._depth -= 1
-        if self._depth or _OPEN.get(id(self._target.module)) is not self:
-            return
-        del _OPEN[id(self._target.module)]
-        with suppress(*[ContentError] if kind else []):  # The first error says more.
-            if self._module._current() is self._target:
-                restore(self._target, self._signature)
+    @_InterruptProofExit
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        depth = len(self._savepoints) - 1
+        try:
+            if kind is None:
+                self._transaction().end_block(self._savepoints[-1], succeeded=True)
+                self._savepoints.pop()
+        finally:
+            self._roll_back_to(depth)
 
     def add(
         self,
         computation: Computation | str | int,
         instruction: Instruction,
         operands: Iterable[Instruction] | None = None,
+        *,
+        from_module: "Module | None" = None,
     ) -> Instruction:
         """Adds a copy of an instruction, with a fresh id, and returns the live one.
 
         It keeps its name if that is free, and its `operand_ids` unless `operands` is given. An
-        array with no layout becomes row-major. A parameter becomes the computation's last. Raises
-        `ContentError` for an operand from another computation, a dangling id or a recursive call.
+        array with no layout becomes row-major. A parameter becomes the computation's last. A
+        fusion gets a body of its own. For an instruction of another module, pass `from_module`, and
+        its callees, configs and source lines come along.
+
+        Raises `ContentError` for an operand from another computation, a dangling id, a recursive
+        call, or callees or configs of a module that was not passed.
         """
-        index = self._index()
-        scope, new = index.scope_of(computation), copy_of(proto_of(instruction, Instruction))
-        new.name = new.name or new.opcode
+        operands = None if operands is None else list(operands)
+        transaction, copier = self._transaction(), self._copier(from_module)
+        index = transaction.index()
+        within = index.of(computation)
+        draft = copier.draft_instruction(proto_of(instruction, Instruction))
+        draft.name = draft.name or draft.opcode
+        if copier.is_foreign:
+            draft.ClearField("control_predecessor_ids")
+            if operands is None and draft.operand_ids:
+                raise ContentError(f"{excerpt(draft.name)} needs operands from this module")
         if operands is not None:
-            new.operand_ids[:] = [item.id for item in self._members(scope, new, operands)]
-        for field in INPUT_FIELDS:
-            scope.ids.resolve(getattr(new, field)[:], new, field)
-        if new.called_computation_ids:
-            self._refuse_recursion(scope.computation, Instruction.wrap(new))
-        if new.opcode == "parameter":
-            number = len(scope.unordered_parameters)
-            if new.parameter_number not in (0, number):
-                raise ContentError(
-                    f"{excerpt(new.name)} can't be parameter {new.parameter_number} of"
-                    f" {excerpt(scope.computation.name)}, whose next is {number}"
-                )
-            new.parameter_number = number + len(self._signature.removed[scope])
-        _complete(new)
-        new.id = self._fresh.instruction_id(scope.computation.id, scope.ids.first)
-        new.name = self._fresh.instruction_name(new.name)
-        scope.computation.instructions.append(Instruction.wrap(new))
-        index.catch_up()
-        return scope.instructions[-1]
+            draft.operand_ids[:] = [item.id for item in self._members(within, draft, operands)]
+        within.input_ranks(draft)  # Raises for a dangling id.
+        if not copier.is_foreign:
+            _refuse_recursion(index, within.computation, instruction.proto)
+        if draft.opcode == "parameter":
+            self._number_parameter(within, draft)
+        copier.label(draft, within.computation.id, within)
+        copier.store(draft)
+        within.computation.instructions.append(Instruction.wrap(draft))
+        within = transaction.index().of(within.computation)
+        added = next(reversed(within.views.values()))
+        transaction.note_added(within, [added])
+        return added
 
     def replace_uses(
         self, old: Instruction, new: Instruction, *, keep: Iterable[Instruction] = ()
@@ -105,41 +123,46 @@ class Edit:
         runs before what follows. Raises `ContentError` if the two are in different computations, or
         a cycle would result.
         """
-        scope = self._owner(old)
-        staying = {id(item.proto) for item in self._members(scope, old, [new, *keep])}
+        kept, within = [new, *keep], self._owner(old)
+        kept_ranks = set(map(within.rank, self._members(within, old, kept)))
         if new.proto is old.proto:
             return
-        readers = [item for item in scope.readers(old) if id(item.proto) not in staying]
-        is_root, needed = scope.root().proto is old.proto, _keys(scope.inputs(new))
-        is_safe = needed <= _keys([old, *scope.inputs(old)])  # No reader can come before `new`.
-        for reader in readers:
-            scope.admit(reader, new, is_safe=is_safe)
-        awaited = {item.id for item in self._module.control_predecessors(old)} - {new.id}
-        if awaited and id(old.proto) not in needed:
-            for heir in [new] if needed and not scope.readers(new) else readers:
-                if more := awaited.difference(heir.control_predecessor_ids):
-                    heir.control_predecessor_ids.extend(sorted(more))
-        users = scope.operands.holders().get(id(old.proto), ())
-        successors = scope.controls.holders().get(id(old.proto), ())
-        for reader in readers:
-            if id(reader.proto) in users:
-                self._target.redirect(scope, reader, old, new)
-            if id(reader.proto) in successors:
-                ids, local = reader.control_predecessor_ids, old.id & LOCAL_MASK
-                ids[:] = dict.fromkeys(new.id if n & LOCAL_MASK == local else n for n in ids)
+        edges, old_rank, new_rank = within.edges(), within.rank(old), within.rank(new)
+        uses = [use for use in edges.uses.get(old_rank, ()) if use[0] not in kept_ranks]
+        readers = sorted({reader for reader, _ in uses})
+        is_root = within.root().proto is old.proto
+        # No reader of `old` can come before a `new` that needs only what `old` does.
+        if not {old_rank, *edges.inputs[old_rank]}.issuperset(edges.inputs[new_rank]):
+            _refuse_cycles(within, readers, [new_rank])
+        heirs = readers
+        if old_rank in edges.inputs[new_rank]:
+            heirs = []
+        elif edges.inputs[new_rank] and not edges.uses.get(new_rank):
+            heirs = [new_rank]
+
+        transaction = self._transaction()
+        transaction.index().change(lambda: within.replace_inputs(uses, new))
+        awaited = within.resolve(
+            old.proto.control_predecessor_ids[:], old, "control_predecessor_ids"
+        )
+        for heir in heirs if awaited else ():
+            ids = within.views[heir].control_predecessor_ids
+            ids[:] = dict.fromkeys([*ids, *(i.id for i in awaited if i.proto is not new.proto)])
         if is_root:
-            scope.computation.root_id = new.id
-        self._signature.replaced(old, new)
+            within.computation.root_id = new.id
+        if compatible(old.proto.shape, new.proto.shape):
+            transaction.replacements.add(within.computation.id, old.id, new.id)
 
     def set_operands(self, instruction: Instruction, operands: Iterable[Instruction]) -> None:
         """Replaces all of an instruction's operands.
 
         Raises `ContentError` for one from another computation, or one that would close a cycle.
         """
-        scope = self._owner(instruction)
-        members = self._members(scope, instruction, operands)
-        scope.levels.admit(instruction, members)
-        instruction.operand_ids[:] = [item.id for item in members]
+        operands = list(operands)
+        within = self._owner(instruction)
+        ranks = list(map(within.rank, self._members(within, instruction, operands)))
+        _refuse_cycles(within, [within.rank(instruction)], ranks)
+        instruction.operand_ids[:] = [item.id for item in operands]
 
     def set_root(self, instruction: Instruction) -> None:
         """Makes an instruction the result of its computation.
@@ -149,129 +172,128 @@ class Edit:
         self._owner(instruction).computation.root_id = instruction.id
 
     def remove(self, instruction: Instruction) -> None:
-        """Takes out one that is no operand, control predecessor or root. Its view stays readable.
+        """Takes out an instruction that is no operand, control predecessor or root.
 
-        The computations that it called stay. Later parameters move down when the block ends. Raises
-        `ContentError`, with the names, if it is still used.
+        Its view stays readable, and the computations that it called stay. Later parameters move
+        down when the block ends. Raises `ContentError`, with the names, if it is still used.
         """
-        scope, name = self._owner(instruction), excerpt(instruction.name)
-        if readers := scope.readers(instruction):
-            raise ContentError(f"can't remove {name}: it is still used by {_names(readers)}")
-        if id(instruction.proto) in _keys(scope.ids.named_by(scope.computation.root_id)):
-            raise ContentError(
-                f"can't remove {name}: it is the root of {_names([scope.computation])}"
-            )
+        transaction, within = self._transaction(), self._owner(instruction)
+        index, computation, rank = transaction.index(), within.computation, within.rank(instruction)
+        readers = [within.views[reader] for reader in sorted(set(within.edges().readers(rank)))]
+        _refuse_removal(instruction, "it is still used by", readers)
+        if within.ids().find(computation.root_id) == rank:
+            _refuse_removal(instruction, "it is the root of", [computation])
         if instruction.opcode == "parameter":
-            self._release_parameter(scope, instruction)
-        self._fresh.give_back(scope, instruction.id)
-        del scope.computation.instructions[scope.listing.position(instruction)]
+            count = len(within.find("opcode", "parameter"))
+            passing = [
+                caller
+                for caller in index.callers(computation)
+                if caller.opcode not in ("call", "fusion") or len(caller.operand_ids) >= count
+            ]
+            _refuse_removal(instruction, "it is still passed by", passing)
+            transaction.removed_parameters[computation.id] += 1
+        ids = transaction.ids()
+        index.change(lambda: index.remove_instruction(instruction))
+        is_remembered = transaction.replacements.was_replaced(computation.id, instruction.id)
+        ids.release(computation.id, instruction.id, may_reuse=not is_remembered)
 
-    def add_computation(self, computation: Computation) -> Computation:
+    def add_computation(
+        self, computation: Computation, *, from_module: "Module | None" = None
+    ) -> Computation:
         """Adds a copy of a computation, with fresh ids and unique names, and returns the live one.
 
-        Its `called_computation_ids` must be this module's. It may be empty, to fill with `add`.
-        Raises `ContentError` for a dangling id or a cycle.
+        It may be empty, to fill with `add`. For a computation of another module, pass
+        `from_module`, and its callees, configs and source lines come along. Raises `ContentError`
+        for a dangling id, a cycle, or callees or configs of a module that was not passed.
         """
-        index, new = self._index(), Computation.wrap(copy_of(proto_of(computation, Computation)))
-        draft = Scope(new)
-        for item in draft.in_order():
-            self._module.called_computations(item)
-        root = draft.root() if draft.instructions else None
-        inputs = {field: links.targets() for field, links in draft.links.items()}
-        new.id = self._fresh.computation_id()
-        new.name = self._fresh.computation_name(new.name or "computation")
-        for number, item in enumerate(draft.parameters()):
-            item.parameter_number = number
-        for item in draft.instructions:
-            item.id = self._fresh.instruction_id(new.id, ())
-            item.name = self._fresh.instruction_name(item.name or item.opcode)
-            _complete(item.proto)
-        for item in draft.instructions:
-            for field, targets in inputs.items():
-                if found := targets.get(id(item.proto)):
-                    setattr(item, field, [target.id for target in found])
-        new.root_id = root.id if root else 0
-        self._module.message.computations.append(new)
-        index.catch_up()
-        return index.listing.items[-1]
+        copier = self._copier(from_module)
+        copier.draft_computations([proto_of(computation, Computation)])
+        copier.store()
+        return next(reversed(self._transaction().index().computations.views.values()))
 
     def remove_computation(self, computation: Computation | str | int) -> None:
-        """Takes out one that is not the entry, and that nothing calls.
+        """Takes out a computation that is not the entry, and that nothing calls.
 
         Raises `ContentError`, with the callers' names, for any other.
         """
-        index = self._index()
-        found = index.scope_of(computation).computation
-        if found is index.entry():
+        index = self._transaction().index()
+        found = index.of(computation).computation
+        if found.proto is index.entry().proto:
             raise ContentError(f"can't remove {excerpt(found.name)}: it is the entry computation")
-        if callers := index.callers(found):
-            raise ContentError(
-                f"can't remove {excerpt(found.name)}: it is still called by {_names(callers)}"
-            )
+        _refuse_removal(found, "it is still called by", index.callers(found))
         if found.id in index.module.schedule.sequences:
             del index.module.schedule.sequences[found.id]
-        del self._module.message.computations[index.listing.position(found)]
+        index.change(lambda: index.remove_computation(found))
 
-    def _index(self) -> ModuleIndex:
-        if not self._depth:
+    def _transaction(self) -> Transaction:
+        if not self._savepoints:
             raise RuntimeError("an Edit works only inside `with module.edit() as edit:`")
-        if self._module._current() is not self._target:
-            raise ContentError("the module was replaced in its holder, so this edit is over")
-        return self._target
+        return self._savepoints[-1].transaction
 
-    def _owner(self, instruction: Instruction) -> Scope:
+    def _roll_back_to(self, depth: int) -> None:
+        while len(self._savepoints) > depth:
+            self._transaction().end_block(self._savepoints[-1], succeeded=False)
+            self._savepoints.pop()
+
+    def _copier(self, from_module: "Module | None") -> Copier:
+        if from_module is not None and not hasattr(from_module, "_index"):
+            raise TypeError(f"from_module must be an hlo.Module, not {type(from_module).__name__}")
+        return Copier(self._transaction(), from_module._index() if from_module else None)
+
+    def _owner(self, instruction: Instruction) -> ComputationIndex:
         try:
-            return self._index().owner(instruction)
+            return self._transaction().index().owner(instruction)
         except NotFoundError as error:
             raise ContentError(error.cause) from None
 
     def _members(
-        self, scope: Scope, user: Proto, items: Iterable[Instruction]
+        self, within: ComputationIndex, user: Named, items: list[Instruction]
     ) -> list[Instruction]:
-        members = list(items)
-        for item in members:
-            if (other := self._owner(item)) is not scope:
+        """Returns `items`, after checking that they are all in `user`'s computation."""
+        for item in items:
+            if (other := self._owner(item)) is not within:
                 raise ContentError(
                     f"{excerpt(item.name)} is in {excerpt(other.computation.name)}, but"
-                    f" {excerpt(user.name)} is in {excerpt(scope.computation.name)}"
+                    f" {excerpt(user.name)} is in {excerpt(within.computation.name)}"
                 )
-        return members
+        return items
 
-    def _refuse_recursion(self, computation: Computation, caller: Instruction) -> None:
-        index, called = self._index(), _keys(self._module.called_computations(caller))
-        for above in in_order(
-            [computation], lambda c: [*map(self._module.parent, index.callers(c))]
-        ):
-            if id(above.proto) in called:
-                raise cycle(computation, above)
-
-    def _release_parameter(self, scope: Scope, parameter: Instruction) -> None:
-        count = len(scope.unordered_parameters)
-        passing = [
-            caller
-            for caller in self._index().callers(scope.computation)
-            if caller.opcode not in ("call", "fusion") or len(caller.operand_ids) >= count
-        ]
-        if passing:
+    def _number_parameter(self, within: ComputationIndex, draft: InstructionPb) -> None:
+        """The numbers of removed parameters stay unused until the block ends."""
+        count = len(within.find("opcode", "parameter"))
+        if draft.parameter_number not in (0, count):
             raise ContentError(
-                f"can't remove {excerpt(parameter.name)}: it is still passed by {_names(passing)}"
+                f"{excerpt(draft.name)} can't be parameter {draft.parameter_number} of"
+                f" {excerpt(within.computation.name)}, whose next is {count}"
             )
-        self._signature.removed[scope].append(parameter.parameter_number)
+        removed = self._transaction().removed_parameters[within.computation.id]
+        draft.parameter_number = count + removed
 
 
-def _complete(instruction: Proto) -> None:
-    """XLA aborts on an array with no layout, once it has assigned layouts."""
-    arrays = without_layout(instruction.shape)
-    if instruction.HasField("literal"):
-        arrays += without_layout(instruction.literal.shape)
-    for array in arrays:
-        array.layout.SetInParent()
-        array.layout.minor_to_major.extend(reversed(range(len(array.dimensions))))
+def _refuse_cycles(within: ComputationIndex, readers: list[Rank], new_inputs: list[Rank]) -> None:
+    for reader in readers:
+        for new_input in new_inputs:
+            if within.edges().closes_cycle(reader, new_input):
+                refuse_cycle(within.views[reader], within.views[new_input])
 
 
-def _keys(items: Iterable[Instruction | Computation]) -> set[int]:
-    return {id(item.proto) for item in items}
+def _refuse_recursion(index: ModuleIndex, computation: Computation, caller: InstructionPb) -> None:
+    """Searches the call graph, whose nodes are computation ids."""
+
+    def callees(computation_id: int) -> Iterator[int]:
+        for item in index.of(computation_id).views.values():
+            yield from item.proto.called_computation_ids or [computation_id]
+
+    def callers(computation_id: int) -> Iterator[int]:
+        found = index.find("called_computation_ids", computation_id)
+        return (index.owner(item).computation.id for item in found)
+
+    for callee in index.callees(caller):
+        if two_way_search(callee.id, computation.id, callees, callers) is None:
+            refuse_cycle(computation, callee)
 
 
-def _names(items: Sequence[Instruction | Computation]) -> str:
-    return ", ".join(excerpt(item.name) for item in items[:3]) + ", ..." * (len(items) > 3)
+def _refuse_removal(item: Named, reason: str, others: Iterable[Named]) -> None:
+    if names := [excerpt(other.name) for other in islice(others, _NAMES_SHOWN + 1)]:
+        listed = ", ".join(names if len(names) <= _NAMES_SHOWN else [*names[:-1], "..."])
+        raise ContentError(f"can't remove {excerpt(item.name)}: {reason} {listed}")

@@ -1,196 +1,221 @@
-"""Keeps what a module says of its parameters and outputs true through an edit."""
+"""Keeps what a module says of its parameters and outputs true through an edit.
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+Program shapes and `spmd_parameters_shardings` are lists by parameter number. Aliases, donors and
+prefetches name a parameter by its number, and an output by its shape index. An item that the edit
+left alone follows its parameter or output. An item that the edit wrote keeps its meaning.
+"""
+
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import product
 from typing import TypeAlias
 
-from xla_protos import xla
+from xla_protos._codecs.binary import serialize
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto, copy_of
+from xla_protos.hlo._editing.replacements import Replacements
+from xla_protos.hlo._editing.snapshot import Snapshot
+from xla_protos.hlo._ids import LOCAL_MASK
+from xla_protos.hlo._index.computation_index import ComputationIndex
 from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._index.scope import Scope
 from xla_protos.hlo._shape_trees import ShapeIndex, array_at, compatible, leaves, same_size
-from xla_protos.hlo._types import Instruction
+from xla_protos.hlo._types import Instruction, InstructionPb, ModulePb, ShapePb, ShardingPb
+from xla_protos.pb2.xla.xla_data_pb2 import ProgramShapeProto
 
-# Where an array comes from: an instruction, and an index into its shape.
-Origin: TypeAlias = tuple[Instruction, ShapeIndex]
-_Sharding = xla.OpSharding.Type
+# Where an array comes from: an instruction's local id, and an index into its shape.
+Origin: TypeAlias = tuple[int, ShapeIndex]
+_MANUAL = ShardingPb(type=ShardingPb.MANUAL)
+
+
+class Parameters:
+    """A computation's parameters, which it renumbers from 0, and the numbers that they had."""
+
+    def __init__(self, computation: ComputationIndex, snapshot: Snapshot) -> None:
+        self.items = [item.proto for item in computation.parameters()]
+        pairs = snapshot.instruction_pairs(computation.computation.proto)
+        saved = {id(now): before for now, before in pairs if before.opcode == "parameter"}
+        # Each maps a former number to the final one: from the block's end, and from its start. A
+        # parameter that is new, but has the number of one that is gone, stands in for that one.
+        self._from_end = {item.parameter_number: final for final, item in enumerate(self.items)}
+        new = [(n, p.parameter_number) for n, p in enumerate(self.items) if id(p) not in saved]
+        old = [
+            (n, saved[id(p)].parameter_number) for n, p in enumerate(self.items) if id(p) in saved
+        ]
+        self._from_start = {former: final for final, former in new + old}
+        for final, item in enumerate(self.items):
+            item.parameter_number = final
+
+    def final_numbers(self, was_edited: bool) -> dict[int, int]:
+        return self._from_end if was_edited else self._from_start
+
+    def rearranged(self, now: Proto, before: Proto) -> dict[int, Proto]:
+        """Returns the items of a list by parameter number, under their final numbers."""
+        numbers = self.final_numbers(was_edited=now != before)
+        return {numbers[former]: item for former, item in enumerate(now) if former in numbers}
+
+    def renumber(self, entries: Proto, before: Proto, field: str) -> list[int]:
+        """Updates entries that name a parameter. Returns the positions of those that it drops."""
+        dropped = []
+        for position, entry, was_edited in _entries(entries, before):
+            number = self.final_numbers(was_edited).get(getattr(entry, field))
+            if number is None:
+                del entries[position]
+                dropped.append(position)
+            else:
+                setattr(entry, field, number)
+        return dropped
+
+
+def update_program_shape(
+    program_shape: ProgramShapeProto,
+    before: ProgramShapeProto,
+    parameters: Parameters,
+    root: InstructionPb,
+) -> None:
+    """Makes a program shape match a computation. The parameters keep their listed names."""
+    names = parameters.rearranged(program_shape.parameter_names, before.parameter_names)
+    updated = ProgramShapeProto(
+        parameters=[item.shape for item in parameters.items],
+        parameter_names=[names.get(n, item.name) for n, item in enumerate(parameters.items)],
+        result=root.shape,
+    )
+    if program_shape != updated:
+        program_shape.CopyFrom(updated)
 
 
 class Signature:
-    """The entry computation's parameters and outputs, as they were when the edit began."""
+    """The entry's shapes, and where its outputs came from, when the transaction began."""
 
-    def __init__(self, index: ModuleIndex) -> None:
-        self._index = index
-        self._aliases = [(e, tuple(e.output_shape_index)) for e in _aliases(index.module)]
-        self._parameters: dict[int, tuple[Instruction, Proto]] = {}
-        self._result: Proto = xla.ShapeProto().proto
+    def __init__(self, index: ModuleIndex, snapshot: Snapshot) -> None:
+        self._module, self._before = index.module, snapshot.saved
+        self._parameter_shapes: list[ShapePb] = []
+        self._result = ShapePb()
         self._origins: dict[ShapeIndex, Origin] = {}
-        self._replacements: dict[int, tuple[Instruction, Instruction]] = {}
-        self.removed: dict[Scope, list[int]] = defaultdict(list)  # Parameters' numbers.
-        self._sharding = copy_of(index.module.spmd_output_sharding)
-        with suppress(ContentError):  # The edit may be what gives it an entry, or a root.
-            scope = index.scope(index.entry())
-            self._result = copy_of(scope.root().proto.shape)
-            self._parameters = {
-                id(p.proto): (p, copy_of(p.proto.shape)) for p in scope.parameters()
-            }
-            if self._aliases or index.module.HasField("spmd_output_sharding"):
-                self._origins = dict(_outputs(scope))
+        with suppress(ContentError):  # The edit may be what gives the module an entry, or a root.
+            entry = index.of(index.entry())
+            self._parameter_shapes = [copy_of(item.proto.shape) for item in entry.parameters()]
+            self._result = copy_of(entry.root().proto.shape)
+            self._origins = dict(_outputs(entry))
 
-    def replaced(self, old: Instruction, new: Instruction) -> None:
-        if self._origins and compatible(old.proto.shape, new.proto.shape):
-            self._replacements[id(old.proto)] = old, new
-            self._replacements.pop(id(new.proto), None)
+    def update(
+        self, entry: ComputationIndex, parameters: Parameters, replacements: Replacements
+    ) -> None:
+        self._module.entry_computation_name = entry.computation.name
+        root, moves = entry.root().proto, self._output_moves(entry, replacements)
+        self._update_host_program_shape(parameters, root)
+        self._update_aliases(parameters, root, moves)
+        self._update_donors_and_prefetches(parameters)
+        self._update_parameter_shardings(parameters)
+        self._update_output_sharding(root, moves)
 
-    def renumber(self) -> None:
-        """Moves parameters down past the removed ones. Doing so at each removal is quadratic."""
-        for scope, gone in self.removed.items():
-            if gone and id(scope.computation.proto) in self._index.computations:
-                _close_gaps(self._index.module, scope, sorted(gone))
-        self._index.catch_up()
+    def _update_host_program_shape(self, parameters: Parameters, root: InstructionPb) -> None:
+        """The host may ask for other layouts. Those stay, unless only the instruction changed."""
+        host, before = self._module.host_program_shape, self._before.host_program_shape
+        old_host = copy_of(host)
+        update_program_shape(host, before, parameters, root)
+        listed = parameters.rearranged(old_host.parameters, before.parameters)
+        former = parameters.rearranged(self._parameter_shapes, self._parameter_shapes)
+        slots = [(host.parameters[n], listed[n], former.get(n)) for n in listed]
+        for shape, asked_for, former_shape in [
+            *slots,
+            (host.result, old_host.result, self._result),
+        ]:
+            if compatible(shape, asked_for) and (shape == former_shape or old_host != before):
+                shape.CopyFrom(asked_for)
 
-    def restore(self) -> None:
-        module, entry = self._index.module, self._index.entry()
-        scope = self._index.scope(entry)
-        module.entry_computation_name = entry.name
-        describe(module.host_program_shape, scope, self._is_as_before)
-        if entry.has_field("program_shape"):  # An edit inside a shape is not logged.
-            describe(entry.proto.program_shape, scope, self._is_as_before)
-        moves = self._moves(scope)
-        self._move_aliases(scope, moves)
-        self._move_shardings(scope, moves)
-
-    def _is_as_before(self, item: Instruction, is_result: bool) -> bool:
-        before = self._result if is_result else self._parameters.get(id(item.proto), (0, None))[1]
-        return before is not None and item.proto.shape == before
-
-    def _moves(self, scope: Scope) -> dict[ShapeIndex, ShapeIndex]:
+    def _output_moves(
+        self, entry: ComputationIndex, replacements: Replacements
+    ) -> dict[ShapeIndex, ShapeIndex]:
         """Says where each output is now: where its value went, or else where it was."""
-        if not self._origins:
-            return {}
-        places: dict[tuple[int, ShapeIndex], dict[ShapeIndex, None]] = {}
-        for place, (item, within) in _outputs(scope):
-            places.setdefault((id(item.proto), within), {})[place] = None
+        outputs = dict(_outputs(entry))
+        places: dict[Origin, dict[ShapeIndex, None]] = {}  # Each value is an ordered set.
+        for place, origin in outputs.items():
+            places.setdefault(origin, {})[place] = None
         moves = {}
-        for old, (item, within) in self._origins.items():
-            latest = item
-            while id(latest.proto) in self._replacements:
-                latest = self._replacements[id(latest.proto)][1]
-            if id(latest.proto) in self._index.owners:
-                latest, inner = _trace(scope, latest, within)
-                found = places.get((id(latest.proto), inner)) or places.get(
-                    (id(item.proto), within)
-                )
-                if found:
-                    moves[old] = old if old in found else next(iter(found))
-                    del found[moves[old]]
-        taken, now = set(moves.values()), dict(leaves(scope.root().proto.shape))
-        return {old: old for old in self._origins if old in now and old not in taken} | moves
+        for old_place, (local_id, within) in self._origins.items():
+            rank = entry.ids().find(replacements.latest(entry.computation.id, local_id))
+            latest = None if rank is None else places.get(_origin(entry, entry.views[rank], within))
+            if found := latest or places.get((local_id, within)):
+                moves[old_place] = old_place if old_place in found else next(iter(found))
+                del found[moves[old_place]]
+        free = outputs.keys() - set(moves.values())
+        return {place: place for place in self._origins if place in free} | moves
 
-    def _move_aliases(self, scope: Scope, moves: dict[ShapeIndex, ShapeIndex]) -> None:
-        """An alias that the edit itself added or moved is left as it is."""
-        entries, parameters = _aliases(self._index.module), scope.parameters()
-        lost = set()
-        for entry, old in self._aliases:
-            if tuple(entry.output_shape_index) != old or old not in self._origins:
-                continue
-            output = array_at(scope.root().proto.shape, moves[old]) if old in moves else None
-            given = None
-            if 0 <= entry.parameter_number < len(parameters):
-                shape = parameters[entry.parameter_number].proto.shape
-                given = array_at(shape, entry.parameter_shape_index)
-            if output is not None and given is not None and same_size(output, given):
-                entry.output_shape_index[:] = moves[old]
+    def _update_aliases(
+        self, parameters: Parameters, root: InstructionPb, moves: dict[ShapeIndex, ShapeIndex]
+    ) -> None:
+        aliases = self._module.input_output_alias.entries
+        for position, alias, was_edited in _entries(
+            aliases, self._before.input_output_alias.entries
+        ):
+            number = parameters.final_numbers(was_edited).get(alias.parameter_number)
+            place: ShapeIndex | None = tuple(alias.output_shape_index)
+            if number is not None and not was_edited and place in self._origins:
+                given = array_at(parameters.items[number].shape, alias.parameter_shape_index)
+                place = moves.get(place)
+                output = None if place is None else array_at(root.shape, place)
+                if given is None or output is None or not same_size(given, output):
+                    place = None
+            if number is None or place is None:
+                del aliases[position]
             else:
-                lost.add(id(entry))
-        _drop(entries, lambda entry: id(entry) in lost)
+                alias.parameter_number, alias.output_shape_index[:] = number, place
 
-    def _move_shardings(self, scope: Scope, moves: dict[ShapeIndex, ShapeIndex]) -> None:
+    def _update_donors_and_prefetches(self, parameters: Parameters) -> None:
+        now, before = self._module, self._before
+        donors = now.buffer_donor.entries, before.buffer_donor.entries
+        parameters.renumber(*donors, "parameter_number")
+        prefetches = now.cross_program_prefetches, before.cross_program_prefetches
+        for position in parameters.renumber(*prefetches, "parameter"):
+            _close_prefetch_gap(now, position)
+
+    def _update_parameter_shardings(self, parameters: Parameters) -> None:
         """After partitioning, a new parameter or output is each device's own: manual."""
-        module, manual = self._index.module, xla.OpSharding(type=_Sharding.MANUAL).proto
-        if given := module.spmd_parameters_shardings:
-            given.extend([manual] * (len(scope.unordered_parameters) - len(given)))
-        before, now = self._sharding, [place for place, _ in leaves(scope.root().proto.shape)]
-        unmoved = now == list(self._origins) and all(moves.get(place) == place for place in now)
-        if unmoved or not self._origins or not module.HasField("spmd_output_sharding"):
-            return
-        if module.spmd_output_sharding != before:  # The edit has seen to it.
+        if shardings := self._module.spmd_parameters_shardings:
+            known = parameters.rearranged(shardings, self._before.spmd_parameters_shardings)
+            updated = [known.get(number, _MANUAL) for number in range(len(parameters.items))]
+            if shardings[:] != updated:
+                del shardings[:]
+                shardings.extend(updated)
+
+    def _update_output_sharding(
+        self, root: InstructionPb, moves: dict[ShapeIndex, ShapeIndex]
+    ) -> None:
+        module, before = self._module, self._before.spmd_output_sharding
+        places = [place for place, _ in leaves(root.shape)]
+        is_unmoved = places == list(self._origins) and all(moves.get(p) == p for p in places)
+        was_edited = module.spmd_output_sharding != before
+        if is_unmoved or was_edited or not self._before.HasField("spmd_output_sharding"):
             return
         parts = before.tuple_shardings[:] or [before] * len(self._origins)
         known = {moves.get(old): part for old, part in zip(self._origins, parts, strict=False)}
-        after = xla.OpSharding(type=_Sharding.TUPLE).proto
-        after.tuple_shardings.extend(known.get(place, manual) for place in now)
-        module.spmd_output_sharding.CopyFrom(after.tuple_shardings[0] if now == [()] else after)
+        updated = [known.get(place, _MANUAL) for place in places]
+        as_tuple = ShardingPb(type=ShardingPb.TUPLE, tuple_shardings=updated)
+        if module.HasField("spmd_output_sharding"):
+            module.spmd_output_sharding.CopyFrom(updated[0] if places == [()] else as_tuple)
 
 
-def describe(
-    program_shape: Proto,
-    scope: Scope,
-    is_as_before: Callable[[Instruction, bool], bool] = lambda item, is_result: False,
-) -> None:
-    """Makes a program shape match. What is as before keeps its layout there, which may differ."""
-    parameters, root = scope.parameters(), scope.root()
-    shapes, names = program_shape.parameters, program_shape.parameter_names
-    del shapes[len(parameters) :], names[len(parameters) :]
-    shapes.extend(item.proto.shape for item in parameters[len(shapes) :])
-    names.extend(item.name for item in parameters[len(names) :])
-    pairs = [(root, program_shape.result), *zip(parameters, shapes, strict=True)]
-    for place, (item, shape) in enumerate(pairs):
-        actual = item.proto.shape
-        if shape != actual and not (is_as_before(item, place == 0) and compatible(shape, actual)):
-            shape.CopyFrom(actual)
-
-
-def _close_gaps(module: Proto, scope: Scope, gone: list[int]) -> None:
-    """Takes parameters' numbers, sorted, out of all that lists a computation's by number."""
-    computation: Proto = scope.computation.proto
-    for item in scope.unordered_parameters.values():
-        item.parameter_number -= bisect_left(gone, item.parameter_number)
-    lists = [computation.program_shape.parameters, computation.program_shape.parameter_names]
-    if computation.id == module.entry_computation_id:
-        host, numbers = module.host_program_shape, set(gone)
-        lists += [host.parameters, host.parameter_names, module.spmd_parameters_shardings]
-        for entries, field in [
-            (_aliases(module), "parameter_number"),
-            (module.buffer_donor.entries, "parameter_number"),
-            (module.cross_program_prefetches, "parameter"),
-        ]:
-            _drop(entries, lambda entry: getattr(entry, field) in numbers)  # noqa: B023
-            for entry in entries:
-                number = getattr(entry, field)
-                setattr(entry, field, number - bisect_left(gone, number))
-    for items, number in product(lists, reversed(gone)):
-        if 0 <= number < len(items):
-            del items[number]
-
-
-def _aliases(module: Proto) -> Proto:
-    return module.input_output_alias.entries
-
-
-def _drop(entries: Proto, unwanted: Callable[[Proto], bool]) -> None:
+def _entries(entries: Proto, before: Proto) -> Iterator[tuple[int, Proto, bool]]:
+    """Yields each entry's position, the entry, and whether the edit wrote it. The last is first."""
+    unchanged = set(map(serialize, before))
     for position in reversed(range(len(entries))):
-        if unwanted(entries[position]):
-            del entries[position]
+        yield position, entries[position], serialize(entries[position]) not in unchanged
 
 
-def _outputs(scope: Scope) -> Iterator[tuple[ShapeIndex, Origin]]:
-    root = scope.root()
-    return ((place, _trace(scope, root, place)) for place, _ in leaves(root.proto.shape))
+def _close_prefetch_gap(module: ModulePb, removed: int) -> None:
+    for computation in module.computations:
+        for item in computation.instructions:
+            if item.cross_program_prefetch_index > removed:
+                item.cross_program_prefetch_index -= 1
+            elif item.cross_program_prefetch_index == removed:
+                item.ClearField("cross_program_prefetch_index")
+                item.ClearField("is_cross_program_prefetch")
 
 
-def _trace(scope: Scope, item: Instruction, place: ShapeIndex) -> Origin:
-    """Looks through the instructions that only pack and unpack tuples."""
-    for _ in scope.instructions:  # Only a cycle is longer.
-        operands = scope.operands.targets().get(id(item.proto), ())
-        if item.opcode == "tuple" and place and 0 <= place[0] < len(operands):
-            item, place = operands[place[0]], place[1:]
-        elif item.opcode == "get-tuple-element" and operands:
-            item, place = operands[0], (item.tuple_index, *place)
-        else:
-            break
-    return item, place
+def _outputs(entry: ComputationIndex) -> Iterator[tuple[ShapeIndex, Origin]]:
+    root = entry.root()
+    return ((place, _origin(entry, root, place)) for place, _ in leaves(root.proto.shape))
+
+
+def _origin(entry: ComputationIndex, item: Instruction, place: ShapeIndex) -> Origin:
+    item, place = entry.origin(item, place)
+    return item.id & LOCAL_MASK, place

@@ -1,4 +1,5 @@
-"""Follows a module's ids, and keeps doing so through edits.
+"""Answers questions about a module's structure, and follows edits to the module.
 
-`Module` derives from `graph.Graph`. The rest of `hlo` may take from any module here.
+`edit_log` records the edits, and `module_index` applies them to its tables before the next
+question. `listing` and `edges` are those tables.
 """

@@ -1,215 +1,213 @@
-"""The indexes over a whole module, and how they catch up with edits to it."""
+"""The index of a whole module. All `Module` objects of one message share it.
 
-from functools import partial
-from typing import Any
+An edit is only logged, and the next question applies the log. Appends and edits to one instruction
+update the tables in place. Any other edit to a computation's list has that computation read again.
+Anything else discards the index, and the next question builds a new one.
 
-from xla_protos import xla
-from xla_protos._schema.errors import NotFoundError, excerpt
+An index changes only under its log's lock, and counts as discarded until the change is complete. So
+other threads wait for a change, and an interrupt leaves no half-changed index in use.
+"""
+
+import weakref
+from collections.abc import Callable, Collection, Hashable
+from typing import TypeVar
+
+from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.message import proto_of
-from xla_protos._wrappers.watching import will_edit
-from xla_protos.hlo._index.indexes import Edges, Index, Listing
-from xla_protos.hlo._index.scope import Scope, looked_up, referred
-from xla_protos.hlo._index.watch import watch
-from xla_protos.hlo._references import INPUT_FIELDS
-from xla_protos.hlo._types import Computation, Instruction
+from xla_protos.hlo._holders import only_module, path_to_module
+from xla_protos.hlo._ids import IdTable, entry_id
+from xla_protos.hlo._index.computation_index import ComputationIndex
+from xla_protos.hlo._index.edit_log import EditLog, Edits, Key, existing_log, log_of
+from xla_protos.hlo._index.listing import Listing, Lookups, Rank
+from xla_protos.hlo._names import sanitized
+from xla_protos.hlo._types import Computation, Instruction, InstructionPb, ModulePb
 
-_CALLEES = "called_computation_ids"
-# An edit to any other field of an instruction disturbs no order, program shape or buffer.
-_STRUCTURE = {None, "id", "opcode", "shape", "parameter_number", *INPUT_FIELDS, _CALLEES}
+T = TypeVar("T", Computation, Instruction)
+
+_DISCARDED: Edits = {(0, None): False}  # Stands for edits that can't be applied.
+
+
+def current_index(holder: Proto) -> "ModuleIndex":
+    """Returns an up-to-date index of the module that is in `holder` now."""
+    module = only_module(holder)
+    log = log_of(module)
+    with log.lock:
+        index: ModuleIndex | None = log.index()
+        if index is None or not index.catch_up():
+            index = ModuleIndex(module, log)
+            log.index = weakref.ref(index)
+        log.watch_holders(path_to_module(holder))
+    return index
+
+
+def discard_index(module: ModulePb) -> None:
+    """Has the next question read the module anew, as is needed after an edit through `.proto`."""
+    if log := existing_log(module):
+        with log.lock:
+            if index := log.index():
+                index.pending = _DISCARDED
 
 
 class ModuleIndex:
-    """An edit is only logged. `catch_up` applies the log, and comes before any question."""
+    """Its answers hold only while `pending` is empty. Each computation is read on first use."""
 
-    def __init__(self, module: Proto, holder: Proto) -> None:
-        self.module, self.holder = module, holder
-        self._watch = watch(module, holder)
-        self.log = self._watch.new_log()
-        self.listing: Listing[Computation] = Listing(
-            xla.HloModuleProto.wrap(module), "computations"
-        )
-        computations = self.listing.items
-        self.computation_ids = Index(computations, "id")
-        self.computation_names = Index(computations, "name")
-        self.computations = {id(each.proto): each for each in computations}
-        self._watch.add(self.computations)
-        self._unread = self.computations.copy()
-        self._scopes: dict[int, Scope] = {}
-        self.owners: dict[int, Scope] = {}
-        self._followers: dict[str, Any] = {}
-        # What the next `Edit` has to put in order.
-        self.edited: dict[int, Computation] = {}
-        self.calls_edited = False
+    def __init__(self, module: ModulePb, log: EditLog) -> None:
+        log.edits.clear()
+        self.module, self.log, self.pending = module, log, log.edits
+        self.computations = Listing(module.computations, Computation, log)
+        views = self.computations.views.values()
+        self.computation_ids = IdTable(module, [each.id for each in views], views)
+        self._indexes: dict[Key, ComputationIndex] = {}  # By computation.
+        self._owners: dict[Key, ComputationIndex] = {}  # By instruction.
+        self._lookups: Lookups[Instruction] = Lookups()
 
-    def scope(self, computation: Computation) -> Scope:
-        """Takes one of this index's own views, and reads its instructions the first time."""
-        key = id(computation.proto)
-        if key not in self._scopes:
-            scope = self._scopes[key] = Scope(computation)
-            self._own(scope, scope.views)
-            self._unread.pop(key, None)
-        return self._scopes[key]
-
-    def read_all(self) -> None:
-        """Reads every computation, as only edits to what has been read are logged."""
-        for computation in list(self._unread.values()):
-            self.scope(computation)
-
-    def scope_of(self, computation: Computation | str | int) -> Scope:
-        """Takes a computation, a copy of one, or its name or id."""
+    def of(self, computation: Computation | str | int) -> ComputationIndex:
+        """Returns the index of a computation, given itself, a copy of it, its name or its id."""
         if not isinstance(computation, Computation):
-            index = self.computation_names if isinstance(computation, str) else self.computation_ids
-            return self.scope(looked_up(index.find(computation), "computation", computation))
-        if own := self.computations.get(id(computation.proto)):
-            return self.scope(own)
-        same = [c for c in self.computation_ids.find(computation.id) if c.name == computation.name]
-        return self.scope(looked_up(same, "computation", computation.name))
+            computation = look_up("computation", self.computations.find, computation)
+        elif id(computation.proto) not in self.computations.ranks:
+            name = computation.name
+            same = [
+                each for each in self.computations.find("id", computation.id) if each.name == name
+            ]
+            computation = _only("computation", same, name)
+        if id(computation.proto) not in self._indexes:
+            self.change(lambda: self._read(id(computation.proto)))
+        return self._indexes[id(computation.proto)]
+
+    def owner(self, instruction: Instruction) -> ComputationIndex:
+        """Returns the index of the computation that holds an instruction."""
+        key = id(proto_of(instruction, Instruction))
+        if key not in self._owners and not self.has(instruction.proto):
+            raise NotFoundError(
+                f"instruction {excerpt(instruction.name)} is not in this module: it is a copy,"
+                " or from another module, or was removed"
+            )
+        return self._owners[key]
+
+    def has(self, instruction: InstructionPb) -> bool:
+        self._read_all()
+        return id(instruction) in self._owners
+
+    def stored_order(self, instruction: Instruction) -> tuple[Rank, Rank]:
+        """Returns a key that sorts instructions of any computations in stored order."""
+        owner = self.owner(instruction)
+        return self.computations.ranks[id(owner.computation.proto)], owner.rank(instruction)
 
     def entry(self) -> Computation:
-        module = self.module
-        found = self.computation_ids.find(module.entry_computation_id)
-        if not module.entry_computation_id and len(found) != 1:
-            found = self.computation_names.find(module.entry_computation_name)
-        where = f"module {excerpt(module.name)}: entry_computation_id"
-        return referred(found, where, module.entry_computation_id)
-
-    def owner(self, instruction: Instruction) -> Scope:
-        key = id(proto_of(instruction, Instruction))
-        if key not in self.owners:
-            self.read_all()
-            if key not in self.owners:
-                raise NotFoundError(
-                    f"instruction {excerpt(instruction.name)} is not in this module: it is a copy,"
-                    " or from another module, or was removed"
-                )
-        return self.owners[key]
+        ids = [entry_id(self.module)]
+        return self.computation_ids.resolve(ids, self.module, "entry_computation_id")[0]
 
     def instructions(self) -> list[Instruction]:
+        self._read_all()
         found: list[Instruction] = []
-        for computation in self.listing.items:
-            found += self.scope(computation).instructions
+        for computation in self.computations.views.values():
+            found += self._indexes[id(computation.proto)].views.values()
         return found
 
-    def instructions_by(self, field: str) -> Index[Instruction]:
-        if field not in self._followers:
-            self._followers[field] = Index(self.instructions(), field)
-        index: Index[Instruction] = self._followers[field]
-        return index
+    def find(self, field: str, value: Hashable) -> Collection[Instruction]:
+        """Returns the instructions, of any computation, that have this value in a field."""
+        return self._lookups.find(field, value, self.instructions)
 
-    def calls(self) -> Edges[Instruction, Computation]:
-        if _CALLEES not in self._followers:
-            resolve = partial(callees, self.computation_ids)
-            items = {id(item.proto): item for item in self.instructions()}
-            self._followers[_CALLEES] = Edges(items, _CALLEES, resolve)
-        edges: Edges[Instruction, Computation] = self._followers[_CALLEES]
-        return edges
+    def callers(self, computation: Computation) -> Collection[Instruction]:
+        return self.find("called_computation_ids", computation.id)
 
-    def callers(self, computation: Computation) -> list[Instruction]:
-        return list(self.calls().holders().get(id(computation.proto), {}).values())
+    def callees(self, instruction: InstructionPb) -> list[Computation]:
+        ids = instruction.called_computation_ids[:]
+        return self.computation_ids.resolve(ids, instruction, "called_computation_ids")
 
-    def catch_up(self) -> None:
-        log = self.log.copy()
-        self.log.clear()
-        for (key, field), (_, head, tail) in log.items():
-            if field and (key, None) in log:
-                continue  # That entry covers this one, whose head and tail it may have touched.
-            if scope := self.owners.get(key):
-                self._instruction_edited(scope, scope.views[key], field)
-            elif key in self.computations:
-                self._computation_edited(self.computations[key], field, head, tail)
-            elif key == id(self.module) and field in (None, "computations"):
-                self._relist(*self.listing.catch_up(head, tail))
+    def change(self, action: Callable[[], object]) -> None:
+        """Runs an action that changes the tables. If it doesn't finish, the index is discarded."""
+        with self.log.lock:
+            pending, self.pending = self.pending, _DISCARDED
+            action()
+            self.pending = pending
 
-    def redirect(self, scope: Scope, user: Instruction, old: Instruction, new: Instruction) -> None:
-        """Replaces an operand without reading the others again, as a tuple may have thousands."""
-        proto: Proto = user.proto
-        for place in scope.operands.redirect(user, old, scope.views[id(new.proto)]):
-            proto.operand_ids[place] = new.id
-        will_edit(proto, "operand_ids")
-        self.log.pop((id(proto), "operand_ids"), None)  # That is news only to other indexes.
-        self._note(scope)
+    def remove_instruction(self, item: Instruction) -> None:
+        """Takes an unused instruction out of the module. Call it through `change`."""
+        self._owners.pop(id(item.proto)).remove(item)
+        self._lookups.discard([item])
 
-    def _instruction_edited(self, scope: Scope, item: Instruction, field: str | None) -> None:
-        for follower in (*scope.followers, *self._followers.values()):
-            follower.edited(item, field)
-        if field in (None, "id"):
-            for links in scope.links.values():
-                links.retarget(item)
-        if field in (None, "opcode", _CALLEES):
-            self._note_calls([item])
-        if field in _STRUCTURE:
-            self._note(scope)
+    def remove_computation(self, computation: Computation) -> None:
+        """Takes a computation out of the module. Call it through `change`."""
+        self._forget(id(computation.proto))
+        self.computation_ids.remove(computation.id)
+        self.computations.remove(computation)
 
-    def _computation_edited(
-        self, computation: Computation, field: str | None, head: int, tail: int
-    ) -> None:
-        self.computation_ids.edited(computation, field)
-        self.computation_names.edited(computation, field)
-        if field != "name":
-            self.edited[id(computation.proto)] = computation
-        if field in (None, "id") and _CALLEES in self._followers:
-            self.calls().retarget(computation)
-        scope = self._scopes.get(id(computation.proto))
-        if scope and field in (None, "instructions"):
-            left, came = scope.listing.catch_up(head, tail)
-            self._disown(scope, left)
-            self._own(scope, views := {id(item.proto): item for item in came})
-            scope.views.update(views)
-            self._note_calls(left + came)
-            self._note(scope)
-        if scope and field in (None, "id"):  # It is a part of the ids that refer to instructions.
-            scope.ids.rebase(scope.instructions)
-            for links in scope.links.values():
-                for item in scope.instructions:
-                    links.edited(item, None)
+    def catch_up(self) -> bool:
+        """Applies the pending edits. Returns False if a new index is needed instead."""
+        with self.log.lock:
+            edits, self.pending = self.pending, _DISCARDED
+            if edits is _DISCARDED or not all(self._apply(*at, edits[at]) for at in edits):
+                return False
+            edits.clear()
+            self.pending = edits
+        return True
 
-    def _relist(self, left: list[Computation], came: list[Computation]) -> None:
-        self.calls_edited = True
-        for computation in left:
-            key = id(computation.proto)
-            if scope := self._scopes.pop(key, None):
-                self._disown(scope, scope.instructions)
-            if _CALLEES in self._followers:
-                self.calls().retarget(computation)
-            self.computation_ids.discard(computation)
-            self.computation_names.discard(computation)
-            for table in (self.computations, self._unread, self.edited):
-                table.pop(key, None)
-            self._watch.discard(computation.proto)
-        for computation in came:
-            key = id(computation.proto)
-            self.computations[key] = self.edited[key] = computation
-            self.computation_ids.add(computation)
-            self.computation_names.add(computation)
-            self._watch.add({key: computation})
-            self.scope(computation)
+    def _apply(self, key: Key, field: str | None, only_appends: bool) -> bool:
+        if (owner := self._owners.get(key)) is not None:
+            item = owner.views[owner.ranks[key]]
+            owner.update(item, field)
+            self._lookups.update(item, field)
+        elif key in self.computations.ranks:
+            if field in (None, "id"):
+                return False
+            self._computation_edited(key, field, only_appends)
+        elif key == id(self.module):
+            if field in (None, "computations") and not only_appends:
+                return False
+            for computation in self.computations.read_appended() if field == "computations" else ():
+                self.computation_ids.add(computation.id, computation)
+                self._read(id(computation.proto))
+        elif key in self.log.holders:
+            return False
+        return True
 
-    def _own(self, scope: Scope, views: dict[int, Instruction]) -> None:
-        self._watch.add(views)
-        self.owners.update(dict.fromkeys(views, scope))
-        for follower in (*scope.followers, *self._followers.values()):
-            for item in views.values():
-                follower.add(item)
+    def _computation_edited(self, key: Key, field: str | None, only_appends: bool) -> None:
+        computations = self.computations
+        computations.lookups.update(computations.views[computations.ranks[key]], field)
+        if field == "instructions" and key in self._indexes:
+            if only_appends:
+                self._adopt(self._indexes[key], self._indexes[key].read_appended())
+            else:
+                self._forget(key)
+                self._read(key)
 
-    def _disown(self, scope: Scope, items: list[Instruction]) -> None:
-        for item in items:
-            for follower in (*scope.followers, *self._followers.values()):
-                follower.discard(item)
-            for links in scope.links.values():
-                links.retarget(item)
-            del self.owners[id(item.proto)], scope.views[id(item.proto)]
-            self._watch.discard(item.proto)
+    def _read_all(self) -> None:
+        if len(self._indexes) < len(self.computations.ranks):
+            self.change(lambda: list(map(self._read, self.computations.ranks)))
 
-    def _note(self, scope: Scope) -> None:
-        scope.pristine = False
-        self.edited[id(scope.computation.proto)] = scope.computation
+    def _read(self, key: Key) -> None:
+        if key not in self._indexes:  # Another thread may have come first.
+            computation = self.computations.views[self.computations.ranks[key]]
+            index = ComputationIndex(computation, self.log)
+            self._adopt(index, index.views.values())
+            self._indexes[key] = index
 
-    def _note_calls(self, items: list[Instruction]) -> None:
-        self.calls_edited |= any(item.called_computation_ids for item in items)
+    def _adopt(self, owner: ComputationIndex, items: Collection[Instruction]) -> None:
+        self._owners.update({id(item.proto): owner for item in items})
+        self._lookups.add(items)
+
+    def _forget(self, key: Key) -> None:
+        if (index := self._indexes.pop(key, None)) is not None:
+            self._lookups.discard(index.views.values())
+            for instruction_key in index.ranks:
+                del self._owners[instruction_key]
 
 
-def callees(
-    by_id: Index[Computation], ids: list[int], caller: Instruction, field: str = _CALLEES
-) -> list[Computation]:
-    return [referred(by_id.find(n), f"{excerpt(caller.name)}: {field}", n) for n in ids]
+def look_up(what: str, find: Callable[[str, Hashable], Collection[T]], name_or_id: str | int) -> T:
+    """Returns the one computation or instruction with a name or id, given a way to find it."""
+    if not isinstance(name_or_id, str):
+        return _only(what, find("id", name_or_id), name_or_id)
+    alike = find("name", sanitized(name_or_id))
+    return _only(what, [item for item in alike if item.name == name_or_id], name_or_id)
+
+
+def _only(what: str, found: Collection[T], name_or_id: str | int) -> T:
+    if not found:
+        raise NotFoundError(f"there is no {what} {excerpt(name_or_id)}")
+    if len(found) > 1:
+        advice = "pass its computation too" if what == "instruction" else "use its id"
+        raise ContentError(f"{len(found)} {what}s answer to {excerpt(name_or_id)}; {advice}")
+    return next(iter(found))

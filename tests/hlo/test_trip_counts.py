@@ -1,0 +1,125 @@
+"""A loop keeps its trip count only while nothing that decides it has changed."""
+
+import json
+
+import numpy as np
+import pytest
+from support import oracle
+from support.programs import op
+
+from xla_protos import hlo, xla
+
+jax = oracle.jax
+COUNT = '{"known_trip_count":{"n":"10"},"known_induction_variable":{"tuple_index":"0"},"tpu":1}'
+LOOP = """
+HloModule loop
+body {
+  state = (s32[], f32[]) parameter(0)
+  i = s32[] get-tuple-element(state), index=0
+  x = f32[] get-tuple-element(state), index=1
+  step = s32[] constant(1)
+  factor = f32[] constant(2)
+  next = s32[] add(i, step)
+  scaled = f32[] multiply(x, factor)
+  ROOT new_state = (s32[], f32[]) tuple(next, scaled)
+}
+condition {
+  seen = (s32[], f32[]) parameter(0)
+  j = s32[] get-tuple-element(seen), index=0
+  bound = s32[] constant(10)
+  ROOT less = pred[] compare(j, bound), direction=LT
+}
+ENTRY main {
+  input = f32[] parameter(0)
+  start = s32[] constant(0)
+  first = s32[] copy(start)
+  initial = (s32[], f32[]) tuple(first, input)
+  loop = (s32[], f32[]) while(initial), condition=condition, body=body, backend_config=COUNT
+  ROOT result = f32[] get-tuple-element(loop), index=1
+}
+""".replace("COUNT", COUNT)
+
+
+def configs(module):
+    return [json.loads(module.backend_config(loop)) for loop in module.instructions("while")]
+
+
+def set_constant(name, value):
+    def change(module, edit):
+        literal = module.instruction(name).literal
+        (literal.s32s or literal.f32s)[0] = value
+
+    return change
+
+
+def negate(name):
+    def change(module, edit):
+        old = module.instruction(name)
+        edit.replace_uses(old, edit.add(module.parent(old), op("negate", shape=old.shape), [old]))
+
+    return change
+
+
+def set_field(name, field, value):
+    return lambda module, edit: setattr(module.instruction(name), field, value)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_kept"),
+    [
+        (set_constant("bound", 3), False),
+        (set_constant("step", 2), False),
+        (set_constant("start", 5), False),
+        (set_field("less", "comparison_direction", "LE"), False),
+        (set_field("next", "opcode", "multiply"), False),
+        (negate("first"), False),
+        (negate("j"), False),
+        (set_constant("factor", 3), True),
+        (negate("scaled"), True),
+        (negate("input"), True),
+        (set_field("next", "name", "renamed"), True),
+    ],
+)
+def test_the_count_goes_exactly_when_what_decides_it_changes(change, is_kept):
+    module = oracle.parse(LOOP)
+    with module.edit() as edit:
+        change(module, edit)
+    assert configs(module) == [json.loads(COUNT) if is_kept else {"tpu": 1}]
+
+
+def test_a_count_that_the_edit_sets_stays():
+    module = oracle.parse(LOOP)
+    count = xla.WhileLoopBackendConfig.from_text("known_trip_count { n: 3 }")
+    with module.edit() as edit:
+        set_constant("bound", 3)(module, edit)
+        module.set_config(module.instruction("loop"), count)
+    assert module.run_count(module.instruction("next")) == 3
+
+
+def test_a_copy_keeps_the_count_only_with_its_initial_value():
+    module, host = (
+        oracle.parse(LOOP),
+        oracle.parse("HloModule m ENTRY e { ROOT p = f32[] parameter(0) }"),
+    )
+    with host.edit() as edit:
+        edit.add_computation(module.entry, from_module=module)
+    assert configs(host) == [json.loads(COUNT)]
+    loop = module.instruction("loop")
+    assert configs(hlo.extract(module, loop)) == [{"tpu": 1}]
+    with module.edit() as edit:
+        edit.add(module.entry, loop, [loop])
+    assert configs(module)[1] == {"tpu": 1}
+
+
+@oracle.needs(0, 10, 2)
+@pytest.mark.parametrize(("old", "new", "runs"), [(10, 3, 3), (1, 4, 3), (99, 99, 10)])
+def test_xla_runs_a_changed_loop_as_often_as_it_now_says(old, new, runs):
+    def change(module):
+        with module.edit():
+            for constant in module.instructions("constant"):
+                if constant.literal.s32s == [old]:
+                    constant.literal.s32s[0] = new
+
+    with oracle.transforming(change):
+        doubled = jax.jit(lambda x: jax.lax.fori_loop(0, 10, lambda _, y: y * 2, x))(np.float32(1))
+    assert doubled == 2**runs

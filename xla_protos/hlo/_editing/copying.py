@@ -1,0 +1,238 @@
+"""Copies instructions and computations into a module, with all that they refer to.
+
+`_references.ROLES` says what that is: callees, interned payloads, stack frames, and names or
+positions that mean something only in the module that they came from.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from xla_protos import xla
+from xla_protos._schema.errors import ContentError, excerpt
+from xla_protos._schema.opcodes import refuse_unknown
+from xla_protos._schema.pool import copy_of
+from xla_protos._wrappers.watching import WATCHERS
+from xla_protos.hlo._ids import LOCAL_MASK, InstructionIdTable, topological_order
+from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
+from xla_protos.hlo._index.module_index import ModuleIndex
+from xla_protos.hlo._references import (
+    INPUT_FIELDS,
+    OWNS_CALLEE,
+    FileLocation,
+    Role,
+    clear_fields,
+    interned_payloads,
+    payload_bytes,
+    stack_locations,
+)
+from xla_protos.hlo._shape_trees import without_layout
+from xla_protos.hlo._types import Computation, ComputationPb, Instruction, InstructionPb
+
+if TYPE_CHECKING:
+    from xla_protos.hlo._editing.transaction import Transaction
+
+# Shardy's attributes of instructions name the meshes in this attribute of their module.
+_MESHES = "xla.sdy.meshes"
+
+
+class Copier:
+    """Serves one step. It makes drafts first, and changes the module only in `store`.
+
+    `source` is the index of the module that the originals are from. Without it, they are this
+    module's own or are made by hand.
+    """
+
+    def __init__(self, transaction: "Transaction", source: ModuleIndex | None) -> None:
+        self._transaction, self._target = transaction, transaction.index()
+        self._source = source or self._target
+        self._is_source_given = source is not None
+        self.is_foreign = self._source.module is not self._target.module
+        self._drafts: list[ComputationPb] = []
+        self._new_ids: dict[int, int] = {}  # Of the callees that were copied, by their old ids.
+        self._sequences: dict[int, list[int]] = {}
+        self._loops: list[Instruction] = []  # Originals, in the source module.
+        self._stacks: dict[int, list[FileLocation]] = {}  # By the source's frame ids.
+        self._needs_meshes = False
+
+    def draft_instruction(self, original: InstructionPb) -> InstructionPb:
+        """Returns a copy that still has its old id, name and inputs."""
+        self._draft_callees([original])
+        return self._translated(original)
+
+    def draft_computations(self, originals: Iterable[ComputationPb]) -> None:
+        """Drafts whole computations. The last of them is the last that `store` adds."""
+        for original in originals:
+            self._draft_callees(original.instructions)
+            self._draft_computation(original)
+
+    def label(
+        self, draft: InstructionPb, computation_id: int, within: ComputationIndex | None
+    ) -> None:
+        """Gives a draft a free id and name."""
+        transaction, target = self._transaction, self._target
+        draft.id = transaction.ids().instruction_id(target, computation_id, within)
+        draft.name = transaction.names.allocate(draft.name or draft.opcode, target.find)
+        if draft.metadata.scheduling_name:
+            draft.metadata.scheduling_name = draft.name
+
+    def store(self, *instructions: InstructionPb) -> None:
+        """Adds the drafted computations, and the stack frames of those and of `instructions`."""
+        module = self._target.module
+        for loop in self._loops:
+            self._transaction.trip_counts.trust(self._source, loop)
+        copy_stack = partial(self._transaction.stack_frames.copy, self._source.module)
+        frame_ids = {old: copy_stack(stack) for old, stack in self._stacks.items()}
+        for item in [*instructions, *(i for draft in self._drafts for i in draft.instructions)]:
+            if item.metadata.stack_frame_id in frame_ids:
+                item.metadata.stack_frame_id = frame_ids[item.metadata.stack_frame_id]
+        if self._needs_meshes:
+            meshes = self._source.module.frontend_attributes.map[_MESHES]
+            module.frontend_attributes.map[_MESHES] = meshes
+        for draft in self._drafts:
+            xla.HloModuleProto.wrap(module).computations.append(Computation.wrap(draft))
+            if draft.id in self._sequences:
+                module.schedule.sequences[draft.id].instruction_ids.extend(
+                    self._sequences[draft.id]
+                )
+            added = self._transaction.index().of(draft.id)
+            self._transaction.note_added(added, added.views.values())
+
+    def _draft_callees(self, callers: Iterable[InstructionPb]) -> None:
+        def callees_of(computation_id: int) -> list[int]:
+            return self._callees_to_copy(view_of(computation_id).proto.instructions)
+
+        def view_of(computation_id: int) -> Computation:
+            return self._source.of(computation_id).computation
+
+        for computation_id in topological_order(
+            self._callees_to_copy(callers),
+            callees_of,
+            lambda caller, callee: refuse_cycle(view_of(caller), view_of(callee)),
+        ):
+            self._draft_computation(view_of(computation_id).proto)
+
+    def _callees_to_copy(self, callers: Iterable[InstructionPb]) -> list[int]:
+        """Within one module, a callee is shared unless it belongs to its caller."""
+        found = []
+        for caller in callers:
+            self._refuse_if_from_elsewhere(caller)
+            for callee in self._source.callees(caller):
+                is_owned = caller.opcode in OWNS_CALLEE and self._source.callers(callee)
+                if (self.is_foreign or is_owned) and callee.id not in self._new_ids:
+                    found.append(callee.id)
+        return found
+
+    def _draft_computation(self, original: ComputationPb) -> None:
+        transaction, target = self._transaction, self._target
+        draft: ComputationPb = copy_of(original)
+        items = draft.instructions[:]
+        for item, original_item in zip(items, original.instructions, strict=True):
+            item.CopyFrom(self._translated(original_item))
+        positions = InstructionIdTable(original, [item.id for item in items], range(len(items)))
+        inputs = [
+            {field: positions.resolve(getattr(item, field), item, field) for field in INPUT_FIELDS}
+            for item in items
+        ]
+        topological_order(
+            range(len(items)),
+            lambda at: [each for listed in inputs[at].values() for each in listed],
+            lambda reader, needed: refuse_cycle(items[reader], items[needed]),
+        )
+        roots = positions.resolve([draft.root_id], draft, "root_id") if items else []
+
+        draft.id = transaction.ids().computation_id(target)
+        draft.name = transaction.names.allocate(
+            draft.name or "computation", target.computations.find
+        )
+        for item in items:
+            self.label(item, draft.id, None)
+        for item, listed in zip(items, inputs, strict=True):
+            for field, places in listed.items():
+                getattr(item, field)[:] = [items[at].id for at in places]
+        draft.root_id = items[roots[0]].id if roots else 0
+        parameters = [item for item in items if item.opcode == "parameter"]
+        for number, item in enumerate(sorted(parameters, key=lambda item: item.parameter_number)):
+            item.parameter_number = number
+        self._drafts.append(draft)
+
+        if self._is_source_given or id(original) in self._source.computations.ranks:
+            self._new_ids[original.id] = draft.id
+            sequences = self._source.module.schedule.sequences
+            if original.id in sequences and target.module.HasField("schedule"):
+                scheduled = map(positions.find, sequences[original.id].instruction_ids)
+                self._sequences[draft.id] = [items[at].id for at in scheduled if at is not None]
+
+    def _translated(self, original: InstructionPb) -> InstructionPb:
+        """Returns a copy in which all but inputs and stack frames means the same in the target."""
+        modules = self._source, self._target
+        refuse_unknown(original.opcode, (i.opcode for each in modules for i in each.instructions()))
+        draft: InstructionPb = copy_of(original)
+        callee_ids = draft.called_computation_ids
+        callee_ids[:] = [self._new_ids.get(old, old) for old in callee_ids]
+        _complete_layouts(draft)
+        if original.opcode == "while" and self._source.has(original):
+            self._loops.append(Instruction.wrap(original))
+        if self.is_foreign:
+            for path, payload in interned_payloads(draft):
+                payload.value = payload_bytes(self._source.module, draft, path, payload)
+            if (frame_id := draft.metadata.stack_frame_id) and frame_id not in self._stacks:
+                self._stacks[frame_id] = stack_locations(self._source.module, draft)
+            self._note_meshes(draft)
+        elif not self._is_from_elsewhere(original):
+            return draft
+        clear_fields(draft, Role.PREFETCH_INDEX)
+        if draft.HasField("metadata"):
+            clear_fields(draft.metadata, Role.INSTRUCTION_NAME)
+            if not self.is_foreign:
+                clear_fields(draft.metadata, Role.STACK_FRAME_ID)
+        return draft
+
+    def _note_meshes(self, draft: InstructionPb) -> None:
+        theirs, ours = (
+            each.module.frontend_attributes.map for each in (self._source, self._target)
+        )
+        if _MESHES in theirs and any("sdy." in key for key in draft.frontend_attributes.map):
+            if _MESHES in ours and ours[_MESHES] != theirs[_MESHES]:
+                raise ContentError(
+                    f"{excerpt(draft.name)} is sharded over its own module's meshes, and this"
+                    " module has other ones"
+                )
+            self._needs_meshes = True
+
+    def _refuse_if_from_elsewhere(self, original: InstructionPb) -> None:
+        has_references = original.called_computation_ids or interned_payloads(original)
+        if has_references and self._is_from_elsewhere(original):
+            raise ContentError(
+                f"{excerpt(original.name)} is from another module, to which its callees or configs"
+                " belong",
+                "pass that module as from_module=",
+            )
+
+    def _is_from_elsewhere(self, original: InstructionPb) -> bool:
+        """Says whether an instruction with no `from_module` is plainly another module's.
+
+        It is if another `Module` has handed it out. It is also if XLA made it, as a wide id or
+        metadata beside an id shows, and it is not a copy of an instruction of this module.
+        """
+        if self._is_source_given:
+            return False
+        if id(original) in WATCHERS:
+            return not self._target.log.watches(original)
+        is_from_xla = original.id > LOCAL_MASK or (original.id and original.metadata.ByteSize())
+        return bool(is_from_xla) and not any(
+            twin.metadata == original.metadata and twin.opcode == original.opcode
+            if twin.name != original.name
+            else twin.metadata.op_name == original.metadata.op_name
+            for twin in self._transaction.instructions_with_id(original.id)
+        )
+
+
+def _complete_layouts(draft: InstructionPb) -> None:
+    """Makes arrays with no layout row-major. XLA aborts on them, once it has assigned layouts."""
+    arrays = without_layout(draft.shape)
+    if draft.HasField("literal"):
+        arrays += without_layout(draft.literal.shape)
+    for array in arrays:
+        array.layout.SetInParent()
+        array.layout.minor_to_major.extend(reversed(range(len(array.dimensions))))

@@ -1,0 +1,174 @@
+"""One outermost `with module.edit()` block, and the blocks inside it.
+
+Each block starts with a snapshot of the module, and an exception restores that. When the outermost
+block ends, the module is compared with its snapshot, so every change is seen, however it was made.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from xla_protos._codecs.binary import equal
+from xla_protos._schema.errors import ContentError
+from xla_protos._schema.pool import Proto, copy_of
+from xla_protos.hlo._editing import order
+from xla_protos.hlo._editing.allocators import IdAllocator, NameAllocator
+from xla_protos.hlo._editing.replacements import Replacements
+from xla_protos.hlo._editing.signature import Parameters, Signature, update_program_shape
+from xla_protos.hlo._editing.snapshot import Snapshot
+from xla_protos.hlo._editing.stack_frames import StackFrameCopier
+from xla_protos.hlo._editing.trip_counts import TripCounts
+from xla_protos.hlo._holders import only_module, path_to_module
+from xla_protos.hlo._index.computation_index import ComputationIndex
+from xla_protos.hlo._index.edit_log import Key
+from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index
+from xla_protos.hlo._types import Computation, ComputationPb, Instruction, InstructionPb
+from xla_protos.pb2.xla.service.hlo_pb2 import HloProto
+
+_OPEN: WeakValueDictionary[Key, "Transaction"] = WeakValueDictionary()  # By module.
+
+
+class Savepoint(NamedTuple):
+    """What an exception in one block goes back to."""
+
+    transaction: "Transaction"
+    snapshot: Snapshot
+    replacements: dict[tuple[int, int], int]
+
+
+def begin_block(holder: Proto) -> Savepoint:
+    """Joins the open transaction on the module in `holder`, or opens one."""
+    snapshot = Snapshot(only_module(holder))
+    transaction = _OPEN.get(id(snapshot.module))
+    if transaction is None or not transaction.is_open:
+        transaction = _OPEN[id(snapshot.module)] = Transaction(holder, snapshot)
+    transaction.holders.append(holder)
+    return Savepoint(transaction, snapshot, transaction.replacements.successors.copy())
+
+
+class Transaction:
+    """What the steps of all nested blocks share."""
+
+    def __init__(self, holder: Proto, snapshot: Snapshot) -> None:
+        self.is_open = True
+        self.holders = [holder]
+        self._snapshot, self._module = snapshot, snapshot.module
+        self._index = index = current_index(holder)
+        self.names, self.replacements = NameAllocator(), Replacements()
+        self.stack_frames = StackFrameCopier(self._module)
+        self.trip_counts = TripCounts(index)
+        self.removed_parameters = Counter[int]()  # By computation id.
+        self._signature = Signature(index, snapshot)
+        self._ids: IdAllocator | None = None
+        self._added: list[tuple[int, InstructionPb, InstructionPb]] = []
+        self._dropped_assignments: list[tuple[HloProto, Proto]] = []
+        self._saved_index: ModuleIndex | None = None
+
+    def index(self) -> ModuleIndex:
+        if self._index.pending and not self._index.catch_up():
+            if only_module(self.holders[0]) is not self._module:
+                raise ContentError("the module was replaced in its holder, so this edit is over")
+            self._index = current_index(self.holders[0])
+        return self._index
+
+    def ids(self) -> IdAllocator:
+        self._ids = self._ids or IdAllocator(self.index())
+        return self._ids
+
+    def instructions_with_id(self, instruction_id: int) -> Iterable[InstructionPb]:
+        """Yields the instructions that have this id, and then those that had it at the start."""
+        yield from (item.proto for item in self.index().find("id", instruction_id))
+        self._saved_index = self._saved_index or current_index(self._snapshot.saved)
+        yield from (item.proto for item in self._saved_index.find("id", instruction_id))
+
+    def note_added(self, owner: ComputationIndex, items: Iterable[Instruction]) -> None:
+        """The snapshot lacks new instructions, so what later edits may outdate is saved here."""
+        for item in items:
+            proto = item.proto
+            if proto.opcode == "while":
+                self.trip_counts.note(self.index(), item)
+            if proto.output_operand_aliasing or proto.metadata.scheduling_name:
+                self._added.append((owner.computation.id, proto, copy_of(proto)))
+
+    def end_block(self, savepoint: Savepoint, succeeded: bool) -> None:
+        is_outermost = savepoint.snapshot is self._snapshot
+        if not succeeded:
+            savepoint.snapshot.restore()
+            self.replacements.successors = savepoint.replacements
+            for holder, assignment in self._dropped_assignments:
+                holder.buffer_assignment.CopyFrom(assignment)
+        elif is_outermost and not equal(self._module, self._snapshot.saved):
+            self._commit()
+        self.is_open = self.is_open and not is_outermost
+
+    def _commit(self) -> None:
+        """Updates or drops all that the changes made untrue."""
+        module, snapshot = self._module, self._snapshot
+        discard_index(module)  # It doesn't know of edits through `.proto`.
+        index = current_index(module)
+        changed = snapshot.changed_computations()
+        self._update_instructions(changed)
+        rescheduled = [each for each in module.computations if self._sequence_changed(each.id)]
+        rewired = {id(c): c for c in [*filter(snapshot.graph_changed, changed), *rescheduled]}
+        calls_changed = self._calls_changed(rewired.values())
+
+        entry = index.of(index.entry())
+        entry_parameters = Parameters(entry, snapshot)
+        for proto in rewired.values():
+            computation = index.of(Computation.wrap(proto))
+            parameters = (
+                entry_parameters if computation is entry else Parameters(computation, snapshot)
+            )
+            before = snapshot.saved_computation(proto) or proto
+            root = computation.root().proto
+            update_program_shape(proto.program_shape, before.program_shape, parameters, root)
+            order.order_instructions(index, computation)
+        self._signature.update(entry, entry_parameters, self.replacements)
+        if calls_changed:
+            order.order_computations(index)
+            order.mark_fusion_bodies(index)
+        self.trip_counts.drop_untrue(index)
+        discard_index(module)
+        if (
+            rewired
+            or calls_changed
+            or module.input_output_alias != snapshot.saved.input_output_alias
+        ):
+            self._drop_buffer_assignments()
+
+    def _update_instructions(self, changed: list[ComputationPb]) -> None:
+        pairs = ((c.id, *pair) for c in changed for pair in self._snapshot.instruction_pairs(c))
+        for computation_id, now, before in [*pairs, *self._added]:
+            if not equal(now, before):
+                self.replacements.update_operand_aliases(computation_id, now, before)
+                if now.metadata.scheduling_name and now.name != before.name:
+                    now.metadata.scheduling_name = now.name
+
+    def _sequence_changed(self, computation_id: int) -> bool:
+        now, before = (m.schedule.sequences for m in (self._module, self._snapshot.saved))
+        return now.get(computation_id) != before.get(computation_id)
+
+    def _calls_changed(self, rewired: Iterable[ComputationPb]) -> bool:
+        def calls(computation: ComputationPb | None) -> set[tuple[str, int]]:
+            items = computation.instructions if computation else []
+            return {
+                (item.opcode, callee) for item in items for callee in item.called_computation_ids
+            }
+
+        module, snapshot = self._module, self._snapshot
+        return (
+            not snapshot.has_same_parts(module, module.computations)
+            or set(module.schedule.sequences) != set(snapshot.saved.schedule.sequences)
+            or module.HasField("schedule") != snapshot.saved.HasField("schedule")
+            or any(calls(each) != calls(snapshot.saved_computation(each)) for each in rewired)
+        )
+
+    def _drop_buffer_assignments(self) -> None:
+        """An assignment would describe another program, and only XLA can make a true one."""
+        for outermost in self.holders:
+            for holder in path_to_module(outermost):
+                is_ours = isinstance(holder, HloProto) and holder.hlo_module is self._module
+                if is_ours and holder.HasField("buffer_assignment"):
+                    self._dropped_assignments.append((holder, holder.buffer_assignment))
+                    holder.ClearField("buffer_assignment")

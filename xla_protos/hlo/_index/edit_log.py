@@ -1,0 +1,88 @@
+"""Records which parts of one module were edited through the wrappers."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+from xla_protos._schema.pool import Proto
+from xla_protos._wrappers.message import Message
+from xla_protos._wrappers.watching import WATCHERS
+
+T = TypeVar("T", bound=Message)
+
+# A key is the `id()` of a pb2 message. protobuf hands out the same object for a message for as
+# long as someone holds it, and the log holds every message that it watches.
+Key: TypeAlias = int
+# By a message and one of its fields, or None for any: whether all the edits were appends.
+Edits: TypeAlias = dict[tuple[Key, str | None], bool]
+
+_LOGS: dict[Key, "weakref.ref[EditLog]"] = {}  # By module.
+
+
+class EditLog:
+    """Watches the messages of one module, until the log is garbage-collected."""
+
+    def __init__(self, module: Proto) -> None:
+        self.edits: Edits = {}
+        self.holders: dict[Key, Proto] = {id(module): module}
+        self.lock = threading.RLock()  # Held while the log or its index changes.
+        self.index: Callable[[], Any] = lambda: None  # A weak reference to the latest index.
+        self._views: dict[Key, Any] = {}
+        self._watcher = partial(_record, self.edits)
+        tables = self.holders, self._views
+        weakref.finalize(self, _unregister, id(module), weakref.ref(self), self._watcher, tables)
+
+    def watch(self, protos: Iterable[Proto], cls: type[T]) -> dict[Key, T]:
+        """Watches messages of one type, and returns the one view of each, in their order."""
+        known, wrap = self._views, cls.wrap
+        views = {id(proto): known.get(id(proto)) or wrap(proto) for proto in protos}
+        known.update(views)
+        WATCHERS.update(dict.fromkeys(views, self._watcher))
+        return views
+
+    def watch_holders(self, holders: Iterable[Proto]) -> None:
+        """Watches the module, and the messages around it, whose edits may replace the module."""
+        for holder in holders:
+            self.holders[id(holder)] = holder
+            WATCHERS[id(holder)] = self._watcher
+
+    def watches(self, proto: Proto) -> bool:
+        """Says whether a computation or instruction is in this module, or once was."""
+        return id(proto) in self._views
+
+
+def existing_log(module: Proto) -> EditLog | None:
+    reference = _LOGS.get(id(module))
+    return reference() if reference else None
+
+
+def log_of(module: Proto) -> EditLog:
+    """Returns the one log of a module. Of threads that race to make it, `setdefault` picks one."""
+    while (log := existing_log(module)) is None:
+        candidate = EditLog(module)
+        reference = _LOGS.setdefault(id(module), weakref.ref(candidate))
+        if reference() is None:  # An earlier log is being collected.
+            _discard(_LOGS, id(module), reference)
+    return log
+
+
+def _record(edits: Edits, proto: Proto, field: str | None, only_appends: bool) -> None:
+    entry = id(proto), field
+    edits[entry] = only_appends and edits.get(entry, True)
+
+
+def _unregister(module: Key, log: object, watcher: object, tables: Iterable[Iterable[Key]]) -> None:
+    _discard(_LOGS, module, log)
+    for table in tables:
+        for key in table:
+            _discard(WATCHERS, key, watcher)
+    if not WATCHERS:
+        WATCHERS.clear()  # An emptied dict keeps its memory otherwise.
+
+
+def _discard(table: dict[Key, Any], key: Key, value: object) -> None:
+    """Removes an entry, unless a newer log has replaced it."""
+    if key in table and table[key] is value:
+        del table[key]

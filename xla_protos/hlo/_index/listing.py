@@ -1,0 +1,107 @@
+"""The views of a module's computations or of a computation's instructions, and lookups by field."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from xla_protos._wrappers.message import Message
+from xla_protos.hlo._index.edit_log import EditLog, Key
+from xla_protos.hlo._names import sanitized
+
+T = TypeVar("T", bound=Message)
+
+# An item's position when its list was read. Later items get higher ranks, and removing an item
+# changes no other's, so ranks always sort in stored order.
+Rank: TypeAlias = int
+
+# For each field that can be looked up: the values under which a pb2 message is found.
+_VALUES: dict[str, Callable[[Any], Sequence[Hashable]]] = {
+    "id": lambda proto: (proto.id,),
+    "name": lambda proto: (sanitized(proto.name),),
+    "opcode": lambda proto: (proto.opcode,),
+    "called_computation_ids": lambda proto: proto.called_computation_ids[:],
+}
+
+
+class _Lookup(Generic[T]):
+    """A multimap from the values of one field to the items that have them."""
+
+    def __init__(self, field: str, items: Iterable[T]) -> None:
+        self._read = _VALUES[field]
+        self.items: dict[Hashable, dict[Key, T]] = defaultdict(dict)
+        self._values: dict[Key, Sequence[Hashable]] = {}
+        self.add(items)
+
+    def add(self, items: Iterable[T]) -> None:
+        for item in items:
+            if values := self._read(item.proto):
+                key = id(item.proto)
+                self._values[key] = values
+                for value in values:
+                    self.items[value][key] = item
+
+    def discard(self, items: Iterable[T]) -> None:
+        for item in items:
+            for value in self._values.pop(id(item.proto), ()):
+                self.items[value].pop(id(item.proto), None)
+
+
+class Lookups(Generic[T]):
+    """Finds items by any field in `_VALUES`. Each field's table is built on first use."""
+
+    def __init__(self) -> None:
+        self._by_field: dict[str, _Lookup[T]] = {}
+
+    def find(self, field: str, value: Hashable, items: Callable[[], Iterable[T]]) -> Collection[T]:
+        """Returns the items with this value. `items` gives all of them, to build the table."""
+        if field not in self._by_field:
+            self._by_field[field] = _Lookup(field, items())
+        return self._by_field[field].items.get(value, {}).values()
+
+    def add(self, items: Collection[T]) -> None:
+        for lookup in self._by_field.values():
+            lookup.add(items)
+
+    def discard(self, items: Collection[T]) -> None:
+        for lookup in self._by_field.values():
+            lookup.discard(items)
+
+    def update(self, item: T, edited_field: str | None) -> None:
+        for field, lookup in self._by_field.items():
+            if edited_field in (None, field):
+                lookup.discard([item])
+                lookup.add([item])
+
+
+class Listing(Generic[T]):
+    """The items of one list field, by rank."""
+
+    def __init__(self, stored: Any, cls: type[T], log: EditLog) -> None:
+        self._stored, self._cls, self._log = stored, cls, log
+        self.views: dict[Rank, T] = {}
+        self.ranks: dict[Key, Rank] = {}
+        self.lookups: Lookups[T] = Lookups()
+        self._sorted_ranks: list[Rank] = []
+        self.read_appended()
+
+    def find(self, field: str, value: Hashable) -> Collection[T]:
+        return self.lookups.find(field, value, self.views.values)
+
+    def read_appended(self) -> list[T]:
+        """Adds the items that the field has after the known ones, and returns them."""
+        new = self._log.watch(self._stored[len(self.views) :], self._cls)
+        first = self._sorted_ranks[-1] + 1 if self._sorted_ranks else 0
+        ranks = list(range(first, first + len(new)))
+        self._sorted_ranks += ranks
+        self.views.update(zip(ranks, new.values(), strict=True))
+        self.ranks.update(zip(new, ranks, strict=True))
+        self.lookups.add(new.values())
+        return list(new.values())
+
+    def remove(self, item: T) -> None:
+        """Takes an item out of the field, and out of this listing."""
+        rank = self.ranks.pop(id(item.proto))
+        position = bisect_left(self._sorted_ranks, rank)
+        del self._stored[position], self._sorted_ranks[position], self.views[rank]
+        self.lookups.discard([item])
