@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -194,22 +195,23 @@ def test_a_flag_is_listed_once_and_many_new_flags_suggest_an_upgrade(command):
     assert ("two releases" in release, first, len(others)) == (True, flag, 3)
 
 
-TWO_NAMES = """
-import jax
+CACHED = """
+import sys, jax
 jax.config.update("jax_compilation_cache_dir", "cache")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-for name in "loss", "cost":
-    def f(x):
-        return {name: jax.numpy.sort(jax.numpy.sin(x)).sum() * x}
-    jax.jit(f).lower(jax.ShapeDtypeStruct([8], "float32")).compile()
+def f(x):
+    return {sys.argv[1]: jax.numpy.sort(jax.numpy.sin(x)).sum() * x}
+jax.jit(f).lower(jax.ShapeDtypeStruct([8], "float32")).compile()
 """
 
 
 def test_cache_entries_that_differ_only_in_their_keys(command):
-    python("-c", TWO_NAMES, env=os.environ | {"XLA_FLAGS": ""})
-    first, second = Path("cache").glob("jit_f-*-cache")
-    for options in [], ["--hlo"], ["--hlo", "--summary"]:
-        _, out, err = command("diff", *options, first, second)
+    for result, flags in ("loss", ""), ("cost", ""), ("loss", "--xla_cpu_enable_fast_math=false"):
+        python("-c", CACHED, result, env=os.environ | {"XLA_FLAGS": flags})
+    first, *others = Path("cache").glob("jit_f-*-cache")
+    assert len(others) == 2
+    for other, options in product(others, [[], ["--hlo"], ["--hlo", "--summary"]]):
+        _, out, err = command("diff", *options, first, other)
         assert "object_files" not in out
         assert "--hlo" not in err
         assert all(words in err for words in ("options agree", "lowered module", "XLA_FLAGS"))

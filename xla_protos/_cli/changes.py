@@ -16,6 +16,7 @@ from xla_protos.hlo._sources import source_label
 from xla_protos.hlo._types import Instruction, ShapePb
 
 VALUE_WIDTH = 48
+_SOURCE_WIDTH = 72
 _PATH_WIDTH = 160
 _ELEMENTS_IN_A_LINE = 4
 
@@ -28,7 +29,8 @@ def change_lines(change: hlo.Change, left: hlo.Module, right: hlo.Module) -> lis
         return [f"changed the module: {detail}" for detail in details]
     names = dict.fromkeys(side.name for side in (change.left, change.right) if side)
     shape = shorten(shape_text(instruction.proto.shape), VALUE_WIDTH)
-    line = f"{change.kind} {instruction.opcode} {' -> '.join(names)} {shape}"
+    subject = shorten(f"{instruction.opcode} {' -> '.join(names)}", _PATH_WIDTH)
+    line = f"{change.kind} {subject} {shape}"
     if source := source_of(change, left, right):
         line += f" at {source}"
     return [f"{line}: {'; '.join(details)}" if details else line]
@@ -38,7 +40,7 @@ def source_of(change: hlo.Change, left: hlo.Module, right: hlo.Module) -> str:
     """Returns the user's line, from the right module if the instruction is there."""
     for module, instruction in (right, change.right), (left, change.left):
         if instruction and (source := source_label(module, instruction)):
-            return shorten(source, VALUE_WIDTH)
+            return shorten(source, _SOURCE_WIDTH)
     return ""
 
 
@@ -52,7 +54,7 @@ def changed_fields(change: hlo.Change) -> dict[str, str]:
     for field, (first, *others) in by_field.items():
         phrases[field] = difference_text(first) + (f" (and {len(others):,} more)" if others else "")
         if change.left and change.right and field in _FORMATTERS:
-            with suppress(Error):  # The raw difference stands for a value that can't be formatted.
+            with suppress(Error):  # If the value can't be formatted, the raw difference stays.
                 before, after = map(_FORMATTERS[field], (change.left, change.right))
                 if before != after:
                     phrases[field] = f"{field}: {contrast(before, after)}"
@@ -95,9 +97,9 @@ def sharding_text(stored: xla.OpSharding | None) -> str:
         return " ".join(sharding.to_text(skip_unknown=True).split())
     text = xla.OpSharding.Type(sharding.proto.type).name.lower()
     if text == "other":
-        tiles = sharding.tile_assignment_dimensions[
-            : -1 if sharding.replicate_on_last_tile_dim else None
-        ]
+        tiles = list(sharding.tile_assignment_dimensions)
+        if sharding.replicate_on_last_tile_dim:
+            tiles = tiles[:-1]
         text = f"split {'x'.join(map(str, tiles))}"
     devices = ",".join(map(str, sharding.tile_assignment_devices))
     return f"{text} on {devices}" if devices else text

@@ -81,7 +81,7 @@ def _exactly(left: Opened, right: Opened) -> tuple[list[str], str]:
     parts = list(_differing_parts(left.executable, right.executable))
     agree = "module" not in parts or hlo.fingerprint(left.module) == hlo.fingerprint(right.module)
     if agree and not lines and _have_two_keys(left, right):
-        hint = _OTHER_KEY  # Machine code differs between any two compiles, and explains no miss.
+        hint = _OTHER_KEY  # Machine code may differ too, but it is no part of a key.
     else:
         hint = "" if agree else _TRY_HLO
         lines += [f"{part}: differs" for part in parts]

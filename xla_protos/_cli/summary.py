@@ -23,7 +23,7 @@ _WIDTH = 200
 # A change in the number of these matters more than a larger one in reshapes or parameters.
 _COSTLY = {"convolution", "copy", "custom-call", "dot", "fusion", "while", *GROUPED}
 _EDGES = {*fields_with(INSTRUCTION, Role.INSTRUCTION_ID, Role.COMPUTATION_ID), "root"}
-_PLUMBING = {"get-tuple-element", "parameter", "tuple"}
+_FORWARDING = {"get-tuple-element", "parameter", "tuple"}
 _NEW_RELEASE_FLAGS = 10  # People set a few flags by hand, and each release adds or drops dozens.
 
 
@@ -32,6 +32,8 @@ def summary(
 ) -> list[str]:
     before, after = left.module, right.module
     signature = list(signature_changes(before, after))
+    if signature:  # The config repeats the signature.
+        settings = [each for each in settings if "entry_computation_layout" not in each.path]
     located = [(change, source_of(change, before, after)) for change in changes]
     lines = [
         *_section("signature, donation and shardings", signature or ["no change"], 7),
@@ -84,7 +86,7 @@ def _edits(located: _Located, left: hlo.Module, right: hlo.Module) -> Iterator[s
             continue
         fields = changed_fields(change)
         opcode: str = change.right.opcode
-        if opcode in _PLUMBING or fields.keys() <= {*_EDGES, "frontend_attributes"}:
+        if opcode in _FORWARDING or fields.keys() <= {*_EDGES, "frontend_attributes"}:
             rank = 3
         elif left.parent(change.left).id in shrunk or right.parent(change.right).id in grown:
             rank = 2  # In a computation that was rebuilt, the two may be paired by chance.
@@ -115,19 +117,16 @@ def _by_source(located: _Located) -> Iterator[str]:
 
 
 def _module_fields(changes: list[hlo.Change], has_new_signature: bool) -> Iterator[str]:
-    told = fields_with(MODULE, Role.SIGNATURE) if has_new_signature else ()
+    covered = fields_with(MODULE, Role.SIGNATURE) if has_new_signature else ()
     for change in changes:
         if not (change.left or change.right):
-            yield from (text for field, text in changed_fields(change).items() if field not in told)
+            phrases = changed_fields(change)
+            yield from (phrases[field] for field in phrases if field not in covered)
 
 
 def _settings(settings: list[Difference], right: Opened) -> Iterator[str]:
     """Lists a flag once, though options and config both hold it, and other backends' flags last."""
-    by_name = {
-        re.sub(r".*\bdebug_options\.", "", difference.path): difference
-        for difference in settings
-        if not difference.path.startswith("config.entry_computation_layout")  # The signature.
-    }
+    by_name = {re.sub(r".*\bdebug_options\.", "", each.path): each for each in settings}
     flags = [name for name in by_name if re.fullmatch(r"xla_\w+", name)]
     one_sided = {name for name in flags if None in (by_name[name].left, by_name[name].right)}
     if len(one_sided) >= _NEW_RELEASE_FLAGS:
