@@ -3,11 +3,12 @@ import pickle
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import python
-from support.programs import STYLES, alias, program
+from support.programs import STYLES, alias, op, program
 from support.samples import shape
 
 from xla_protos import Error, hlo, xla
@@ -106,6 +107,77 @@ def test_each_rule_names_its_instruction(damage, expected):
     assert any(str(problem).startswith(expected) for problem in hlo.check(module))
 
 
+def operand_alias(**fields):
+    return put("fusion", output_operand_aliasing=[xla.OutputOperandAliasing(**fields)])
+
+
+def rename(first, second):
+    return lambda module: (put("sum", name=first)(module), put("product", name=second)(module))
+
+
+def element(index):
+    """Makes the root read one element of the tuple that was the root."""
+
+    def damage(module):
+        reader = op(
+            "get-tuple-element", "read", id=main(8), operand_ids=[main(7)], tuple_index=index
+        )
+        module.entry.instructions.append(reader)
+
+    return damage
+
+
+# XLA's reader refuses each of these, or never returns.
+UNREADABLE = [
+    (element(2), "read: has the tuple_index 2"),
+    (element(-1), "read: has the tuple_index -1"),
+    (
+        put("sum", metadata=xla.OpMetadata(metadata_payload=xla.Payload(id=0))),
+        "sum: has the dangling metadata.metadata_payload.id 0",
+    ),
+    (put("sum", opcode="concatenate"), "sum: has 0 dimensions"),
+    (put("sum", opcode="concatenate", dimensions=[0, 0]), "sum: has 2 dimensions"),
+    (put("c", opcode="iota"), "c: has 0 dimensions"),
+    (put("neg", opcode="all-gather"), "neg: has 0 dimensions"),
+    (rename("a b", "a/b"), "a b: is the name of 2 instructions"),
+    (rename("f32", "f32_"), "f32: is the name of 2 instructions"),
+    (rename("__a", "a_a"), "__a: is the name of 2 instructions"),
+    (
+        lambda m: [put("fused", name="a b")(m), put("called", name="a_b")(m)],
+        "a b: is the name of 2",
+    ),
+]
+# XLA reads these, and its verifier refuses them.
+UNVERIFIABLE = [
+    (put("call", opcode="get-tuple-element"), "call: has the tuple_index 0"),
+    (
+        put("call", opcode="fusion", fusion_kind="kLoop", called_computation_ids=[1]),
+        "fused: belongs",
+    ),
+    (put("call", called_computation_ids=[1]), "fused: belongs to 'fusion', but 'call'"),
+    (operand_alias(operand_index=1), "fusion: has no operand 1"),
+    (operand_alias(operand_shape_index=[0]), "fusion: aliases [0] of 'y'"),
+    (operand_alias(output_shape_index=[0]), "fusion: has no output at [0]"),
+]
+
+
+def damaged(damage):
+    module = program(scheduled=False)
+    damage(module)
+    return module
+
+
+@pytest.mark.parametrize(("damage", "expected"), UNREADABLE + UNVERIFIABLE)
+def test_one_fault_is_one_problem(damage, expected):
+    (problem,) = hlo.check(damaged(damage))
+    assert str(problem).startswith(expected)
+
+
+@pytest.mark.parametrize("change", [element(1), operand_alias(), rename("a b", "a.b")])
+def test_a_near_miss_is_no_problem(change):
+    assert hlo.check(damaged(change)) == []
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_a_sound_module_has_no_problem(style):
     assert hlo.check(program(style)) == hlo.check(program(style, scheduled=False)) == []
@@ -167,13 +239,14 @@ def test_bad_content_never_raises(style, random):
         assert all(problem.where and problem.message for problem in hlo.check(module))
 
 
-# A fork for each module, as XLA may abort. Its exit status is not 0 if it does, or refuses.
+# A fork for each module, as XLA may abort or spin. The exit status is 0 only if XLA reads it.
 LOAD_EACH = """
 import os, pickle, resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 from jaxlib import _hlo
 for data in pickle.load(open(sys.argv[1], "rb")):
     if not os.fork():
+        resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
         try:
             _hlo.HloModule.from_serialized_hlo_module_proto(data).to_string()
             os._exit(0)
@@ -183,9 +256,38 @@ for data in pickle.load(open(sys.argv[1], "rb")):
 """
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_no_single_damage_gets_past_it_that_xla_refuses_or_aborts_on(tmp_path):
+def xla_reads(encodings, folder):
     pytest.importorskip("jaxlib._hlo")
+    if not hasattr(os, "fork"):
+        pytest.skip("needs fork")
+    (folder / "modules").write_bytes(pickle.dumps(list(encodings)))
+    return [code == "0" for code in python("-c", LOAD_EACH, folder / "modules").stdout.split()]
+
+
+def test_xla_cannot_read_what_is_reported(tmp_path):
+    changes = [element(1), rename("a b", "a.b"), *(damage for damage, _ in UNREADABLE)]
+    encodings = [damaged(change).message.encode_to_vec() for change in changes]
+    assert xla_reads(encodings, tmp_path) == [True, True] + [False] * len(UNREADABLE)
+
+
+@pytest.mark.parametrize("damage", [damage for damage, _ in UNVERIFIABLE])
+def test_xla_cannot_compile_what_is_reported(damage):
+    pytest.importorskip("jax.extend.xla")
+    from support import oracle
+
+    def run(module):
+        module.message.input_output_alias = None
+        with oracle.transforming(
+            lambda hooked: hooked.message.proto.CopyFrom(module.message.proto)
+        ):
+            return oracle.jax.jit(lambda x, y: (x + y, x - y))(*np.ones((2, 2), np.float32))
+
+    assert run(program(scheduled=False))[0].tolist() == [4, 6]
+    with pytest.raises(RuntimeError, match="(?i)fused|alias|tuple"):
+        run(damaged(damage))
+
+
+def test_no_single_damage_gets_past_it_that_xla_refuses_or_aborts_on(tmp_path):
     passed, cases = {}, settings().max_examples * 4
     for seed in range(cases):
         module = program(list(STYLES)[seed % 3], scheduled=seed % 2)
@@ -195,9 +297,8 @@ def test_no_single_damage_gets_past_it_that_xla_refuses_or_aborts_on(tmp_path):
     refused = program()
     put("sum", operand_ids=[77, 77])(refused)
     passed[refused.message.encode_to_vec()] = "the control"
-    (tmp_path / "modules").write_bytes(pickle.dumps(list(passed)))
-    statuses = python("-c", LOAD_EACH, tmp_path / "modules").stdout.split()
-    failed = [what for what, code in zip(passed.values(), statuses, strict=True) if code != "0"]
+    outcomes = zip(passed.values(), xla_reads(passed, tmp_path), strict=True)
+    failed = [what for what, is_read in outcomes if not is_read]
     assert failed == ["the control"]
 
 

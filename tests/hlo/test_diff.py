@@ -1,14 +1,17 @@
 """What `hlo.diff` reports, on modules made by hand and by XLA."""
 
+import cProfile
+import pstats
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given
 from support import CHECKOUT, oracle, python
 from support.graphs import RANDOMS, build, disguised, random_module
 
-from xla_protos import Difference, hlo, xla
+from xla_protos import Difference, hlo, literals, xla
 
 
 def lines(left, right):
@@ -137,6 +140,52 @@ def test_a_line_is_short_and_safe_for_a_terminal():
     assert str(change).endswith("; and 96 more")
 
 
+def test_a_long_value_is_shown_where_it_differs():
+    left, right = build("r custom-call"), build("r custom-call")
+    for module, digit in (left, b"1"), (right, b"2"):
+        config = b'{"a":"%s","rate":%s,"z":"%s"}' % (b"x" * 900, digit, b"y" * 900)
+        module.set_config(module.instruction("r"), config)
+    right.instruction("r").literal = xla.LiteralProto(s32s=list(range(1000)))
+    line = str(*hlo.diff(left, right))
+    assert len(line) < 250
+    assert line.index('"rate":1') < line.index('"rate":2')
+
+
+def test_a_constant_that_is_stored_as_bytes_is_shown_as_numbers():
+    left, right = build("r constant"), build("r constant")
+    values = np.ones(1000, np.float16)
+    left.instruction("r").literal = literals.from_numpy(values)
+    values[700] = 2.5
+    right.instruction("r").literal = literals.from_numpy(values)
+    assert str(*hlo.diff(left, right)) == "changed constant r: literal.f16s[700]: 1.0 -> 2.5"
+
+
+def calls_made(function, *arguments):
+    profile = cProfile.Profile()
+    profile.runcall(function, *arguments)
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize("last_operand", ["p0", "extra"])
+def test_work_is_linear_around_an_instruction_with_many_operands_and_users(last_operand):
+    def module(size, opcode, last):
+        operands, users = (" ".join(f"{prefix}{n}" for n in range(size)) for prefix in "pu")
+        rows = [f"p{n} parameter{n}; u{n} get-tuple-element wide" for n in range(size)]
+        made = build(
+            f"r tuple {users}; wide {opcode} {operands} {last}; extra {opcode};" + ";".join(rows)
+        )
+        for n in range(size):
+            made.instruction(f"u{n}").tuple_index = n
+        return made
+
+    def work(size):
+        left, right = module(size, "tuple", "p0"), module(size, "all-reduce", last_operand)
+        assert len(hlo.diff(left, right)) <= size + 4
+        return calls_made(hlo.diff, left, right)
+
+    assert work(400) < 5 * work(100)
+
+
 @given(RANDOMS)
 def test_any_two_modules_are_accounted_for(rng):
     left, right = random_module(rng), random_module(rng)
@@ -199,6 +248,21 @@ def test_a_trip_through_xla_changes_nothing(model):
     )
     back = xla.HloModuleProto.decode(loaded.as_serialized_hlo_module_proto())
     assert hlo.diff(model, hlo.Module(back)) == []
+
+
+def test_what_xla_does_not_see_is_no_change():
+    before = hlo.Module(oracle.compiled())
+    after = hlo.Module(before.message.clone())
+    loops = [item for item in after.instructions() if item.opcode == "while"]
+    assert loops
+    for loop in loops:
+        after.set_config(loop, after.config(loop))
+    for computation in after.computations():
+        computation.program_shape, computation.is_fusion_computation = None, False
+    assert hlo.diff(before, after) == []
+    for loop in loops:  # XLA prints a config as it is spelled.
+        after.set_config(loop, before.backend_config(before.instruction(loop.name)))
+    assert oracle.text_of(after.message) == oracle.text_of(before.message)
 
 
 def test_the_example_names_the_pass(tmp_path):

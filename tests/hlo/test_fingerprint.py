@@ -5,12 +5,14 @@ import os
 import random
 
 import pytest
-from hypothesis import given
+from google.protobuf import json_format
+from hypothesis import given, settings
 from support import messages, python, samples, stray
 from support.graphs import RANDOMS, build, disguised, random_module, random_text
 
 from xla_protos import ContentError, hlo, xla
 from xla_protos._schema.pool import is_map, is_repeated
+from xla_protos.xla import cpu, gpu, xtile
 
 
 def same(left, right):
@@ -259,7 +261,10 @@ ALIKE = [
         "sharding { type: MAXIMAL tile_assignment_devices: 3 }",
         "sharding { named_sharding { mesh { device_ids: 3 } } }",
     ],
-    ["sharding { type: UNREDUCED }"],
+    [
+        "sharding { type: UNREDUCED }",
+        "sharding { type: UNREDUCED metadata { op_type: 'sdy::reduction_op' op_name: 'SUM' } }",
+    ],
     [
         "sharding { type: UNREDUCED metadata { op_type: 'sdy::reduction_op' op_name: 'MAX' } }",
         f"""sharding {{ named_sharding {{ {MESH} reduction_op: MAX
@@ -277,6 +282,78 @@ def test_which_encoding_holds_a_value_does_not_count_and_the_value_does():
         for module, text in zip(row, texts, strict=True):
             assert same(row[0], module), text
     assert len({hlo.fingerprint(row[0]) for row in rows}) == len(rows)
+
+
+def with_config(opcode, config):
+    module = build(f"r {opcode}")
+    module.set_config(module.instruction("r"), config)
+    return module
+
+
+CONFIGS = [
+    (
+        "while",
+        ['{"known_trip_count":{"n":"3"}}', '{"knownTripCount":{"n":3},"dynamic_variables":[]}'],
+    ),
+    ("while", ['{"known_trip_count":{"n":"0"}}', '{"known_trip_count":{}}']),
+    ("while", ['{"known_trip_count":null}', "{}"]),
+    ("while", ['{"dynamic_variables":[{"init":"0"}]}']),  # `init` has presence.
+    ("while", ['{"dynamic_variables":[{}]}', '{"dynamic_variables":[{"tuple_index":0}]}']),
+    ("while", ['{"known_trip_count":{"n":"3"},"newer":0}']),
+    ("while", ['{"known_trip_count":{"n":"3"},"newer":1}']),
+    ("while", ['{"known_trip_count":{"n":9007199254740992}}']),
+    ("while", ['{"known_trip_count":{"n":9007199254740993}}']),
+    (
+        "fusion",
+        [
+            '{"operation_queue_id":"1","force_earliest_schedule":false,"device_type":0}',
+            '{"operation_queue_id":1,"reification_cost":[],"device_type":"DEVICE_TYPE_INVALID"}',
+        ],
+    ),
+    ("fusion", ['{"outer_dimension_partitions":["2"]}', '{"outer_dimension_partitions":[2]}']),
+    ("fusion", ['{"flag_configs":[],"operation_queue_id":"1"}']),  # A TPU's, of an unknown type.
+    ("fusion", ['{"flag_configs":[],"operation_queue_id":1}']),
+]
+
+
+def test_a_config_of_a_known_type_counts_as_the_message_that_xla_reads():
+    rows = [[with_config(opcode, text.encode()) for text in texts] for opcode, texts in CONFIGS]
+    assert [row for row in rows if not all(same(row[0], module) for module in row)] == []
+    assert len({hlo.fingerprint(row[0]) for row in rows}) == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("opcode", "config_type"),
+    [
+        ("while", xla.WhileLoopBackendConfig),
+        ("fusion", gpu.GpuBackendConfig),
+        ("fusion", cpu.BackendConfig),
+        ("dot", xtile.Tile),
+    ],
+)
+@settings(max_examples=20)
+@given(rng=RANDOMS)
+def test_two_configs_agree_exactly_when_their_messages_do(opcode, config_type, rng):
+    first, second = config_type(), config_type()
+    messages.fill(first.proto, rng)
+    messages.fill(second.proto, rng)
+    spelled_out = json_format.MessageToJson(first.proto, always_print_fields_with_no_presence=True)
+    module = with_config(opcode, first)
+    assert same(module, with_config(opcode, spelled_out.encode()))
+    assert same(module, with_config(opcode, second)) == (first.to_json() == second.to_json())
+
+
+def test_a_name_counts_if_xla_goes_by_it():
+    def calling(name):
+        module = build("r call @1", "x iota")
+        module.computation("c1").name = name
+        return module
+
+    manual = calling("xla.sdy.manual_computation_body.1")
+    assert same(manual, calling("xla.sdy.manual_computation_body_7.22"))
+    assert not same(manual, calling("body"))
+    assert not same(manual, calling("xla.sdy.inlinable_manual_computation_body"))
+    assert "name: 'xla.sdy.manual_computation_body' -> ''" in str(*hlo.diff(manual, calling("f")))
 
 
 def test_one_payload_id_can_mean_two_configs():
@@ -326,6 +403,8 @@ def test_ids_of_every_style_agree():
     ("text", "error"),
     [
         ("operand_ids: 7", "'r': operand_ids holds the dangling id 7"),
+        (f"operand_ids: {7 << 32 | 1001}", "'r': operand_ids holds the dangling id"),
+        (f"control_predecessor_ids: {7 << 32 | 1001}", "'r': control_predecessor_ids holds the"),
         ("control_predecessor_ids: 7", "'r': control_predecessor_ids holds the dangling id 7"),
         ("called_computation_ids: 7", "'r': called_computation_ids holds the dangling id 7"),
         ("backend_config_payload { id: 7 }", "'r': backend_config_payload.id holds the dangling"),

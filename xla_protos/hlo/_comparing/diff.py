@@ -17,6 +17,7 @@ from xla_protos._wrappers.differences import Difference
 from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.hlo._comparing.fingerprint import CanonicalComputation, CanonicalModule
 from xla_protos.hlo._comparing.matching import match
+from xla_protos.hlo._comparing.wording import difference_text
 from xla_protos.hlo._module import Module
 from xla_protos.hlo._types import Instruction
 
@@ -27,8 +28,8 @@ _SHOWN = 4  # Differences in a line: a changed constant can have a million.
 class Change(NamedTuple):
     """One instruction that differs, or, with neither `left` nor `right`, the module itself.
 
-    In `differences`, a value that XLA has several encodings for is in its oldest, and a field that
-    holds ids gives names.
+    In `differences`, a value that XLA has several encodings for is in the oldest encoding, and a
+    field that holds ids gives names.
     """
 
     kind: Literal["added", "removed", "changed"]
@@ -40,10 +41,11 @@ class Change(NamedTuple):
         sides = [side for side in (self.left, self.right) if side is not None]
         names = " -> ".join(dict.fromkeys(side.name for side in sides))
         subject = f"{sides[-1].opcode} {names}" if sides else "the module"
-        details = list(map(str, self.differences[:_SHOWN]))
+        details = list(map(difference_text, self.differences[:_SHOWN]))
         if len(self.differences) > _SHOWN:
             details.append(f"and {len(self.differences) - _SHOWN:,} more")
-        return printable(f"{self.kind} {subject}{': ' * bool(details)}{'; '.join(details)}")
+        line = f"{self.kind} {subject}"
+        return printable(f"{line}: {'; '.join(details)}" if details else line)
 
 
 def diff(left: Module, right: Module) -> list[Change]:
