@@ -6,8 +6,10 @@ from pathlib import Path
 import jax
 import numpy as np
 from jaxlib import xla_client
+from jaxlib.cpu import _lapack
 
 assert jax.__version__ == "0.4.35"
+_lapack.initialize()  # JAX does this when it lowers a LAPACK call. Without it, the call crashes.
 for path in Path(sys.argv[1]).glob("*.pb"):
     rows = list(np.load(path.with_suffix(".npy")))
     devices = jax.devices()[: len(rows)]

@@ -151,6 +151,38 @@ def test_a_field_not_yet_invented_is_refused(place, error):
         hlo.for_release(hlo.Module(made), "0.4.30")
 
 
+UNREDUCED = f"named_sharding {{ {MESH} unreduced_axes {{}} reduction_op: MAX }}"
+MARKED = "type: UNREDUCED metadata {{ op_type: 'sdy::reduction_op' op_name: '{}' }}"
+
+
+@pytest.mark.parametrize(
+    "sharding", [UNREDUCED, f"type: TUPLE tuple_shardings {{ {UNREDUCED} }}", MARKED.format("MAX")]
+)
+def test_a_reduction_that_the_release_would_read_as_a_sum_is_refused(sharding):
+    module = root_with(f"sharding {{ {sharding} }}")
+    with pytest.raises(ContentError, match=r"'r' has sharding\.reduction_op = MAX"):
+        hlo.for_release(module, "0.10.2")
+    assert hlo.diff(module, hlo.for_release(module, "0.11.0")) == []
+
+
+def test_a_sum_needs_no_newer_release():
+    sharding = converted(f"sharding {{ {MARKED.format('SUM')} }}", "0.10.2").sharding
+    assert sharding.type == xla.OpSharding.Type.UNREDUCED
+
+
+def test_an_id_from_another_computation_is_not_mended():
+    module = root_with("")
+    module.instruction("r").operand_ids[0] |= 7 << 32
+    with pytest.raises(ContentError, match="'r': operand_ids holds the dangling id"):
+        hlo.for_release(module, "0.4.30")
+
+
+def test_an_opcode_that_a_later_release_dropped_is_refused():
+    assert converted('opcode: "domain"').opcode == "domain"
+    with pytest.raises(ContentError, match="has opcode = domain"):
+        converted('opcode: "domain"', RELEASES[-1])
+
+
 def test_a_field_that_a_later_release_dropped_is_refused():
     with pytest.raises(ContentError, match="has dot_sparsity, "):
         converted("dot_sparsity { n: 2 }", "0.8.0")
@@ -202,6 +234,7 @@ PROGRAMS = {
     "fft": jnp.fft.fft,
     "gradient": jax.grad(lambda x: jax.checkpoint(jax.nn.logsumexp)(x @ x.T)),
     "integers": lambda x: ((x * 9).astype("int8") < 2, (x * x * 99).astype("uint32") > 7),
+    "cholesky": lambda x: jnp.linalg.cholesky(x @ x.T + 8 * jnp.eye(8)),
     "cumulative sum": lambda x: jnp.cumsum(jax.scipy.special.erf(x), 0),
 }
 REFUSED = {

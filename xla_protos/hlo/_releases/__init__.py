@@ -1,4 +1,1 @@
-"""A module as an older XLA would spell it.
-
-The rest of `hlo` takes from `for_release`, and from `oldest_forms`, which comparisons go by too.
-"""
+"""Writes a module as an older XLA would. Comparisons use `oldest_forms` too."""

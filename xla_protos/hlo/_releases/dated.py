@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from xla_protos._codecs.parts import value_field
 from xla_protos._codecs.unknown import join
 from xla_protos._schema.history import release_key, span
 from xla_protos._schema.pool import Field, Proto, is_map, is_repeated
+from xla_protos.hlo._references import COMPUTATION, MODULE, Role, fields_with
 
-_PARTS = ("computations", "instructions")  # Each of them is searched apart, as it has a name.
+_PARTS = fields_with(MODULE, Role.PARTS) + fields_with(COMPUTATION, Role.PARTS)
 
 
-class Find(NamedTuple):
-    """A field of `holder`, which is None if the schema lacks it too, and how to tell of it."""
-
+class FoundField(NamedTuple):
     holder: Proto
-    field: Field | None
+    field: Field | None  # None for a field that the schema lacks.
     path: str
 
 
@@ -28,34 +28,27 @@ def is_newer(full_name: str, release: str) -> bool:
 
 @cache
 def is_absent(full_name: str, release: str) -> bool:
-    last = span(full_name).last
-    gone = last is not None and release_key(last) < release_key(release)
-    return gone or is_newer(full_name, release)
+    return not span(full_name).includes(release)
 
 
-def find(proto: Proto, wanted: Callable[[str], bool], path: str = "") -> Iterator[Find]:
-    """Yields all that is set and has a wanted full name, and all that the schema lacks."""
+def find(proto: Proto, is_wanted: Callable[[str], bool], path: str = "") -> Iterator[FoundField]:
+    """Yields the set fields and enum values whose full names are wanted, or that the schema lacks.
+
+    It doesn't search a module's computations or a computation's instructions.
+    """
     for field, value in proto.ListFields():
-        if wanted(field.full_name):
-            yield Find(proto, field, join(path, field.name))
+        if is_wanted(field.full_name):
+            yield FoundField(proto, field, join(path, field.name))
         elif (field.message_type or field.enum_type) and field.name not in _PARTS:
-            yield from _inside(proto, field, value, wanted, join(path, field.name))
+            held, inner_path = value_field(field), join(path, field.name)
+            items = value if is_repeated(field) else [value]
+            for item in value.values() if is_map(field) else items:
+                if held.message_type:
+                    yield from find(item, is_wanted, inner_path)
+                elif enum := held.enum_type:
+                    member = enum.values_by_number.get(item)
+                    if member is None or is_wanted(f"{enum.full_name}.{member.name}"):
+                        name = member.name if member else item
+                        yield FoundField(proto, field, f"{inner_path} = {name}")
     for number in dict.fromkeys(unknown.field_number for unknown in UnknownFieldSet(proto)):  # type: ignore[attr-defined]
-        yield Find(proto, None, join(path, f"<{number}>"))
-
-
-def _inside(
-    proto: Proto, field: Field, value: Proto, wanted: Callable[[str], bool], path: str
-) -> Iterator[Find]:
-    held = field
-    if is_map(field):
-        held, values = field.message_type.fields_by_name["value"], value.values()
-    else:
-        values = value if is_repeated(field) else [value]
-    for item in values:
-        if held.message_type:
-            yield from find(item, wanted, path)
-        elif enum := held.enum_type:
-            member = enum.values_by_number.get(item)
-            if member is None or wanted(f"{enum.full_name}.{member.name}"):
-                yield Find(proto, field, f"{path} = {member.name if member else item}")
+        yield FoundField(proto, None, join(path, f"<{number}>"))

@@ -1,51 +1,28 @@
 """Rewrites a module for an older XLA, which would silently skip any field that it doesn't know."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count, islice
 
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt, printable
-from xla_protos._schema.history import RELEASES, release_key
-from xla_protos._schema.pool import Proto, copy_of, is_repeated
+from xla_protos._schema.history import OPCODE_SPANS, RELEASES, release_key
+from xla_protos._schema.pool import Field, Proto, copy_of, is_repeated
 from xla_protos.hlo._ids import IdTable, InstructionIdTable, entry_id
 from xla_protos.hlo._module import Module, proto_of_module
-from xla_protos.hlo._references import INPUT_FIELDS, INSTRUCTION, Role, fields_with
-from xla_protos.hlo._releases import dated
-from xla_protos.hlo._releases import oldest_forms as oldest
-from xla_protos.hlo._types import ModulePb
+from xla_protos.hlo._references import INPUT_FIELDS, INSTRUCTION, MODULE, Role, fields_with
+from xla_protos.hlo._releases import dated, oldest_forms
+from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb, ShardingPb
 
 (_CALLEES,) = fields_with(INSTRUCTION, Role.COMPUTATION_ID)
-# These only describe the program, or hold what has been copied out of them.
+# Fields that a release can do without. They describe the program, or hold interned values.
 _DISPENSABLE = frozenset(
-    {
-        "device_type",
-        "metadata",
-        "payloads",
-        "pjrt_id",
-        "profile_info",
-        "stack_frame_index",
-        "statistics_viz",
-    }
+    fields_with(MODULE, Role.ANNOTATION, Role.TABLE)
+    + fields_with(INSTRUCTION, Role.ANNOTATION)
+    + ("device_type", "pjrt_id", "profile_info", "statistics_viz")
 )
-# An opcode is a string, so the schema's history has none. These are the first releases whose parser
-# knows each. XLA itself refuses one that is missing here.
-_NEW_OPCODES = {
-    "0.4.24": "erf",
-    "0.4.25": "collective-broadcast",
-    "0.4.36": "ragged-all-to-all ragged-dot",
-    "0.7.1": "scaled-dot",
-    "0.7.2": "acos acosh",
-    "0.8.0": "asin atanh cosh sinh",
-    "0.8.1": "asinh",
-    "0.9.0": "scan",
-    "0.10.2": "mulhi",
-    "0.11.2": "collective-reduce",
-    "0.12.0": "exp2 log2 shuffle",
-    "0.12.1": "dot-general fma",
-}
-_FIRST_WITH = {name: first for first, names in _NEW_OPCODES.items() for name in names.split()}
-# Before it, the pass that reads Shardy's markers is off by default, and they fail to compile.
+# Before this release, the pass that reads Shardy's custom calls is off by default.
 _FIRST_WITH_SHARDY = "0.7.0"
+_NAMED_SHARDING = "xla.OpSharding.named_sharding"
 
 
 def for_release(module: Module, release: str) -> Module:
@@ -56,20 +33,20 @@ def for_release(module: Module, release: str) -> Module:
     that the release lacks and that could change the result, and ValueError for an unknown release.
     """
     _check_release(release)
-    proto = copy_of(proto_of_module(module))
+    proto: ModulePb = copy_of(proto_of_module(module))
     proto.ClearField("original_value_recovery_table")  # It holds modules of its own.
     _renumber(proto)
     for computation in proto.computations:
         types = {item.id: item.shape.element_type for item in computation.instructions}
         for item in computation.instructions:
             item.ClearField("original_value")  # Its field numbers have had three meanings.
-            oldest.restate_config(proto, item)
+            oldest_forms.restate_config(proto, item)
             if item.opcode == "compare" and item.operand_ids:
-                oldest.restate_comparison(item, types[item.operand_ids[0]])
-            oldest.restate_groups(item)
-            _fit(item, "instruction", release, *_newer_operation(item, release))
-        _fit(computation, "computation", release)
-    _fit(proto, "module", release)
+                oldest_forms.restate_comparison(item, types[item.operand_ids[0]])
+            oldest_forms.restate_groups(item)
+            _drop_or_refuse(item, "instruction", release, _absent_operation(item, release))
+        _drop_or_refuse(computation, "computation", release)
+    _drop_or_refuse(proto, "module", release)
     return Module(xla.HloModuleProto.wrap(proto))
 
 
@@ -113,52 +90,65 @@ def _renumber(module: ModulePb) -> None:
         computation.id = new_id
 
 
-def _newer_operation(instruction: Proto, release: str) -> Iterator[str]:
+def _absent_operation(instruction: InstructionPb, release: str) -> Iterator[str]:
     opcode, target = instruction.opcode, instruction.custom_call_target
-    if opcode in _FIRST_WITH and release_key(release) < release_key(_FIRST_WITH[opcode]):
+    if opcode in OPCODE_SPANS and not OPCODE_SPANS[opcode].includes(release):
         yield f"opcode = {opcode}"
     if target.startswith("xla.sdy.") and release_key(release) < release_key(_FIRST_WITH_SHARDY):
         yield f"custom_call_target = {printable(target)}"
 
 
-def _fit(proto: Proto, what: str, release: str, *found: str) -> None:
-    """Clears what the release lacks and can do without. Refuses the rest, and what is `found`."""
+def _drop_or_refuse(
+    proto: ModulePb | ComputationPb | InstructionPb,
+    kind: str,
+    release: str,
+    also_refused: Iterable[str] = (),
+) -> None:
+    """Clears the fields that the release lacks and can do without, and raises for any other."""
+    refused = list(also_refused)
     for field, value in proto.ListFields():
-        if field.message_type and field.message_type.full_name == "xla.OpSharding":
+        if field.message_type == ShardingPb.DESCRIPTOR:
             try:
                 for sharding in value if is_repeated(field) else [value]:
-                    _fit_sharding(sharding, release)
+                    refused += _restate_sharding(sharding, field.name, release)
             except ContentError as error:
-                raise ContentError(f"{what} {excerpt(proto.name)}: {error.cause}") from None
-    refused = list(found)
-    for holder, field, path in list(dated.find(proto, lambda name: dated.is_absent(name, release))):
-        if _DISPENSABLE.isdisjoint(path.split(".")) and not _is_blank(holder, field):
+                raise ContentError(f"{kind} {excerpt(proto.name)}: {error.cause}") from None
+    for holder, absent, path in list(
+        dated.find(proto, lambda name: dated.is_absent(name, release))
+    ):
+        if _DISPENSABLE.isdisjoint(path.split(".")) and not _is_blank(holder, absent):
             refused.append(path)
-        elif field:
-            holder.ClearField(field.name)
+        elif absent:
+            holder.ClearField(absent.name)
     if refused:
         raise ContentError(
-            f"{what} {excerpt(proto.name)} has {', '.join(dict.fromkeys(refused))}, which the XLA"
+            f"{kind} {excerpt(proto.name)} has {', '.join(dict.fromkeys(refused))}, which the XLA"
             f" of jaxlib {release} doesn't know",
             "target another release, or write the program without it",
         )
 
 
-def _fit_sharding(sharding: Proto, release: str) -> None:
-    if dated.is_absent("xla.OpSharding.named_sharding", release):
-        for leaf in sharding.tuple_shardings or [sharding]:
-            if leaf.HasField("named_sharding"):  # These only steer the search for other shardings.
-                leaf.named_sharding.ClearField("replicated_axes")
-                for dimension in leaf.named_sharding.dim_shardings:
-                    dimension.is_closed = True
-    oldest.restate_sharding(sharding)
+def _restate_sharding(sharding: ShardingPb, path: str, release: str) -> Iterator[str]:
+    """Rewrites a sharding as tiles. Yields what the release would then silently misread."""
+    for element in sharding.tuple_shardings:
+        yield from _restate_sharding(element, path, release)
+    if sharding.HasField("named_sharding") and dated.is_absent(_NAMED_SHARDING, release):
+        sharding.named_sharding.ClearField("replicated_axes")  # Hints for sharding propagation.
+        for dimension in sharding.named_sharding.dim_shardings:
+            dimension.is_closed = True
+    if not sharding.tuple_shardings:
+        oldest_forms.restate_sharding(sharding)
+    # Tiles keep a reduction in their metadata, which a release without the field never reads.
+    if dated.is_absent("xla.NamedShardingProto.reduction_op", release):
+        for entry in filter(oldest_forms.changes_reduction, sharding.metadata):
+            yield f"{path}.reduction_op = {printable(entry.op_name)}"
 
 
-def _is_blank(holder: Proto, field: Proto) -> bool:
+def _is_blank(holder: Proto, field: Field | None) -> bool:
     """Says whether a field that is set asks for just what XLA did before it had the field."""
     if field is None:
         return False
     value = getattr(holder, field.name)
     if field.name == "tail_padding_alignment_in_elements":
         return bool(value == 1)
-    return oldest.is_blank(field.name, value)
+    return oldest_forms.is_blank(field.name, value)
