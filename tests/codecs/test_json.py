@@ -62,6 +62,7 @@ def test_unknown_names_are_listed_with_their_lines_or_skipped():
         ('{"epsilon": 1e39}', "out of range"),
         ('{"is_stable": "true"}', "expected true or false"),
         ('{"backend_config": "!"}', "expected base64"),
+        ('{"shape": {"x": {"a": 1}, "x": 2},\n"id": []}', "line 2: .*expected an integer"),
         ('{"dimensions": 1}', "expected an array"),
         ('{"name": "a"', "cut short"),
         ("[]", "expected an object"),

@@ -1,15 +1,16 @@
 """The list and map views, against list and dict."""
 
 import copy
+import gc
 import operator
 import random
+import weakref
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from xla_protos import xla
-from xla_protos._wrappers import views
 
 Config, Precision = xla.HloModuleConfigProto, xla.PrecisionConfig.Precision
 LISTS = [
@@ -184,11 +185,11 @@ def test_a_swap_or_shuffle_item_by_item_gives_the_right_values_and_one_assignmen
 
 def test_a_search_stops_near_what_it_finds(monkeypatch):
     shape = xla.ShapeProto(tuple_shapes=[xla.ShapeProto(dimensions=[n]) for n in range(2000)])
-    made = []
-    monkeypatch.setattr("xla_protos._wrappers.values._new", lambda c: made.append(c) or c())
+    compared, equal = [], xla.ShapeProto.__eq__
+    monkeypatch.setattr(xla.ShapeProto, "__eq__", lambda a, b: compared.append(a) or equal(a, b))
     shape.tuple_shapes.remove(xla.ShapeProto(dimensions=[3]))
     assert shape.tuple_shapes.index(xla.ShapeProto(dimensions=[1501]), 1500) == 1500
-    assert len(made) < 10
+    assert 0 < len(compared) < 10
 
 
 @pytest.mark.parametrize("count", [3, 1500])
@@ -212,8 +213,10 @@ def test_maps_drain_whole_even_in_turns():
 
 
 def test_views_that_are_gone_leave_nothing_behind():
-    shapes = [xla.ShapeProto() for _ in range(5000)]
-    containers = []
-    for shape in shapes:
-        containers.append(shape.tuple_shapes._items)  # Held, so that no id comes again.
-    assert len(views._SHARED) < 3000
+    shapes = [xla.ShapeProto() for _ in range(20_000)]
+    containers = [shape.proto.tuple_shapes for shape in shapes]  # Held, so that no id comes again.
+    before = sum(type(thing) is weakref.ref for thing in gc.get_objects())
+    assert not any(shape.tuple_shapes for shape in shapes)
+    assert (
+        sum(type(thing) is weakref.ref for thing in gc.get_objects()) - before < len(containers) / 2
+    )

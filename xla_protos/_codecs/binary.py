@@ -1,4 +1,4 @@
-"""Decodes and encodes with the protobuf runtime, and explains its failures."""
+"""Decodes and encodes the binary format with the protobuf runtime, and explains its failures."""
 
 import operator
 from collections import Counter
@@ -11,7 +11,6 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import wire
 from xla_protos._codecs.old_releases import options
-from xla_protos._codecs.old_releases.apply import currency_test
 from xla_protos._codecs.old_releases.apply import migrated as migrated
 from xla_protos._codecs.old_releases.apply import upgraded as upgraded
 from xla_protos._codecs.parts import PARSE_ERRORS as PARSE_ERRORS
@@ -50,7 +49,7 @@ def parse(cls: Proto, data: Bytes) -> Proto:
         if (new := upgraded(cls.DESCRIPTOR, data)) is data:
             raise _refusal(cls.DESCRIPTOR, data) from None
         return parse(cls, new)
-    return proto if currency_test(cls)(proto, data) else migrated(proto, data)
+    return migrated(proto, data)
 
 
 def merge(proto: Proto, data: Bytes) -> None:
@@ -76,7 +75,7 @@ def _refusal(descriptor: Descriptor, data: Bytes) -> DecodeError:
 
 
 def _explain(descriptor: Descriptor, data: memoryview) -> str:
-    """Follows the fields that the runtime refuses down to the cause."""
+    """Descends into the first field that fails to decode, and returns the cause with its path."""
     path: list[str] = []
     try:
         while fault := _first_fault(descriptor, data):

@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf import json_format
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary, wire
-from xla_protos._codecs.json_values import Member, Object, checked, scalar, string
+from xla_protos._codecs.json_values import checked, scalar, string
 from xla_protos._codecs.parts import find, value_field
 from xla_protos._codecs.transcoding import (
     Reader,
@@ -48,9 +48,19 @@ _UP_TO_COMMENT = re.compile(
 _STRING_OR_KEY = re.compile(rf"{_STRING}\s*+(?P<colon>:)?")
 _LEFT_OUT = object()  # In place of an enum value that the schema lacks.
 
+_Place: TypeAlias = tuple[int, str]  # The id of a JSON object, and one of its keys.
+
 
 class _MemberError(Exception):
-    """The arguments are the cause, and the member of an `Object` that is at fault."""
+    """The arguments are the cause, and the place of the member that is at fault."""
+
+
+class _ObjectWithRepeats(dict[str, Any]):
+    """A JSON object whose `items` still shows a repeated key, which a plain dict would hide."""
+
+    def __init__(self, members: list[tuple[str, Any]]) -> None:
+        super().__init__(members)
+        self.items = members.copy  # type: ignore[assignment, method-assign]
 
 
 class JsonReader(Reader):
@@ -64,7 +74,7 @@ class JsonReader(Reader):
     def top_level_names(self) -> set[str]:
         """Checks the syntax, and returns the names of the outermost fields."""
         document = self._parse("JSON")
-        return {name for name, _ in document} if type(document) is Object else set()
+        return set(document) if isinstance(document, dict) else set()
 
     def _print(self, proto: Proto) -> str:
         from xla_protos._codecs.json_writer import printed
@@ -77,12 +87,12 @@ class JsonReader(Reader):
         try:
             proto = _parse_dict(descriptor, normalizer.message(descriptor, document, 0))
         except (_MemberError, ValueError) as error:
-            line = self._lines()[id(error.args[1])] if isinstance(error, _MemberError) else 1
+            line = self._lines()[error.args[1]] if isinstance(error, _MemberError) else 1
             cause = error.args[0]
             raise DecodeError(f"cannot read {descriptor.full_name}: line {line}: {cause}") from None
         _repack(proto)
         lines = self._lines() if normalizer.unknown else {}
-        skipped = [Skipped(owner, name, lines[id(at)]) for owner, name, at in normalizer.unknown]
+        skipped = [Skipped(owner, name, lines[at]) for owner, name, at in normalizer.unknown]
         return Reading(descriptor, proto.SerializeToString(), skipped)
 
     def _parse(self, wanted: str) -> Any:
@@ -91,7 +101,7 @@ class JsonReader(Reader):
             if self._document is None:
                 parse_int = _signed_integer if "-0" in self._text else int  # `int` is quicker.
                 self._document = json.loads(
-                    self._text, object_pairs_hook=Object, parse_int=parse_int, parse_float=Decimal
+                    self._text, object_pairs_hook=_object, parse_int=parse_int, parse_float=Decimal
                 )
             return self._document
         except json.JSONDecodeError as error:
@@ -102,13 +112,13 @@ class JsonReader(Reader):
             cause = "a number has too many digits"
         raise DecodeError(f"cannot read {wanted}: {cause}")
 
-    def _lines(self) -> dict[int, int]:
-        """Maps the id of each member to its line. The text has the keys in depth-first order."""
+    def _lines(self) -> dict[_Place, int]:
+        """Returns the line of each member. The text has the keys in depth-first order."""
         lines, line, previous = {}, 1, 0
         keys = (match.start() for match in _STRING_OR_KEY.finditer(self._text) if match["colon"])
-        for member, position in zip(_all_members(self._document), keys, strict=True):
+        for place, position in zip(_places(self._document), keys, strict=True):
             line += self._text.count("\n", previous, position)
-            lines[id(member)], previous = line, position
+            lines[place], previous = line, position
         return lines
 
 
@@ -116,79 +126,82 @@ class _Normalizer:
     """Turns a parsed document into the dicts and lists that `json_format` takes."""
 
     def __init__(self) -> None:
-        self.unknown: list[tuple[str, str, Member]] = []  # The owner, the name, and its place.
+        self.unknown: list[tuple[str, str, _Place]] = []  # The owner, the name, and its place.
 
-    def message(self, descriptor: Descriptor, members: Any, depth: int) -> Any:
+    def message(
+        self, descriptor: Descriptor, members: Any, depth: int, in_any: bool = False
+    ) -> Any:
         if depth > wire.MAX_DEPTH:
             raise ValueError(wire.TOO_DEEP)
         if is_well_known(descriptor):
             return self._well_known(descriptor, members, depth)
         fields, normalized = fields_by_name(descriptor, True), {}
         given: dict[object, Field] = {}  # By its oneof, or else by itself.
-        for member in checked(members, Object):
-            name, value = member
+        for name, value in checked(members, dict).items():
+            place = id(members), name
             field = fields.get(name) or _old_json_names(descriptor).get(name.lower())
             try:
-                if field is None:
-                    self.unknown.append((descriptor.full_name, string(name), member))
+                if in_any and name == "@type":
+                    normalized[name] = value
+                elif field is None:
+                    self.unknown.append((descriptor.full_name, string(name), place))
                 elif value is not None:
                     group = field.containing_oneof or field
                     if group in given:
                         raise ValueError(explain_conflict(field, given[group]))
                     given[group] = field
-                    if (value := self._field(field, value, member, depth)) is not _LEFT_OUT:
+                    convert = self._items if is_repeated(field) else self._value
+                    if (value := convert(field, value, place, depth)) is not _LEFT_OUT:
                         normalized[field.name] = value
             except ValueError as error:
-                raise _MemberError(f"{(field or descriptor).full_name}: {error}", member) from None
+                raise _MemberError(f"{(field or descriptor).full_name}: {error}", place) from None
         return normalized
 
-    def _field(self, field: Field, value: Any, member: Member, depth: int) -> Any:
-        if not is_repeated(field):
-            return self._value(field, value, member, depth)
+    def _items(self, field: Field, value: Any, place: _Place, depth: int) -> Any:
         if not is_map(field):
-            items = [self._value(field, item, member, depth) for item in checked(value, list)]
+            items = [self._value(field, item, place, depth) for item in checked(value, list)]
             return [item for item in items if item is not _LEFT_OUT]
         key_field, entries = field.message_type.fields_by_name["key"], {}
-        for entry in checked(value, Object):
-            key = scalar(key_field, entry[0])
-            if key in entries:
+        for name, item in checked(value, dict).items():
+            if (key := scalar(key_field, name)) in entries:
                 raise ValueError("a key is given twice")
-            entries[key] = self._value(value_field(field), entry[1], entry, depth + 1)
+            entries[key] = self._value(value_field(field), item, (id(value), name), depth + 1)
         return {key: item for key, item in entries.items() if item is not _LEFT_OUT}
 
-    def _value(self, field: Field, value: Any, member: Member, depth: int) -> Any:
+    def _value(self, field: Field, value: Any, place: _Place, depth: int) -> Any:
         if field.message_type:
             return self.message(field.message_type, value, depth + 1)
         if field.enum_type and type(value) is str and not value.lstrip("-").isdigit():
             number = enum_numbers(field.enum_type).get(value, _LEFT_OUT)
             if number is _LEFT_OUT:
-                self.unknown.append((field.enum_type.full_name, string(value), member))
+                self.unknown.append((field.enum_type.full_name, string(value), place))
             return number
         return scalar(field, value)
 
     def _well_known(self, descriptor: Descriptor, value: Any, depth: int) -> Any:
         if descriptor.full_name == ANY:
-            return self._any(checked(value, Object), depth)
+            return self._any(checked(value, dict), depth)
         if "value" in descriptor.fields_by_name:  # A wrapper, such as Int64Value.
             return scalar(descriptor.fields_by_name["value"], value)
         _parse_dict(descriptor, string(value))  # Checks a Duration or a Timestamp.
         return value
 
-    def _any(self, members: Object, depth: int) -> dict[str, Any]:
+    def _any(self, members: dict[str, Any], depth: int) -> Any:
         if not members:
             return {}
-        urls = [member for member in members if member[0] == "@type"]
-        if len(urls) != 1 or type(url := urls[0][1]) is not str:
-            raise ValueError('expected one "@type", with a string')
-        if (packed := packed_type(string(url))) is None:
-            self.unknown.append((ANY, url, urls[0]))
+        if isinstance(members, _ObjectWithRepeats):
+            raise ValueError("a key is given twice")
+        if "@type" not in members:
+            raise ValueError('expected "@type"')
+        url = string(members["@type"])
+        if (packed := packed_type(url)) is None:
+            self.unknown.append((ANY, url, (id(members), "@type")))
             return {}
-        content = Object(member for member in members if member is not urls[0])
         if not is_well_known(packed):
-            return {"@type": url, **self.message(packed, content, depth + 1)}
-        if [name for name, _ in content] != ["value"]:
+            return self.message(packed, members, depth + 1, in_any=True)
+        if members.keys() != {"@type", "value"}:
             raise ValueError('expected only "value" beside "@type"')
-        return {"@type": url, "value": self.message(packed, content[0][1], depth + 1)}
+        return {"@type": url, "value": self.message(packed, members["value"], depth + 1)}
 
 
 @cache
@@ -217,6 +230,11 @@ def _repack(proto: Proto) -> None:
             packed.value = packed_content(content)
 
 
+def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    unique = dict(members)
+    return unique if len(unique) == len(members) else _ObjectWithRepeats(members)
+
+
 def _signed_integer(digits: str) -> int | Decimal:
     """Keeps the sign of -0, for a field that holds floats."""
     return Decimal(digits) if digits == "-0" else int(digits)
@@ -229,12 +247,14 @@ def _without_comment(match: re.Match[str]) -> str:
     return match["text"] + " " + "\n" * match["comment"].count("\n")
 
 
-def _all_members(document: Any) -> Iterator[Member]:
-    pending = [document]
+def _places(document: Any) -> Iterator[_Place]:
+    """Yields the place of every member, depth first."""
+    pending: list[tuple[_Place | None, Any]] = [(None, document)]
     while pending:
-        item = pending.pop()
-        if type(item) is tuple:
-            yield item
-            pending.append(item[1])
-        elif isinstance(item, list):
-            pending += reversed(item)
+        place, value = pending.pop()
+        if place:
+            yield place
+        if isinstance(value, dict):
+            pending += [((id(value), name), item) for name, item in reversed(value.items())]
+        elif isinstance(value, list):
+            pending += [(None, item) for item in reversed(value)]

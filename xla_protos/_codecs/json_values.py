@@ -9,7 +9,7 @@ import math
 import re
 import struct
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as F
 
@@ -17,23 +17,15 @@ from xla_protos._codecs.wire import INTEGER_RANGES
 from xla_protos._schema.errors import excerpt
 from xla_protos._schema.pool import Field
 
-Member: TypeAlias = tuple[str, Any]
-
-
-class Object(list[Member]):
-    """A JSON object as a list of its members. A dict would hide a repeated key."""
-
-    __slots__ = ()
-
-
-_KINDS = {Object: "an object", list: "an array", str: "a string", bool: "true or false"}
+_KINDS = {dict: "an object", list: "an array", str: "a string", bool: "true or false"}
 _BASE64 = re.compile(r"[0-9A-Za-z+/_-]*")
 _LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_MAX_DIGITS = 30  # More than any integer field has. `int` of 1e999999 would take long.
 _FLOAT32 = struct.Struct("<f")
 
 
 def checked(value: Any, kind: type) -> Any:
-    if type(value) is not kind:
+    if not isinstance(value, kind):
         raise ValueError(f"expected {_KINDS[kind]}, got {_shown(value)}")
     return value
 
@@ -64,10 +56,12 @@ def scalar(field: Field, value: Any) -> Any:
 
 
 def _integer(value: Any) -> int:
+    if type(value) is str and value.isdecimal() and len(value) <= _MAX_DIGITS:  # The usual form.
+        return int(value)
     try:
         if type(value) in (str, Decimal):
             number = Decimal(value)
-            if number.adjusted() < 30 and number == int(number):  # `int` of 1e999999 is slow.
+            if number.adjusted() < _MAX_DIGITS and number == int(number):
                 return int(number)
     except (ArithmeticError, ValueError):
         pass
@@ -88,8 +82,8 @@ def _float(value: Any, *, is_float32: bool) -> Any:
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, list):
-        return _KINDS[type(value)]
+    if isinstance(value, dict | list):
+        return _KINDS[dict if isinstance(value, dict) else list]
     if isinstance(value, str):
         return excerpt(value)
     return (str(value) if isinstance(value, Decimal) else json.dumps(value))[:60]

@@ -1,13 +1,14 @@
 """Writes protobuf's JSON mapping, with the schema's own field names and maps in key order."""
 
 import json
+from functools import cache
 from typing import Any
 
 from google.protobuf import json_format
 
 from xla_protos._codecs import binary, wire
 from xla_protos._codecs.old_releases import options
-from xla_protos._codecs.parts import PARSE_ERRORS, children, fields_toward
+from xla_protos._codecs.parts import PARSE_ERRORS, children, fields_toward, value_field
 from xla_protos._codecs.unknown import refuse_to_drop
 from xla_protos._schema.errors import EncodeError, excerpt
 from xla_protos._schema.pool import (
@@ -19,10 +20,8 @@ from xla_protos._schema.pool import (
     is_map,
     is_repeated,
     is_well_known,
-    packed_type,
+    types_within,
 )
-
-_MAY_HOLD_OPTIONS = frozenset([options.OPTIONS, ANY])
 
 
 def to_json(proto: Proto, skip_unknown: bool) -> str:
@@ -43,9 +42,7 @@ def to_json(proto: Proto, skip_unknown: bool) -> str:
 def printed(proto: Proto, *, old_names: bool) -> str:
     """Returns a message's JSON. With `old_names`, old options have their release's names."""
     document = _as_dict(proto)
-    _sort_maps(proto.DESCRIPTOR, document)
-    if old_names:
-        _rename_old_options(proto, document)
+    _rewrite(proto, document, old_names)
     return json.dumps(document, indent=2)
 
 
@@ -53,39 +50,41 @@ def _as_dict(proto: Proto) -> dict[str, Any]:
     return json_format.MessageToDict(proto, preserving_proto_field_name=True, descriptor_pool=POOL)
 
 
-def _sort_maps(descriptor: Descriptor, members: Any) -> None:
-    """The runtime's order changes from run to run."""
-    if descriptor.full_name == ANY and members:
-        packed: Descriptor = packed_type(members["@type"])
-        _sort_maps(packed, members["value"] if is_well_known(packed) else members)
-    elif not is_well_known(descriptor):
-        fields = descriptor.fields_by_name
-        for name, value in members.items():
-            if not isinstance(value, dict | list) or (held := fields[name].message_type) is None:
-                continue
-            if is_map(fields[name]):
-                key, held = held.fields[0], held.fields[1].message_type
-                order: Any = str if key.type in (key.TYPE_STRING, key.TYPE_BOOL) else int
-                members[name] = {k: value[k] for k in sorted(value, key=order)}
-            for child in _objects(fields[name], members[name]) if held else []:
-                _sort_maps(held, child)
-
-
-def _rename_old_options(proto: Proto, members: Any) -> None:
-    """Walks a message and its JSON side by side, and prints each old DebugOptions again."""
-    if proto.DESCRIPTOR.full_name == ANY:
+def _rewrite(proto: Proto, members: Any, old_names: bool) -> None:
+    """Walks a message beside its JSON, to rename old options and to sort each map by key."""
+    descriptor = proto.DESCRIPTOR
+    if descriptor.full_name == ANY:
         if (content := binary.unpack(proto)) is not None:
             is_boxed = is_well_known(content.DESCRIPTOR)
-            _rename_old_options(content, members["value"] if is_boxed else members)
-    elif proto.DESCRIPTOR.full_name != options.OPTIONS:
-        for field in fields_toward(proto.DESCRIPTOR, _MAY_HOLD_OPTIONS):
-            if field.name in members:
-                parts = children(field, getattr(proto, field.name))
-                for (_, part), child in zip(
-                    parts, _objects(field, members[field.name]), strict=True
-                ):
-                    _rename_old_options(part, child)
-    elif (named := options.with_own_names(proto)) is not proto:
+            _rewrite(content, members["value"] if is_boxed else members, old_names)
+        return
+    if old_names and descriptor.full_name == options.OPTIONS:
+        _rename_options(proto, members)
+    for field in _fields_to_rewrite(descriptor):
+        if (value := members.get(field.name)) is None:
+            continue
+        objects = value if is_repeated(field) else [value]
+        if is_map(field):  # The runtime's order changes from run to run.
+            keys = (
+                k if type(k) is str else json.dumps(k) for k in sorted(getattr(proto, field.name))
+            )
+            members[field.name] = {key: value[key] for key in keys}
+            objects = members[field.name].values()
+        if value_field(field).message_type:
+            parts = children(field, getattr(proto, field.name))
+            for (_, part), part_members in zip(parts, objects, strict=True):
+                _rewrite(part, part_members, old_names)
+
+
+@cache
+def _fields_to_rewrite(descriptor: Descriptor) -> list[Field]:
+    """Returns the fields that lead to a map, an Any or options. A map's type ends in "Entry"."""
+    map_types = (name for name in types_within(descriptor) if name.endswith("Entry"))
+    return fields_toward(descriptor, frozenset([ANY, options.OPTIONS, *map_types]))
+
+
+def _rename_options(proto: Proto, members: dict[str, Any]) -> None:
+    if (named := options.with_own_names(proto)) is not proto:
         for name in members.keys() - {"@type"}:
             del members[name]
         members.update(_as_dict(named))
@@ -93,10 +92,3 @@ def _rename_old_options(proto: Proto, members: Any) -> None:
         for field in options.renumbered_fields():
             if field.name in members:
                 members[field.name] = members.pop(field.name)
-
-
-def _objects(field: Field, value: Any) -> Any:
-    """Returns the JSON of each message in a field's value."""
-    if is_map(field):
-        return value.values()
-    return value if is_repeated(field) else [value]

@@ -1,4 +1,4 @@
-"""Looks into decoded messages: whether and how well bytes fit a type, and where a type occurs."""
+"""Looks into decoded messages: where a type occurs in one, and how well its bytes fit."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -9,12 +9,12 @@ from google.protobuf import message
 from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.pool import Descriptor, Field, Proto, copy_of, is_map, is_repeated, leads_to
 
-# The pure-Python backend lets the second through.
+# The pure-Python backend raises UnicodeDecodeError for a string that isn't UTF-8.
 PARSE_ERRORS = (message.DecodeError, UnicodeDecodeError)
 
 
 def decoded(cls: Proto, data: Bytes) -> Proto | None:
-    """Returns what the runtime makes of `data`, or None if it refuses."""
+    """Decodes `data` as a pb2 class, with no migration. Returns None if that fails."""
     try:
         return cls.FromString(data)
     except PARSE_ERRORS:
@@ -35,7 +35,7 @@ def children(field: Field, value: Any) -> Iterable[tuple[Any, Proto]]:
 
 @cache
 def holds(descriptor: Descriptor, goals: frozenset[str]) -> bool:
-    """Says whether a type is one of those named, or can hold one."""
+    """Says whether a type is one of the `goals`, which are full names, or can hold one."""
     return any(leads_to(descriptor, goal) for goal in goals)
 
 
@@ -51,21 +51,18 @@ def find(proto: Proto, goals: frozenset[str]) -> Iterator[Proto]:
 
 
 def search(proto: Proto, goals: frozenset[str]) -> Iterator[Proto]:
-    """Yields the messages that `find` does, and those that it passes on the way, depth first."""
+    """Yields what `find` does, and also the messages on the way there, depth first."""
     yield proto
     if proto.DESCRIPTOR.full_name in goals:
         return
     for field in fields_toward(proto.DESCRIPTOR, goals):
-        if is_repeated(field):
-            items = getattr(proto, field.name)
-            for item in items.values() if is_map(field) else items:
-                yield from search(item, goals)
-        elif proto.HasField(field.name):
-            yield from search(getattr(proto, field.name), goals)
+        if is_repeated(field) or proto.HasField(field.name):
+            for _, child in children(field, getattr(proto, field.name)):
+                yield from search(child, goals)
 
 
 def unknown_bytes(proto: Proto) -> int:
-    """Measures how badly the bytes that a message was decoded from fit its type."""
+    """Returns the size of a message's unknown fields, which measures how badly its type fits."""
     known = copy_of(proto)
     known.DiscardUnknownFields()
     return int(proto.ByteSize() - known.ByteSize())

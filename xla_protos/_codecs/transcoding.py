@@ -10,7 +10,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.protobuf.message_factory import GetMessageClass
 
@@ -18,7 +18,7 @@ from xla_protos._codecs import binary, wire
 from xla_protos._codecs.old_releases import options
 from xla_protos._codecs.old_releases.migrations import RENUMBERED_ENUMS
 from xla_protos._schema.errors import DecodeError, UnknownFieldError, UnknownFieldWarning, excerpt
-from xla_protos._schema.pool import OLD_NAMES, Descriptor, Field, Proto, is_map, leads_to
+from xla_protos._schema.pool import OLD_NAMES, Descriptor, Field, Proto, leads_to
 
 _MAX_LINES_SHOWN = 8
 
@@ -160,6 +160,10 @@ def fields_by_name(descriptor: Descriptor, json: bool) -> dict[str, Field]:
     return fields | dict(descriptor.fields_by_name)
 
 
+def slots_of(descriptor: Descriptor, json: bool) -> SimpleNamespace:
+    return SimpleNamespace(names=fields_by_name(descriptor, json).keys())
+
+
 @cache
 def enum_numbers(enum: Descriptor) -> dict[str, int]:
     """Returns what a reader stores for each of an enum's names, old names too."""
@@ -179,17 +183,3 @@ def packed_content(content: Proto) -> bytes:
     """Returns the `value` of an Any whose content was spelled out, as packing would give it."""
     options.resolve_names(content)
     return binary.serialize(content)
-
-
-class _Slots:
-    def __init__(self, fields: dict[str, Field]) -> None:
-        self._fields, self.names = fields, fields.keys()
-
-    def __getitem__(self, name: str) -> Any:
-        field = self._fields.get(name)
-        return field and SimpleNamespace(field=field, held=field.message_type, is_map=is_map(field))
-
-
-def slots_of(descriptor: Descriptor, json: bool) -> _Slots:
-    """Returns `fields_by_name` in the form that type detection takes."""
-    return _Slots(fields_by_name(descriptor, json))

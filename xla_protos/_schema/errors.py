@@ -33,7 +33,8 @@ class Error(Exception):
     def describe(self, options: Mapping[str, str]) -> str:
         """Returns the error as one line, with each option spelled as `options` has it."""
         where = "" if self.path is None else f"{printable(self.path)}: "
-        return f"{where}{self.cause}{self.remedy and '; '}{self.remedy.format_map(options)}"
+        remedy = f"; {self.remedy.format_map(options)}" if self.remedy else ""
+        return f"{where}{self.cause}{remedy}"
 
     def __str__(self) -> str:
         return self.describe(_KEYWORDS)
@@ -76,7 +77,7 @@ class UnknownFieldWarning(UserWarning):
 
 @contextmanager
 def naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
-    """Gives its `path` to any of the package's errors that has none yet."""
+    """Sets `path` on any of the package's errors that passes through and has no path yet."""
     try:
         yield
     except Error as error:
@@ -87,7 +88,7 @@ def naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
 
 @contextmanager
 def needing(extra: str, job: str) -> Iterator[None]:
-    """Goes around the import of a library that `extra` installs."""
+    """Turns a failed import into an error that says to install `extra`."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -102,9 +103,7 @@ def excerpt(value: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Escapes what could steer a terminal or break a line."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )
+    """Escapes the characters that could control a terminal or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

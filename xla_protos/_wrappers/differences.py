@@ -1,4 +1,4 @@
-"""Compares two messages field by field."""
+"""Compares two messages field by field, descending only into parts that are unequal."""
 
 import re
 import struct
@@ -72,22 +72,22 @@ def diff(left: M, right: M) -> list[Difference]:
     a, b = proto_of(left), proto_of(right)
     if type(a) is not type(b):
         raise TypeError(f"cannot compare {a.DESCRIPTOR.full_name} with {b.DESCRIPTOR.full_name}")
-    return _messages(a, b, "", 0)
+    return _diff_messages(a, b, "", 0)
 
 
-def _messages(a: Proto, b: Proto, path: str, depth: int) -> list[Difference]:
-    found = list(_fields(a, b, path, depth))
+def _diff_messages(a: Proto, b: Proto, path: str, depth: int) -> list[Difference]:
+    found = list(_diff_fields(a, b, path, depth))
     if found or binary.equal(a, b):
         return found
     return [Difference(join(path, "<bytes>"), binary.serialize(a), binary.serialize(b))]
 
 
-def _fields(a: Proto, b: Proto, path: str, depth: int) -> Iterator[Difference]:
+def _diff_fields(a: Proto, b: Proto, path: str, depth: int) -> Iterator[Difference]:
     if a.DESCRIPTOR.full_name == ANY and a.type_url == b.type_url and depth < wire.MAX_DEPTH:
         packed_a, packed_b = binary.unpack(a), binary.unpack(b)
         if packed_a is not None and packed_b is not None:
-            yield from _messages(packed_a, packed_b, join(path, "value"), depth + 1)
-            yield from _unknown(a, b, path)
+            yield from _diff_messages(packed_a, packed_b, join(path, "value"), depth + 1)
+            yield from _diff_unknown(a, b, path)
             return
     if a.DESCRIPTOR.full_name == OPTIONS:
         a, b = in_todays_numbers(a), in_todays_numbers(b)
@@ -95,15 +95,15 @@ def _fields(a: Proto, b: Proto, path: str, depth: int) -> Iterator[Difference]:
     for field in sorted(set_a | set_b, key=lambda field: field.number):
         x, y = set_a.get(field), set_b.get(field)
         if is_repeated(field):
-            yield from _items(field, x, y, path, depth)
-        elif not _same(x, y):
+            yield from _diff_items(field, x, y, path, depth)
+        elif not _surely_same(x, y):
             if not field.has_presence:
                 x, y = getattr(a, field.name), getattr(b, field.name)
-            yield from _values(field, x, y, join(path, field.name), depth)
-    yield from _unknown(a, b, path)
+            yield from _diff_values(field, x, y, join(path, field.name), depth)
+    yield from _diff_unknown(a, b, path)
 
 
-def _items(field: Field, a: Any, b: Any, path: str, depth: int) -> Iterator[Difference]:
+def _diff_items(field: Field, a: Any, b: Any, path: str, depth: int) -> Iterator[Difference]:
     path = join(path, field.name)
     pairs: Any
     if is_map(field):
@@ -113,20 +113,20 @@ def _items(field: Field, a: Any, b: Any, path: str, depth: int) -> Iterator[Diff
     else:
         pairs = enumerate(zip_longest(a[:] if a else [], b[:] if b else []))
     for key, (x, y) in pairs:
-        if not _same(x, y):
-            yield from _values(field, x, y, f"{path}[{key!r}]", depth)
+        if not _surely_same(x, y):
+            yield from _diff_values(field, x, y, f"{path}[{key!r}]", depth)
 
 
-def _same(a: Any, b: Any) -> bool:
-    """For messages, False only means that they need a closer look."""
+def _surely_same(a: Any, b: Any) -> bool:
+    """Floats are compared by their bits, but all NaNs are alike."""
     if isinstance(a, float) and isinstance(b, float):
         return struct.pack("d", a) == struct.pack("d", b) or (a != a and b != b)
     return bool(binary.equal(a, b) if isinstance(a, protobuf.Message) else a == b)
 
 
-def _values(field: Field, a: Any, b: Any, path: str, depth: int) -> Iterator[Difference]:
+def _diff_values(field: Field, a: Any, b: Any, path: str, depth: int) -> Iterator[Difference]:
     if field.message_type is not None and a is not None and b is not None:
-        yield from _messages(a, b, path, depth + 1)
+        yield from _diff_messages(a, b, path, depth + 1)
     else:
         yield Difference(path, _wrapped(field, a), _wrapped(field, b))
 
@@ -139,7 +139,7 @@ def _wrapped(field: Field, raw: Any) -> Any:
     return raw
 
 
-def _unknown(a: Proto, b: Proto, path: str) -> Iterator[Difference]:
+def _diff_unknown(a: Proto, b: Proto, path: str) -> Iterator[Difference]:
     x, y = _by_number(UnknownFieldSet(a)), _by_number(UnknownFieldSet(b))
     for number in sorted(x | y):
         left, right = x.get(number), y.get(number)

@@ -1,6 +1,7 @@
 """What assigning to a message, list or map field does. The generated setters call these.
 
-Each refuses a wrong value before it changes anything. Views taken earlier keep the old value.
+Each function refuses a wrong value before it changes anything. Views taken earlier are detached,
+and keep the old value.
 """
 
 from collections import defaultdict
@@ -10,9 +11,9 @@ from typing import Any
 
 from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.maps import Map
-from xla_protos._wrappers.message_lists import FormerList, RepeatedMessages
+from xla_protos._wrappers.message_lists import DetachedList, RepeatedMessages
 from xla_protos._wrappers.values import REFUSALS, Messages, Scalars
-from xla_protos._wrappers.views import View, release, shared_view
+from xla_protos._wrappers.views import View, detach_view, shared_view
 from xla_protos._wrappers.watching import WATCHERS, will_edit
 
 
@@ -30,7 +31,7 @@ def assign_message(proto: Proto, values: Messages, value: Any) -> None:
         if getattr(proto, name) is raw:
             return
         source = values.source(raw)
-        proto.ClearField(name)  # Not overwritten, for the sake of its views.
+        proto.ClearField(name)  # Detaches the old message, so its views keep their value.
         getattr(proto, name).CopyFrom(source)
 
 
@@ -42,12 +43,12 @@ def assign_scalars(proto: Proto, values: Scalars, new: Any) -> None:
         raws = values.check_all(new)
         if WATCHERS:
             will_edit(proto, name)
-        if getrefcount(getattr(proto, name)) > 1:  # Someone holds the list, and keeps it.
+        if getrefcount(getattr(proto, name)) > 1:  # A view holds the container: detach it.
             getattr(type(proto)(), name).extend(raws)  # A trial, while nothing has changed.
             proto.ClearField(name)
         items = getattr(proto, name)
         size = len(items)
-        items.extend(raws)  # This adds all or none.
+        items.extend(raws)  # Adds all or none, so the old items are deleted only afterwards.
     except REFUSALS as error:
         raise values.refusal(error) from None
     if size:
@@ -63,8 +64,8 @@ def assign_messages(proto: Proto, values: Messages, new: Any) -> None:
         raise values.refusal(error) from None
     will_edit(proto, values.name)
     items = getattr(proto, values.name)
-    if (earlier := release(items)) is not None:
-        earlier._items = FormerList(items[:], values.cls._pb2)
+    if (old_view := detach_view(items)) is not None:
+        old_view._items = DetachedList(items[:], values.cls._pb2)
     view: RepeatedMessages[Any] = shared_view(RepeatedMessages, proto, items, values)
     if items:
         view._splice(range(len(items)), raws)
@@ -82,8 +83,8 @@ def assign_map(proto: Proto, values: Scalars, new: Any) -> None:
     view._items, view._owner, view._values = getattr(proto, name), proto, values
     checked = view._checked(new.items())
     if isinstance(values, Messages):
-        if (earlier := release(view._items)) is not None:
-            earlier._items = defaultdict(values.cls._pb2, view._items.items())
+        if (old_view := detach_view(view._items)) is not None:
+            old_view._items = defaultdict(values.cls._pb2, view._items.items())
         for key in set(view._items) - {key for key, _ in checked}:
             del view._items[key]
     else:

@@ -11,8 +11,8 @@ from xla_protos._wrappers.views import View
 K = TypeVar("K")
 V = TypeVar("V")
 
-# For `popitem`, by field: some keys that the last search found, and how many it asked for.
-_FOUND: dict[str, tuple[list[Any], int]] = {}
+# For `popitem`, by field: the keys left from the last batch that it fetched, and that batch's size.
+_KEY_BATCHES: dict[str, tuple[list[Any], int]] = {}
 
 
 @public_in("xla_protos")
@@ -64,15 +64,15 @@ class Map(View, MutableMapping[K, V]):
         where = self._values.where
         if not self._items:
             raise KeyError(f"{where} is empty")
-        # Each search passes over all the places emptied so far. So while one map is being drained,
-        # each fetches twice as many keys as the last.
-        keys, count = _FOUND.pop(where, ([], 1))
+        # Iterating a pb2 map scans the slots emptied so far, so draining it key by key would be
+        # quadratic. Instead, keys are fetched in batches that double in size.
+        keys, count = _KEY_BATCHES.pop(where, ([], 1))
         if not keys or keys[-1] not in self._items:
             count = 1 if keys else 2 * count
             keys = list(islice(self._items, count))
         key = keys.pop()
         if len(self._items) > 1:
-            _FOUND[where] = keys, min(count, len(self._items))
+            _KEY_BATCHES[where] = keys, min(count, len(self._items))
         return key, self.pop(key)
 
     def clear(self) -> None:
@@ -85,7 +85,7 @@ class Map(View, MutableMapping[K, V]):
         return dict, (self.copy(),)
 
     def _checked(self, entries: Iterable[tuple[K, V]]) -> list[tuple[Any, Any]]:
-        """Tries each key and value on a spare entry."""
+        """Returns the entries in pb2 form, after trying each on a spare entry message."""
         values, checked = self._values, []
         trial = getattr(self._owner, values.name).GetEntryClass()()
         try:
@@ -109,5 +109,5 @@ class Map(View, MutableMapping[K, V]):
                 if key in items:
                     if items[key] is raw:
                         continue
-                    del items[key]  # Not overwritten: it may be the source of another entry.
+                    del items[key]  # Detached, not overwritten: another entry may copy from it.
                 items[key].CopyFrom(raw)

@@ -1,4 +1,8 @@
-"""The view of a list of messages, in which those that move stay live."""
+"""The view of a list of messages. A message that only moves within the list stays live.
+
+protobuf copies whatever is inserted. Sorting is its only way to move a message, so a rearrangement
+is done as a sort by each message's new position.
+"""
 
 from collections.abc import Iterator
 from sys import getrefcount
@@ -12,11 +16,11 @@ from xla_protos._wrappers.watching import WATCHERS
 T = TypeVar("T")
 _new = object.__new__
 # Inserting or deleting one item shifts those after it, about a thousand times quicker than a sort.
-_MOST_SHIFTS = 1000
+_MAX_SHIFTS = 1000
 
 
 class RepeatedMessages(Repeated[T]):
-    """An item that someone holds is never overwritten: it is taken out whole."""
+    """A message that a wrapper still refers to is never overwritten: it is detached instead."""
 
     __slots__ = ("__weakref__",)
     _values: Messages
@@ -25,7 +29,7 @@ class RepeatedMessages(Repeated[T]):
         cls, position = self._values.cls, 0
         while True:
             try:
-                raw = self._items[position]  # The loop's body may assign the field, and so these.
+                raw = self._items[position]  # Assigning to the field may replace `_items` mid-loop.
             except IndexError:
                 return
             wrapper = _new(cls)
@@ -56,29 +60,30 @@ class RepeatedMessages(Repeated[T]):
 
     def _replace(self, position: int, raw: Any) -> None:
         items = self._items
-        if getrefcount(items[position]) == 1:  # No one can tell, and nothing has to shift.
+        if getrefcount(items[position]) == 1:  # No wrapper refers to it, so overwrite it in place.
             items[position].CopyFrom(self._values.source(raw))
         elif raw is not items[position]:
             items.insert(position, self._values.source(raw))
             del items[position + 1]
 
     def _splice(self, positions: range, raws: list[Any]) -> None:
-        """Items that only move within the slice stay themselves. Others are copied in."""
+        """Messages that only move within the slice stay live. Other messages are copied in."""
         items = self._items
         held = [items[position] for position in positions]
         leaving = dict(zip(map(id, held), positions, strict=True))
+        # For each new item: its old position, or None if it comes from outside the slice.
         origins = [leaving.pop(id(raw), None) for raw in raws]
         staying = [origin for origin in origins if origin is not None]
-        # All copies come first, as a source may be, or hold, what is about to change.
+        # Copy first, since a new item may be, or contain, a message that is about to change.
         raws = [
             self._values.source(raw) if origin is None else raw
             for raw, origin in zip(raws, origins, strict=True)
         ]
         shifts = len(leaving) + len(raws) - len(staying)
-        if positions.step != 1 or shifts > _MOST_SHIFTS or staying != sorted(staying):
-            self._arrange(positions, raws, origins)
+        if positions.step != 1 or shifts > _MAX_SHIFTS or staying != sorted(staying):
+            self._splice_by_sorting(positions, raws, origins)
         elif len(raws) == len(positions) and not staying:
-            held.clear()
+            held.clear()  # Our own references would make `_replace` shift the list.
             for position, raw in zip(positions, raws, strict=True):
                 self._replace(position, raw)
         else:
@@ -88,8 +93,10 @@ class RepeatedMessages(Repeated[T]):
                 if origin is None:
                     items.insert(positions.start + offset, raws[offset])
 
-    def _arrange(self, positions: range, raws: list[Any], origins: list[int | None]) -> None:
-        """Splices with a sort, which is protobuf's one way to move a message."""
+    def _splice_by_sorting(
+        self, positions: range, raws: list[Any], origins: list[int | None]
+    ) -> None:
+        """Appends the new messages, sorts all into place, and cuts off the messages that leave."""
         items = self._items
         result = items[:]
         for offset, origin in enumerate(origins):
@@ -101,15 +108,15 @@ class RepeatedMessages(Repeated[T]):
         else:
             for position, raw in zip(positions, raws, strict=True):
                 result[position] = raw
-        # An item keeps its id while it is held, as all that stay are by `result`.
+        # `result` keeps the messages that stay alive, so their ids are stable.
         rank = {id(raw): position for position, raw in enumerate(result)}
         items.sort(key=lambda raw: rank.get(id(raw), len(result)))
         if len(items) > len(result):
             del items[len(result) :]
 
 
-class FormerList(list[Proto]):
-    """The items of a view whose field was assigned to since. It acts as their container did."""
+class DetachedList(list[Proto]):
+    """Stands in for the pb2 container in a view whose field has since been assigned to."""
 
     def __init__(self, items: list[Proto], cls: Proto) -> None:
         super().__init__(items)

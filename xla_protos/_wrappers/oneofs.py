@@ -36,7 +36,7 @@ class Oneof:
 class Cases:
     """The rule of one oneof: it makes the class of each case, and reads and assigns them.
 
-    A class statement can't nest a case in the class that it derives from.
+    The classes are made here because a class statement can't nest a class in its own base.
     """
 
     def __init__(self, where: str, base: type[Oneof], **class_names: str) -> None:
@@ -49,7 +49,7 @@ class Cases:
 
     def read(self, message: Any) -> Any:
         field = message.proto.WhichOneof(self._name)
-        return field and self._classes[field](getattr(message, field))
+        return None if field is None else self._classes[field](getattr(message, field))
 
     def assign(self, message: Any, case: Any) -> None:
         if case is None:

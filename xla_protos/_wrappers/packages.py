@@ -37,18 +37,21 @@ def wrapper_class(descriptor: Any) -> Any:
 
 
 def pickled_call(cls: type, argument: object, method: str = "") -> tuple[Any, ...]:
-    """Returns what `__reduce__` should, to call a generated class or its method.
+    """Returns a value for `__reduce__` that calls a generated class, or its method.
 
     pickle would name the class's private module, which changes whenever XLA moves a file.
     """
     package, _, module = cls.__module__.rpartition(".")
     if not package.startswith("xla_protos.") or not module.startswith("_"):  # A user's subclass.
         return getattr(cls, method) if method else cls, (argument,)
-    return operator.call, (_Named(f"{package}:{cls.__qualname__}.{method}".rstrip(".")), argument)
+    return operator.call, (
+        _ByPublicName(f"{package}:{cls.__qualname__}.{method}".rstrip(".")),
+        argument,
+    )
 
 
-class _Named:
-    """Unpickles as what it names."""
+class _ByPublicName:
+    """Is pickled as a name, and unpickled as the class or method of that name."""
 
     def __init__(self, name: str) -> None:
         self._name = name

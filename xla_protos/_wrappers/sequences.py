@@ -1,7 +1,6 @@
-"""Live list views of repeated fields."""
+"""Live list views of repeated fields. A `raw` is a value in its pb2 form."""
 
 import operator
-import sys
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from typing import Any, TypeVar, overload
 
@@ -23,9 +22,6 @@ class Repeated(View, MutableSequence[T]):
     def __iter__(self) -> Iterator[T]:
         # A slice is five times quicker than the container's own iterator.
         return iter(self._items[_ALL])  # type: ignore[no-any-return]
-
-    def __contains__(self, value: object) -> bool:
-        return self._find(value, 0, len(self._items)) >= 0
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -94,12 +90,6 @@ class Repeated(View, MutableSequence[T]):
         items: list[Any] = self[:]
         self[:] = sorted(items, key=key, reverse=reverse)
 
-    def index(self, value: Any, start: int = 0, stop: int = sys.maxsize) -> int:
-        position = self._find(value, *slice(start, stop).indices(len(self._items))[:2])
-        if position < 0:
-            raise ValueError(f"the value is not in {self._values.where}")
-        return position
-
     def copy(self) -> list[T]:
         return self[:]
 
@@ -118,17 +108,8 @@ class Repeated(View, MutableSequence[T]):
     def _will_edit(self, *, only_appends: bool = False) -> None:
         will_edit(self._owner, self._values.name, only_appends)
 
-    def _find(self, value: object, start: int, stop: int) -> int:
-        """Looks through ever longer slices, so that an early item is found early."""
-        size = 1
-        while start < stop:
-            block: list[Any] = self[start : min(start + size, stop)]
-            if value in block:
-                return start + block.index(value)
-            start, size = start + size, size * 4
-        return -1
-
     def _positions(self, index: int | slice, size: int) -> range:
+        """Returns the positions that an index or a slice selects."""
         try:
             found = range(size)[index]
             return found if isinstance(found, range) else range(found, found + 1)
@@ -142,9 +123,10 @@ class Repeated(View, MutableSequence[T]):
         self._items[position] = raw
 
     def _splice(self, positions: range, raws: list[Any]) -> None:
+        """Replaces the items at `positions`, as assigning to a list's slice does."""
         items = self._items
         size = len(items)
-        items.extend(raws)  # Only this checks all of the values before it takes any.
+        items.extend(raws)  # A trial: only `extend` checks every value before it takes any.
         if len(items) > size:
             del items[size:]
         if positions.step == 1:
@@ -155,6 +137,8 @@ class Repeated(View, MutableSequence[T]):
 
 
 class RepeatedEnums(Repeated[T]):
+    """Turns each stored number into its enum member."""
+
     __slots__ = ()
 
     def __iter__(self) -> Iterator[T]:

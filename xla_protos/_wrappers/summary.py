@@ -5,14 +5,16 @@ from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-_CHARACTERS = 1000
-_ITEMS = 16
-_TEXT = 120
+_MAX_CHARACTERS = 1000
+_MAX_ITEMS = 16
+_MAX_STRING = 120
 
 
-def summarize(value: Any, room: int = _CHARACTERS) -> str:
+def summarize(value: Any, room: int = _MAX_CHARACTERS) -> str:
+    """Returns a `repr` of about `room` characters at most, which says how much it leaves out."""
     if isinstance(value, str | bytes):
-        return repr(value) if len(value) <= _TEXT else f"{value[:40]!r}...{len(value) - 40} more"
+        is_short = len(value) <= _MAX_STRING
+        return repr(value) if is_short else f"{value[:40]!r}...{len(value) - 40} more"
     if isinstance(value, Sequence):
         return _items(value, room)
     if isinstance(value, Mapping):
@@ -24,16 +26,16 @@ def _message(message: Any, room: int) -> str:
     names = [field.name for field, _ in message.proto.ListFields()]
     text = _joined(((f"{name}=", getattr(message, name)) for name in names), len(names), room)
     if unknown := len(UnknownFieldSet(message.proto)):
-        text += f"{text and ', '}<{unknown} unknown>"
+        text += f", <{unknown} unknown>" if text else f"<{unknown} unknown>"
     return f"{type(message).__name__}({text})"
 
 
 def _items(items: Sequence[Any], room: int) -> str:
-    return f"[{_joined((('', item) for item in items[:_ITEMS]), len(items), room)}]"
+    return f"[{_joined((('', item) for item in items[:_MAX_ITEMS]), len(items), room)}]"
 
 
 def _entries(entries: Mapping[Any, Any], room: int) -> str:
-    shown = ((f"{summarize(key, room)}: ", entries[key]) for key in list(entries)[:_ITEMS])
+    shown = ((f"{summarize(key, room)}: ", entries[key]) for key in list(entries)[:_MAX_ITEMS])
     return f"{{{_joined(shown, len(entries), room)}}}"
 
 

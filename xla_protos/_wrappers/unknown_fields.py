@@ -6,4 +6,4 @@ from xla_protos._wrappers.message import Message, proto_of
 
 def unknown_fields(message: Message) -> list[UnknownField]:
     """Returns the unknown fields at every depth, packed `Any` values included."""
-    return unknown_in(proto_of(message))
+    return list(unknown_in(proto_of(message), inside_any=True))

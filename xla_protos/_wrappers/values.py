@@ -1,6 +1,6 @@
-"""How one value of a field passes between its pb2 form and the form that users see.
+"""The rules of fields: how a value is checked, and converted between its pb2 and wrapper forms.
 
-The generated code makes one of these for each field.
+The generated code makes one rule for each field. `where` is the field's full name.
 """
 
 import enum
@@ -15,7 +15,7 @@ from xla_protos._wrappers.enums import Enum, members_of
 
 # What the checks here and the protobuf runtime raise for a value that doesn't fit.
 REFUSALS = (TypeError, ValueError, OverflowError, struct.error)
-# These can be iterated, but a caller who gives one for a list meant it as one item.
+# These are iterable, but a caller who assigns a string to a list meant it as a single item.
 TEXTS = (str, bytes)
 
 _new = object.__new__
@@ -64,7 +64,7 @@ class Scalars:
 
 
 class Floats(Scalars):
-    """The runtime would turn a number beyond float32 into infinity."""
+    """Refuses a number beyond float32, which the runtime would turn into infinity."""
 
     def check(self, value: Any) -> Any:
         _pack_float(value)
@@ -76,13 +76,13 @@ class Floats(Scalars):
         return values
 
 
-class _Checked(Scalars):
+class _CheckedEach(Scalars):
     def check_all(self, values: Iterable[Any]) -> list[Any]:
         return list(map(self.check, super().check_all(values)))
 
 
-class Bools(_Checked):
-    """The runtime would turn any integer into True."""
+class Bools(_CheckedEach):
+    """Refuses other integers than 0 and 1, which the runtime would turn into True."""
 
     def check(self, value: Any) -> Any:
         if isinstance(value, float) or value not in (False, True):
@@ -90,7 +90,7 @@ class Bools(_Checked):
         return bool(value)
 
 
-class Enums(_Checked):
+class Enums(_CheckedEach):
     def __init__(self, where: str, cls: type[Enum]) -> None:
         super().__init__(where)
         self.cls, self.members = cls, members_of(cls)
@@ -104,7 +104,7 @@ class Enums(_Checked):
         return value
 
 
-class Messages(_Checked):
+class Messages(_CheckedEach):
     def __init__(self, where: str, cls: Any) -> None:
         super().__init__(where)
         self.cls = cls

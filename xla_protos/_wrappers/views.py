@@ -1,9 +1,9 @@
-"""What the views of lists and maps share: their state, and how assignment parts one from its field.
+"""The base of the list and map views, and the registry that lets an assignment detach a view.
 
 Assigning to a field rebinds it, as on a dataclass, so a view taken earlier keeps its items. For
-scalars, protobuf does that when the field is cleared. But it can only copy a message into a new
-container, which would detach those that stay. So a container of messages is edited in place, and
-has one view at a time, which is found here and given the old items.
+scalars, protobuf detaches the container when the field is cleared. For messages, clearing would
+also detach the messages that stay in the field. So a container of messages is edited in place and
+has one shared view, which an assignment looks up here and points at the old items.
 """
 
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ V = TypeVar("V", bound="View")
 
 
 class View:
-    """`_items` is the pb2 container, and `_owner` the pb2 message that has it."""
+    """`_items` is the pb2 container, `_owner` its pb2 message, and `_values` the field's rule."""
 
     __slots__ = ("_items", "_owner", "_values")
     _items: Any
@@ -31,36 +31,37 @@ class View:
         return summarize(self)
 
 
-class _Shared(dict[int, "ref[Any]"]):
-    """Views by the id of their container. A WeakValueDictionary would cost five times as much."""
+class _Registry(dict[int, "ref[Any]"]):
+    """Weak references to views, by their container's id. WeakValueDictionary is 5 times slower."""
 
     limit = 1024
 
     def sweep(self) -> None:
+        """Drops dead references. The limit grows with the survivors, so the cost is amortized."""
         for key, view in self.copy().items():
             if view() is None:
                 self.pop(key, None)
-        self.limit = 2 * len(self) + _Shared.limit
+        self.limit = 2 * len(self) + _Registry.limit
 
 
-_SHARED = _Shared()
+_REGISTRY = _Registry()
 
 
 def shared_view(cls: type[V], owner: Proto, items: Any, values: Scalars) -> V:
     """Returns the one view of a container of messages."""
-    known = _SHARED.get(id(items))
+    known = _REGISTRY.get(id(items))
     if known is None:
-        if len(_SHARED) > _SHARED.limit:
-            _SHARED.sweep()
+        if len(_REGISTRY) > _REGISTRY.limit:
+            _REGISTRY.sweep()
     elif (alive := known()) is not None:
         return alive  # type: ignore[no-any-return]
     view = cls()
     view._items, view._owner, view._values = items, owner, values
-    _SHARED[id(items)] = ref(view)
+    _REGISTRY[id(items)] = ref(view)
     return view
 
 
-def release(items: Any) -> View | None:
-    """Returns the view of a container of messages, if one is held, which ceases to be its view."""
-    known = _SHARED.pop(id(items), None)
+def detach_view(items: Any) -> View | None:
+    """Unregisters and returns the view of a container of messages, if anyone still holds it."""
+    known = _REGISTRY.pop(id(items), None)
     return None if known is None else known()

@@ -1,7 +1,6 @@
 """Brings old layouts up to date, at little cost to the messages that are current."""
 
 import re
-from collections.abc import Callable
 from functools import cache
 
 from xla_protos._codecs.old_releases.migrations import LAYOUTS
@@ -34,6 +33,8 @@ def migrated(proto: Proto, data: Bytes | None = None) -> Proto:
 
     `data` is what the message was decoded from, if that was one piece.
     """
+    if not _has_old_layouts(proto.DESCRIPTOR):
+        return proto
     parts = find(proto, _CHANGED_TYPES)
     if not any(not _is_current(part, data) and unknown_bytes(part) for part in parts):
         return proto
@@ -43,13 +44,6 @@ def migrated(proto: Proto, data: Bytes | None = None) -> Proto:
 
 
 @cache
-def currency_test(cls: Proto) -> Callable[[Proto, Bytes], bool]:
-    """Returns a quick test that spares most messages of a pb2 class the call to `migrated`."""
-    if not _has_old_layouts(cls.DESCRIPTOR):
-        return lambda proto, data: True
-    return _module_is_current if cls.DESCRIPTOR.full_name == _MODULE else _is_current
-
-
 def _has_old_layouts(descriptor: Descriptor) -> bool:
     """A reduced type, which is in a pool of its own, has none."""
     return descriptor.file.pool is POOL and holds(descriptor, _CHANGED_TYPES)

@@ -1,4 +1,7 @@
-"""Finds the old layout that some content fits, and rewrites its bytes in today's."""
+"""Finds the old layout that some content fits, and rewrites its bytes in today's.
+
+Each old layout is tried by decoding with it. The one that leaves the fewest unknown bytes wins.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,22 +17,22 @@ from xla_protos._codecs.wire import Bytes
 from xla_protos._schema.history import REUSES, release_key, since
 from xla_protos._schema.pool import OLD_NAMES, Descriptor, Field
 
-# Bytes that today's type can't decode are old only if an old one knows nine tenths of them. A
-# private build adds a few fields, while a message of another type is mostly unknown.
-MOST_UNKNOWN = 0.1
+# Bytes that today's type can't decode count as old only if an old type knows nine tenths of them.
+# A private build adds a few fields, while a message of another type is mostly unknown.
+_MAX_UNKNOWN_SHARE = 0.1
 
 
 def upgraded(descriptor: Descriptor, data: Bytes) -> Bytes:
     """Returns `data` rewritten from the newest layout that fits it best, or `data` itself."""
-    fewest, best = _misfit(descriptor, data), None
-    if fewest is None:
-        fewest = int(len(data) * MOST_UNKNOWN) + 1
-    for release in _releases(descriptor, LAYOUTS):
-        if fewest == 0:
+    fewest_unknown, best = _unknown_bytes_as(descriptor, data), None
+    if fewest_unknown is None:
+        fewest_unknown = int(len(data) * _MAX_UNKNOWN_SHARE) + 1
+    for release in _releases_before(descriptor, LAYOUTS):
+        if fewest_unknown == 0:
             break
-        unknown = _misfit(with_old_layout(descriptor, release), data)
-        if unknown is not None and unknown < fewest:
-            fewest, best = unknown, release
+        unknown = _unknown_bytes_as(with_old_layout(descriptor, release), data)
+        if unknown is not None and unknown < fewest_unknown:
+            fewest_unknown, best = unknown, release
     if best is None:
         return data
     try:
@@ -40,20 +43,20 @@ def upgraded(descriptor: Descriptor, data: Bytes) -> Bytes:
 
 
 def releases_for_text(descriptor: Descriptor, names: Iterable[str]) -> list[str]:
-    """Returns the layouts to try, if one of the types or fields that a reader names once changed.
+    """Returns the layouts to try, if a type or field that a reader stumbled on once changed.
 
     Text shows more changes than bytes do, such as a value that became a list.
     """
-    if _CHANGED.isdisjoint(names):
+    if _CHANGED_NAMES.isdisjoint(names):
         return []
-    return _releases(descriptor, [(r.owner, r.last) for r in REUSES if r.old.type])
+    return _releases_before(descriptor, [(r.owner, r.last) for r in REUSES if r.old.type])
 
 
-_CHANGED = {
+_CHANGED_NAMES = {
     name
     for reuse in REUSES
-    for taker in reuse.new
-    for name in (reuse.owner, taker.type, f"{reuse.owner}.{taker.name}")
+    for successor in reuse.new
+    for name in (reuse.owner, successor.type, f"{reuse.owner}.{successor.name}")
 }
 
 
@@ -63,18 +66,21 @@ def rewrite(descriptor: Descriptor, data: Bytes, release: str) -> bytes:
     return bytes(_Rewriter(release).message(old, descriptor, memoryview(data)))
 
 
-def _releases(descriptor: Descriptor, changes: Iterable[tuple[str, str]]) -> list[str]:
+def _releases_before(descriptor: Descriptor, changes: Iterable[tuple[str, str]]) -> list[str]:
+    """Returns the last release before each change inside a type, newest first."""
     inside = {last for owner, last in changes if holds(descriptor, frozenset([owner]))}
     return sorted(inside, key=release_key, reverse=True)
 
 
-def _misfit(descriptor: Descriptor, data: Bytes) -> int | None:
+def _unknown_bytes_as(descriptor: Descriptor, data: Bytes) -> int | None:
     proto = decoded(GetMessageClass(descriptor), data)
     return None if proto is None else unknown_bytes(proto)
 
 
 @cache
 class _Rewriter:
+    """Copies encoded fields from their places in one release's layout to their places today."""
+
     def __init__(self, release: str) -> None:
         self._changed = frozenset(reuse.owner for reuse in since(release, REUSES))
         # A type's migration is the first that came after the release.
@@ -88,7 +94,7 @@ class _Rewriter:
     def message(self, old: Descriptor, new: Descriptor, data: Bytes) -> Bytes:
         if old.full_name == new.full_name and not holds(old, self._changed):
             return data
-        if old.name != new.name and (inner := _wrapped(old, new)):
+        if old.name != new.name and (inner := _wrapper_field(old, new)):
             return _record(
                 inner.number, wire.DELIMITED, self.message(old, inner.message_type, data)
             )
@@ -96,6 +102,7 @@ class _Rewriter:
         if callable(migrate := self._migrations.get(old.full_name)):
             migrate(decoded(GetMessageClass(old), data), changed := GetMessageClass(new)())
             out += changed.SerializeToString()
+        # By field number: the content of each new message that old fields have moved into.
         parents: dict[int, bytearray] = defaultdict(bytearray)
         for number, wire_type, start, end in wire.records(data, 0, len(data)):
             value = data[start:end]
@@ -106,25 +113,27 @@ class _Rewriter:
                 if field.message_type:
                     value = self.message(field.message_type, path[-1].message_type, value)
                 record = _record(path[-1].number, wire_type, value)
-                (parents[path[0].number] if path[1:] else out).extend(record)
+                destination = parents[path[0].number] if len(path) > 1 else out
+                destination.extend(record)
         for number, value in parents.items():
             out += _record(number, wire.DELIMITED, value)
         return out
 
     def _places_of(self, old: Descriptor, new: Descriptor) -> dict[int, list[Field]]:
-        """For each old number: today's field, after its parent if it has one. Empty for none."""
+        """Maps each old field number to a path of today's fields, or to [] to drop it."""
         migration = self._migrations.get(old.full_name, {})
         places = {}
         for field in old.fields:
-            heir = new.fields_by_name.get(field.name)
+            successor = new.fields_by_name.get(field.name)
             if callable(migration):
-                places[field.number] = [heir] if heir and heir.type == field.type else []
+                is_unchanged = successor and successor.type == field.type
+                places[field.number] = [successor] if is_unchanged else []
             elif field.name in migration:
                 places[field.number] = _path(new, migration[field.name])
             else:
                 number = OLD_NAMES.get(new.full_name, {}).get(field.name, field.number)
-                if heir := heir or new.fields_by_number.get(number):
-                    places[field.number] = [heir]
+                if successor := successor or new.fields_by_number.get(number):
+                    places[field.number] = [successor]
         return places
 
 
@@ -136,7 +145,7 @@ def _path(descriptor: Descriptor, place: str) -> list[Field]:
 
 
 @cache
-def _wrapped(old: Descriptor, new: Descriptor) -> Field | None:
+def _wrapper_field(old: Descriptor, new: Descriptor) -> Field | None:
     """Returns the field of `new` that holds an `old`, if XLA put one message around the other."""
     return next((f for f in new.fields if f.message_type and f.message_type.name == old.name), None)
 

@@ -5,13 +5,14 @@ old names, numbers and types, so an entry says only what doesn't follow from the
 today's member of its name, and into the message that has since been put around it, unless the
 entry is a function or names another place.
 
-The sync command runs this file by itself, so it imports nothing from the package.
+The sync command and the build run this file alone, so it imports nothing from the package.
 """
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-# Fills today's message with those fields of the old one that changed, or gives their places.
+# Either a function that fills today's message from the old message's changed fields, or a mapping
+# from the names of old members to their places today.
 Migration: TypeAlias = Callable[[Any, Any], None] | Mapping[str, str]
 
 NOWHERE = ""
@@ -45,7 +46,7 @@ def _program_format(old: Any, new: Any) -> None:
     new.program_format = str(old.program_format)
 
 
-# What is old shows in the bytes, as they don't fit today's types.
+# A message in one of these layouts shows its age, as its bytes don't fit today's types.
 LAYOUTS: dict[tuple[str, str], Migration] = {
     # The element that holds an array now says which leaf it is.
     ("xla.OriginalArrayProto", "0.6.0"): {"leaf_shape_index": NOWHERE},
@@ -91,7 +92,7 @@ LAYOUTS: dict[tuple[str, str], Migration] = {
     ("xla.gpu.TriangularSolveThunkProto", "0.8.3"): _BY_NAME,
 }
 
-# These fit today's types, so only the other fields of a DebugOptions can date them.
+# These changes fit today's types, so only the other fields of a DebugOptions can date them.
 OPTIONS: dict[tuple[str, str], Migration] = {
     ("xla.DebugOptions", "0.5.0"): {
         "xla_gpu_enable_experimental_pipeline_parallelism_opt": (

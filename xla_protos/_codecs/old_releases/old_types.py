@@ -10,21 +10,21 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from xla_protos._schema.history import RENAMES, REUSES, Member, Rename, Reuse, since
 from xla_protos._schema.pool import POOL, Descriptor, packed_type
 
-# Where today's fields go when an old one takes its number back. No file has such numbers.
-_OUT_OF_THE_WAY = 1 << 28
+# A field of today's moves above this when an old field takes its number back. No file goes so high.
+_SPARE_NUMBERS = 1 << 28
 
 
 def with_old_layout(descriptor: Descriptor, release: str) -> Descriptor:
     """Returns a type in which, at any depth, reused fields are as they were in `release`."""
-    return _layouts(release).twin(descriptor)
+    return _pool_with_layouts(release).find(descriptor)
 
 
 def with_old_names(descriptor: Descriptor, release: str) -> Descriptor:
     """Returns a type with today's numbers and layouts, and the names that `release` had."""
-    return _names(release).twin(descriptor)
+    return _pool_with_names(release).find(descriptor)
 
 
-class _Pool:
+class _OldPool:
     """Copies files from the package's pool as they are needed, undoing the given changes."""
 
     def __init__(self, reuses: Sequence[Reuse], renames: Sequence[Rename]) -> None:
@@ -33,7 +33,7 @@ class _Pool:
         self._pool = DescriptorPool()
         self._added: set[str] = set()
 
-    def twin(self, descriptor: Descriptor) -> Descriptor:
+    def find(self, descriptor: Descriptor) -> Descriptor:
         self._add(descriptor.file.name)
         return self._pool.FindMessageTypeByName(descriptor.full_name)
 
@@ -55,19 +55,21 @@ class _Pool:
 
 
 @cache
-def _layouts(release: str) -> _Pool:
-    return _Pool(since(release, REUSES), [])
+def _pool_with_layouts(release: str) -> _OldPool:
+    return _OldPool(since(release, REUSES), [])
 
 
 @cache
-def _names(release: str) -> _Pool:
+def _pool_with_names(release: str) -> _OldPool:
     options = [reuse for reuse in since(release, REUSES) if reuse.owner == "xla.DebugOptions"]
-    # An enum that replaced another knows its names, but the old one itself comes back here.
+    # An enum that replaced another lists the old values as renames. Skip those: the old enum is
+    # itself restored.
     replacing = {reuse.new[0].type for reuse in options}
-    return _Pool(options, [r for r in since(release, RENAMES) if r.owner not in replacing])
+    return _OldPool(options, [r for r in since(release, RENAMES) if r.owner not in replacing])
 
 
 def _types(scope: str, messages: Any, enums: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the full name and the declaration of each type, nested ones too."""
     yield from ((f"{scope}.{enum.name}", enum) for enum in enums)
     for message in messages:
         yield f"{scope}.{message.name}", message
@@ -75,10 +77,10 @@ def _types(scope: str, messages: Any, enums: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _restore(message: Any, old: Member, file: FileDescriptorProto) -> None:
-    """Declares a field as it was. A namesake is changed in place, which keeps its presence."""
+    """Declares a field as it was. A field of that name is edited, to keep its presence."""
     for other in message.field:
         if other.number == old.number:
-            other.number = max(_OUT_OF_THE_WAY, *(field.number for field in message.field)) + 1
+            other.number = max(_SPARE_NUMBERS, *(field.number for field in message.field)) + 1
     field = next((f for f in message.field if f.name == old.name), None) or message.field.add()
     field.name, field.number = old.name, old.number
     field.label = field.LABEL_REPEATED if old.repeated else field.LABEL_OPTIONAL
