@@ -8,7 +8,7 @@ from xla_protos import hlo, xla
 
 def sine_to_cosine(data: bytes) -> bytes | None:
     module = hlo.Module(xla.HloModuleProto.decode(data))
-    sines = [instruction for instruction in module.instructions() if instruction.opcode == "sine"]
+    sines = module.instructions("sine")
     for instruction in sines:
         instruction.opcode = "cosine"
     return module.message.encode_to_vec() if sines else None

@@ -90,7 +90,7 @@ def test_a_training_step_that_donates_its_weights(where):
 def test_adding_an_output_keeps_a_donation():
     lowered = jax.jit(lambda a, b: jnp.sin(a @ b), donate_argnums=0).lower(A, B).compiler_ir("hlo")
     module = hlo.Module(xla.HloModuleProto.decode(lowered.as_serialized_hlo_module_proto()))
-    (dot,) = (i for i in module.instructions() if i.opcode == "dot")
+    (dot,) = module.instructions("dot")
     recipes.add_output(module, dot)
     assert [e.output_shape_index for e in module.message.input_output_alias.entries] == [[0]]
     close(recipes.run_lowered(module, A, B), [np.sin(A @ B), A @ B])
@@ -98,7 +98,7 @@ def test_adding_an_output_keeps_a_donation():
 
 def test_extracted_instructions_run():
     module = hlo.Module(oracle.lowered(model, (A, B)))
-    (loop,) = (i for i in module.instructions() if i.opcode == "while")
+    (loop,) = module.instructions("while")
     body = module.called_computations(loop)[0]
     whole = hlo.extract(module, module.entry.instructions)
     close(recipes.run_lowered(whole, A, B)[0], model(A, B))
@@ -126,6 +126,38 @@ def test_an_extracted_update_in_place_leaves_its_argument_whole():
     argument = jnp.array(A)
     close(recipes.run_compiled(part, np.zeros_like(A), argument, 2), update(A, 2))
     close(argument + 0, A)
+
+
+def test_an_extracted_loop_leaves_its_arguments_whole():
+    def looped(a, b):
+        return jax.lax.fori_loop(0, 3, lambda _, y: jnp.cos(y @ b), a)
+
+    a = np.tile(A, (8, 8))
+    module = hlo.Module(oracle.compiled(looped, (a, a)))
+    (loop,) = module.instructions("while")
+    part = hlo.extract(module, [*module.operands(loop), loop])
+    before = part.message.clone()
+    arguments = [jnp.array(0) + 0, jnp.array(a) + 0, jnp.array(a) + 0]
+    close(recipes.run_compiled(part, (0, a, a), *arguments)[1], looped(a, a))
+    for argument, value in zip(arguments, (0, a, a), strict=True):
+        close(argument + 0, value)
+    assert part.message == before
+
+
+def test_a_compiled_module_that_donates_leaves_its_argument_whole():
+    argument = jnp.array(A) + 0
+    donating = jax.jit(lambda a: a.at[1].set(5.0), donate_argnums=0)
+    module = hlo.from_jax(donating.lower(A).compile())
+    close(recipes.run_compiled(module, A, argument), jnp.array(A).at[1].set(5.0))
+    close(argument + 0, A)
+
+
+@pytest.mark.parametrize("like", [np.zeros(1024, "f"), jax.ShapeDtypeStruct((1024,), "f")])
+def test_a_large_result(like):
+    x = np.arange(1024, dtype=np.float32)
+    for function in (jnp.sin, jnp.cos):
+        module = hlo.Module(oracle.compiled(function, (x,)))
+        close(recipes.run_compiled(module, like, x), function(x))
 
 
 def test_a_broken_module_raises_in_the_hook():

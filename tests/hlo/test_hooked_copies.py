@@ -1,0 +1,216 @@
+"""Under `hooked`, an edit reads the values that it names, though XLA updates buffers in place.
+
+Each case edits a compiled program, and is held against the same edit written in JAX.
+"""
+
+import runpy
+from types import SimpleNamespace
+
+import pytest
+from support import CHECKOUT, oracle
+
+if oracle.VERSION < (0, 10, 2):
+    pytest.skip("the recipes are for a newer JAX", allow_module_level=True)
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax import lax
+
+from xla_protos import hlo, xla
+
+recipes = SimpleNamespace(**runpy.run_path(str(CHECKOUT / "examples" / "edit_recipes.py")))
+Instruction, Stage = xla.HloInstructionProto, jax.extend.xla.PipelineStage
+in_both_stages = pytest.mark.parametrize("stage", [Stage.PRE_SCHEDULER, Stage.POST_SCHEDULER])
+A, B = np.random.default_rng(0).uniform(-0.4, 0.4, (2, 8, 8)).astype(np.float32)
+NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}  # They would hide the dots.
+
+
+def run(change, stage, function, *arguments, **options):
+    lowered = jax.jit(lambda *given: function(*given), **options).lower(*arguments)
+    with recipes.hooked(change, stage):
+        executable = lowered.compile(NO_LIBRARY_FUSIONS)
+    assert hlo.check(hlo.from_jax(executable)) == []
+    return executable(*arguments)
+
+
+def close(actual, expected):
+    for one, other in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-6)
+
+
+def named(module, scope):
+    """The dot that was made under `jax.named_scope(scope)`."""
+    (dot,) = (i for i in module.instructions("dot") if f"/{scope}/" in i.metadata.op_name)
+    return dot
+
+
+def dot(scope, left, right):
+    with jax.named_scope(scope):
+        return jnp.matmul(left, right)
+
+
+UPDATES = {
+    "dynamic-update-slice": lambda x, n: lax.dynamic_update_slice(x, B[:4, :4], (n, n)),
+    "in-place fusion": lambda x, n: x.at[n].set(jnp.cos(lax.dynamic_index_in_dim(x, n)[0])),
+    "scatter": lambda x, n: x.at[jnp.array([n, 7, 1])].add(1.0),
+    "sort": lambda x, n: jnp.sort(x),
+    "loop": lambda x, n: lax.fori_loop(0, n, lambda _, y: jnp.cos(y), x),
+    "conditional": lambda x, n: lax.cond(n > 0, lambda y: y.at[n].set(1.0), jnp.sin, x),
+    "bitcast": lambda x, n: x.reshape(-1).at[n].set(1.0).reshape(x.shape),
+}
+
+
+@in_both_stages
+@pytest.mark.parametrize("update", UPDATES)
+def test_a_new_read_of_what_was_updated(update, stage):
+    def program(a, b, n, edited=False):
+        x = dot("old", a, a)
+        return dot("reader", UPDATES[update](x, n), x if edited else b)
+
+    def change(module):
+        named(module, "reader").operand_ids[1] = named(module, "old").id
+
+    close(run(change, stage, program, A, B, 2), program(A, B, 2, edited=True))
+
+
+@in_both_stages
+def test_a_new_read_through_a_tuple_and_a_bitcast(stage):
+    def program(a, b, n, edited=False):
+        x = dot("old", a, a)
+        return dot("reader", UPDATES["loop"](x, n), x if edited else b)
+
+    def change(module):
+        old = named(module, "old")
+        (state,) = (i for i in module.users(old) if i.opcode == "tuple")
+        index = module.operands(state).index(old)
+        element = Instruction(opcode="get-tuple-element", tuple_index=index, shape=old.shape)
+        with module.edit() as edit:
+            view = edit.add(module.entry, element, [state])
+            view = edit.add(module.entry, Instruction(opcode="bitcast", shape=old.shape), [view])
+            named(module, "reader").operand_ids[1] = view.id
+
+    close(run(change, stage, program, A, B, 2), program(A, B, 2, edited=True))
+
+
+@in_both_stages
+def test_a_new_read_of_a_donated_argument(stage):
+    def program(a, b, edited=False):
+        updated = a.at[3].set(1.0)
+        return updated, dot("reader", updated, a if edited else b)
+
+    def change(module):
+        named(module, "reader").operand_ids[1] = module.parameters(module.entry)[0].id
+
+    donated = jnp.array(A) + 0
+    close(run(change, stage, program, donated, B, donate_argnums=0), program(jnp.array(A), B, True))
+    assert donated.is_deleted() or oracle.VERSION < (0, 12)  # An older hook drops aliases.
+
+
+@in_both_stages
+def test_a_new_read_of_a_loops_state_after_the_next_state_is_made(stage):
+    def program(a, b, edited=False):
+        def body(_, state):
+            x, y = state
+            next_x = dot("next", dot("old", x, b), b) + 1
+            return next_x, dot("reader", next_x, x if edited else y)
+
+        return lax.fori_loop(0, 3, body, (a, b))
+
+    def change(module):
+        named(module, "reader").operand_ids[1] = named(module, "old").operand_ids[0]
+
+    close(run(change, stage, program, A, B), program(A, B, edited=True))
+
+
+@in_both_stages
+def test_a_fusion_that_is_no_longer_elementwise(stage):
+    def program(a, step=jnp.sin):
+        return lax.fori_loop(0, 3, lambda _, x: step(x) * 2, a)
+
+    def change(module):
+        (sine,) = module.instructions("sine")
+        sine.opcode, sine.dimensions = "reverse", [0]
+
+    close(run(change, stage, program, A), program(A, lambda x: x[::-1]))
+
+
+@in_both_stages
+def test_an_old_read_that_the_update_no_longer_waits_for(stage):
+    def program(a, u, n, edited=False):
+        x = dot("old", a, a)
+        rows = dot("reader", dot("late", u, a), x)
+        return lax.dynamic_update_slice(x, u if edited else rows, (n, 0)), rows
+
+    def change(module):
+        rows, u = named(module, "reader"), module.parameters(module.entry)[1]
+        update = next(i for i in module.users(rows) if i.shape.dimensions == [8, 8])
+        update.operand_ids[module.operands(update).index(rows)] = u.id
+        named(module, "late").control_predecessor_ids.append(update.id)
+
+    close(run(change, stage, program, A, B[:2], 2), program(A, B[:2], 2, edited=True))
+
+
+@in_both_stages
+def test_an_update_that_is_given_an_argument_leaves_it_whole(stage):
+    def change(module):
+        with module.edit() as edit:
+            edit.replace_uses(named(module, "old"), module.parameters(module.entry)[0])
+
+    argument, loop = jnp.array(A) + 0, UPDATES["loop"]
+    close(run(change, stage, lambda a, n: loop(dot("old", a, a), n), argument, 2), loop(A, 2))
+    close(argument + 0, A)
+
+
+@in_both_stages
+def test_arrays_of_other_sizes_stay_in_place(stage):
+    def program(a):
+        return lax.scan(lambda x, _: (x @ a, x), a, None, length=5)[1]
+
+    def stacked_copies(change):
+        with recipes.hooked(change, stage):
+            module = hlo.from_jax(jax.jit(lambda a: program(a)).lower(A).compile())
+        return sum(i.shape.dimensions == [5, 8, 8] for i in module.instructions("copy"))
+
+    assert stacked_copies(recipes.negate_dots) == stacked_copies(lambda module: None)
+
+
+@in_both_stages
+def test_a_sharded_program_keeps_its_shardings(stage):
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), ("x",))
+    rows = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
+    result = run(recipes.negate_dots, stage, lambda a, b: (a @ b, b), jax.device_put(A, rows), B)
+    close(result, (-(A @ B), B))
+    assert result[0].sharding.is_equivalent_to(rows, 2)
+
+
+@settings(max_examples=12)
+@given(
+    st.lists(st.sampled_from(sorted(UPDATES)), min_size=3, max_size=3),
+    st.lists(st.integers(0, 2), min_size=3, max_size=3),
+    st.sampled_from([Stage.PRE_SCHEDULER, Stage.POST_SCHEDULER]),
+)
+def test_random_reads_inside_a_loop(updates, targets, stage):
+    """Each step is made to read the loop's state, or an earlier step's result."""
+
+    def program(a, b, n, edited=False):
+        def body(_, x):
+            made = [x]
+            for k, update in enumerate(updates):
+                other = made[min(targets[k], k)] if edited else b
+                made.append(dot(f"step{k}", x, other))
+                x = UPDATES[update](made[-1], n)
+            return x
+
+        return lax.fori_loop(0, n, body, a)
+
+    def change(module):
+        steps = [named(module, f"step{k}") for k in range(3)]
+        made = [steps[0].operand_ids[0], *(step.id for step in steps)]
+        for k, step in enumerate(steps):
+            step.operand_ids[1] = made[min(targets[k], k)]
+
+    expected = jax.jit(lambda *given: program(*given, edited=True))(A, B, 2)
+    np.testing.assert_allclose(run(change, stage, program, A, B, 2), expected, rtol=1e-3, atol=1e-4)
