@@ -4,7 +4,6 @@ from support import DATA, oracle
 from support.oracle import jax
 
 from xla_protos import ContentError, NotFoundError, hlo, xla
-from xla_protos.hlo._collectives import device_groups
 
 SUM = "sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }"
 
@@ -139,8 +138,8 @@ GLOBAL = "channel_id=1, use_global_device_ids=true"
 def test_each_kind_of_id_maps_to_devices(line, expected):
     module = on_devices(line)
     (collective,) = module.collectives()
-    assert device_groups(module, collective) == expected
-    assert device_groups(module, collective.operation) == expected
+    assert module.device_groups(collective) == expected
+    assert module.device_groups(collective.operation) == expected
 
 
 @pytest.mark.parametrize(
@@ -156,12 +155,12 @@ def test_each_kind_of_id_maps_to_devices(line, expected):
 def test_groups_that_map_to_no_devices(line, options, cause):
     module = on_devices(line, **options)
     with pytest.raises(ContentError, match=cause):
-        device_groups(module, module.instruction("y"))
+        module.device_groups(module.instruction("y"))
 
 
 def test_another_modules_collective_is_refused():
     with pytest.raises(NotFoundError):
-        device_groups(on_devices(REDUCE), on_devices(REDUCE).collectives()[0])
+        on_devices(REDUCE).device_groups(on_devices(REDUCE).collectives()[0])
 
 
 def test_device_groups_are_the_rows_and_columns_of_jaxs_mesh():
@@ -181,7 +180,7 @@ def test_device_groups_are_the_rows_and_columns_of_jaxs_mesh():
     argument = jax.ShapeDtypeStruct((16, 2), "f", sharding=jax.sharding.NamedSharding(mesh, spec))
     lowered = jax.jit(shard_map(exchange, mesh=mesh, in_specs=spec, out_specs=spec)).lower(argument)
     module = hlo.from_jax(lowered.compile())
-    assert {c.operation.opcode: device_groups(module, c) for c in module.collectives()} == {
+    assert {c.operation.opcode: module.device_groups(c) for c in module.collectives()} == {
         "all-reduce": ids.tolist(),
         "all-to-all": ids.T.tolist(),
         "collective-permute": ids[:, ::-1].tolist(),
@@ -189,4 +188,4 @@ def test_device_groups_are_the_rows_and_columns_of_jaxs_mesh():
     }
     module = hlo.from_jax(lowered)
     with pytest.raises(ContentError, match="no device_assignment.*compiled"):
-        device_groups(module, module.collectives()[0])
+        module.device_groups(module.collectives()[0])

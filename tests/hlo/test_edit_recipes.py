@@ -87,6 +87,26 @@ def test_a_training_step_that_donates_its_weights(where):
     assert weights.is_deleted() or oracle.VERSION < (0, 12)  # An older hook drops aliases.
 
 
+@pytest.mark.parametrize("where", [Stage.PRE_SCHEDULER, Stage.POST_SCHEDULER])
+@pytest.mark.parametrize("size", [4, 4096], ids=["compiled-whole", "run-by-its-trip-count"])
+@pytest.mark.parametrize(("old", "new", "trips"), [(10, 3, 3), (1, 2, 5)], ids=["bound", "step"])
+def test_a_plain_edit_of_a_loops_bound_or_step(old, new, trips, size, where):
+    def change(module):
+        (constant,) = (i for i in module.instructions("constant") if i.literal.s32s == [old])
+        constant.literal.s32s[0] = new
+
+    def doubled(x):
+        return jax.lax.fori_loop(0, 10, lambda _, y: y * 2, x)
+
+    close(run(change, where, doubled, np.ones(size, np.float32)), 2.0**trips)
+
+
+def test_a_change_that_does_nothing_keeps_a_donation():
+    weights = jnp.array(A) + 0
+    close(run(lambda _: None, Stage.PRE_SCHEDULER, jnp.sin, weights, donate_argnums=0), np.sin(A))
+    assert weights.is_deleted()
+
+
 def test_adding_an_output_keeps_a_donation():
     lowered = jax.jit(lambda a, b: jnp.sin(a @ b), donate_argnums=0).lower(A, B).compiler_ir("hlo")
     module = hlo.Module(xla.HloModuleProto.decode(lowered.as_serialized_hlo_module_proto()))

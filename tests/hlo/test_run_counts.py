@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xla_protos import NotFoundError, hlo, load, profiles, xla
-from xla_protos.hlo._run_counts import computation_run_counts, run_count
+from xla_protos.hlo._run_counts import computation_run_counts
 from xla_protos.tensorflow.profiler import XSpace
 
 
@@ -36,7 +36,7 @@ def loop(body, condition, trips):
 
 
 def counts(module):
-    return [run_count(module, each.instructions[0]) for each in module.computations()]
+    return [module.run_count(each.instructions[0]) for each in module.computations()]
 
 
 @pytest.mark.parametrize(
@@ -90,13 +90,13 @@ def test_an_interned_config_and_edits_show():
     module.entry.instructions[2].id = 2
     assert counts(module)[1] == 5
     with pytest.raises(NotFoundError):
-        run_count(module, site("call", 1))
+        module.run_count(site("call", 1))
 
 
 def test_a_deep_graph_with_exponentially_many_paths():
     depth = 1200
     module = call_graph(*([site("call", n + 1)] * 2 for n in range(depth)), [])
-    assert run_count(module, module.instruction(f"in{depth}")) == 2**depth
+    assert module.run_count(module.instruction(f"in{depth}")) == 2**depth
     assert computation_run_counts(module, range(depth)) == {n: 2**n for n in range(depth)}
 
 
@@ -141,6 +141,6 @@ def test_counts_equal_a_real_traces(tmp_path):
     traced = Counter(event.name for event in events if event.stats.get("hlo_op") == event.name)
 
     module = hlo.from_jax(compiled)
-    per_device = {name: run_count(module, module.instruction(name)) for name in traced}
+    per_device = {name: module.run_count(module.instruction(name)) for name in traced}
     assert {name: 2 * count for name, count in per_device.items()} == traced
     assert sorted(per_device[c.instruction.name] for c in module.collectives()) == [1, 3, 12]

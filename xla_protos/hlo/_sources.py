@@ -2,17 +2,15 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
-from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.public import public_in
+from xla_protos.hlo._references import stack_locations
 from xla_protos.hlo._types import Instruction, InstructionPb, ModulePb
 
 if TYPE_CHECKING:
     from xla_protos.hlo._module import Module
-
-T = TypeVar("T")
 
 # A module may come from another machine, so these go by the path alone.
 _PACKAGE_FOLDER = re.compile(r"/(site|dist)-packages/")
@@ -31,8 +29,12 @@ class Frame(NamedTuple):
 
 def call_stack(module: ModulePb, instruction: InstructionPb) -> list[Frame]:
     """Returns the frames, innermost first. Older producers record only a file and a line."""
+    files, functions = module.stack_frame_index.file_names, module.stack_frame_index.function_names
+    frames = []
+    for at in stack_locations(module, instruction):  # The ids count from 1.
+        function = functions[at.function_name_id - 1] if at.function_name_id else ""
+        frames.append(Frame(files[at.file_name_id - 1], function, at.line))
     metadata = instruction.metadata
-    frames = _indexed_frames(module, instruction)
     if frames or not metadata.source_file:
         return frames
     return [Frame(metadata.source_file, "", metadata.source_line)]
@@ -76,33 +78,3 @@ def _is_library(frame: Frame) -> bool:
     # Windows keeps the standard library in a folder `Lib`, a name that a project may use too.
     is_windows = "\\" in frame.file or frame.file[1:2] == ":"
     return is_windows and not sys.stdlib_module_names.isdisjoint(_UNDER_WINDOWS_LIB.findall(path))
-
-
-def _indexed_frames(module: ModulePb, instruction: InstructionPb) -> list[Frame]:
-    """Follows parents through `stack_frame_index`. Like XLA, drops a stack with a dangling id."""
-    index, frame_id = module.stack_frame_index, instruction.metadata.stack_frame_id
-    stack_frames, locations = index.stack_frames, index.file_locations
-    files, functions = index.file_names, index.function_names
-    frames: dict[int, Frame] = {}
-    try:
-        while frame_id:
-            if frame_id in frames:
-                raise ContentError(
-                    f"{excerpt(instruction.name)}: stack_frame_id leads to a cycle of stack frames,"
-                    f" at frame {frame_id}"
-                )
-            frame = _row(stack_frames, frame_id)
-            at = _row(locations, frame.file_location_id)
-            function = _row(functions, at.function_name_id) if at.function_name_id else ""
-            frames[frame_id] = Frame(_row(files, at.file_name_id), function, at.line)
-            frame_id = frame.parent_frame_id
-    except IndexError:
-        return []
-    return list(frames.values())
-
-
-def _row(table: Sequence[T], row_id: int) -> T:
-    """The index's tables count from 1."""
-    if row_id < 1:
-        raise IndexError(row_id)
-    return table[row_id - 1]
