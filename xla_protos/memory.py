@@ -3,7 +3,7 @@
 The peak comes from replaying XLA's heap trace, with a reference count for each block of bytes.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from xla_protos.pb2.xla.service.hlo_pb2 import BufferAllocationProto, HeapSimula
 __all__ = ["Buffer", "Peak", "buffers", "peak"]
 
 _Event = HeapSimulatorTrace.Event
+_ALLOC, _FREE, _SHARE_WITH = _Event.ALLOC, _Event.FREE, _Event.SHARE_WITH
 
 
 class Buffer(NamedTuple):
@@ -82,7 +83,8 @@ def peak(hlo_proto: xla.HloProto, memory_space: int = 0) -> Peak:
 
 
 def _public(buffer: AssignedBuffer) -> Buffer:
-    return Buffer._make(buffer[: len(Buffer._fields)])
+    instruction = xla.HloInstructionProto.wrap(buffer.instruction)
+    return Buffer(instruction, buffer.shape_index, buffer.size, buffer.allocation, buffer.offset)
 
 
 def _lives_throughout(allocation: BufferAllocationProto) -> bool:
@@ -116,23 +118,23 @@ def _heap_trace(assignment: Assignment, buffer_ids: set[int]) -> Sequence[_Event
 def _heap_peak(assignment: Assignment, events: Sequence[_Event]) -> Peak:
     """Buffers that share a block of bytes count once, until the last of them is freed."""
     block_of: dict[int, int] = {}  # A block is named by the id of the first buffer that had it.
-    reference_counts: Counter[int] = Counter()
+    reference_counts: dict[int, int] = defaultdict(int)
     changes: list[tuple[int, AssignedBuffer | None]] = []  # A block's new owner, or None if freed.
     size = peak_size = changes_until_peak = 0
     for event in events:
         buffer_id, kind = event.buffer_id, event.kind
-        if kind == _Event.SHARE_WITH:
+        if kind == _SHARE_WITH:
             shared_id = event.share_with_canonical_id
             block_of[buffer_id] = block_of.get(shared_id, shared_id)
         block = block_of.get(buffer_id, buffer_id)
-        if kind == _Event.FREE:
+        if kind == _FREE:
             if not reference_counts[block]:
                 raise ContentError(f"the heap trace frees buffer {buffer_id}, which is not live")
             reference_counts[block] -= 1
             if not reference_counts[block]:
                 size -= assignment.buffer(block).size
                 changes.append((block, None))
-        elif kind in (_Event.ALLOC, _Event.SHARE_WITH):
+        elif kind in (_ALLOC, _SHARE_WITH):
             reference_counts[block] += 1
             if reference_counts[block] == 1:
                 size += assignment.buffer(block).size
@@ -143,4 +145,4 @@ def _heap_peak(assignment: Assignment, events: Sequence[_Event]) -> Peak:
             raise ContentError(f"the heap trace has an event of kind {kind}", "upgrade xla_protos")
     live = [_public(owner) for owner in dict(changes[:changes_until_peak]).values() if owner]
     last_owner = changes[changes_until_peak - 1][1] if changes_until_peak else None
-    return Peak(peak_size, last_owner.instruction if last_owner else None, live)
+    return Peak(peak_size, _public(last_owner).instruction if last_owner else None, live)

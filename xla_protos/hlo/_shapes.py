@@ -8,11 +8,11 @@ from xla_protos._schema.elements import array_of
 from xla_protos._schema.errors import ContentError
 from xla_protos._wrappers.message import proto_of
 from xla_protos.hlo._types import ShapePb
-from xla_protos.pb2.xla.xla_data_pb2 import LayoutProto, PrimitiveType
+from xla_protos.pb2.xla.xla_data_pb2 import BUFFER, TOKEN, TUPLE, LayoutProto, PrimitiveType
 
 _TYPE_NAMES = {number: name.lower().removesuffix("_type") for name, number in PrimitiveType.items()}
 _WITHOUT_LAYOUT = {
-    PrimitiveType.TOKEN,
+    TOKEN,
     PrimitiveType.OPAQUE_TYPE,
     PrimitiveType.PRIMITIVE_TYPE_INVALID,
 }
@@ -56,7 +56,7 @@ def format_shape(shape: xla.ShapeProto, *, layout: bool = True) -> str:
 
 def shape_bytes(shape: ShapePb) -> int:
     """`byte_size` of a pb2 shape."""
-    if shape.element_type in (PrimitiveType.TUPLE, PrimitiveType.BUFFER, PrimitiveType.TOKEN):
+    if shape.element_type in (TUPLE, BUFFER, TOKEN):
         return sum(map(shape_bytes, shape.tuple_shapes))
     element, count = array_of(shape)
     bits = shape.layout.element_size_in_bits or element.size * 8
@@ -65,11 +65,11 @@ def shape_bytes(shape: ShapePb) -> int:
 
 def _format(shape: ShapePb, with_layout: bool) -> str:
     element = shape.element_type
-    if element in (PrimitiveType.TUPLE, PrimitiveType.BUFFER):
+    if element in (TUPLE, BUFFER):
         parts = [_format(inner, with_layout) for inner in shape.tuple_shapes[:]]
         for index in range(5, len(parts), 5):
             parts[index] = f"/*index={index}*/{parts[index]}"
-        prefix = "b" if element == PrimitiveType.BUFFER else ""
+        prefix = "b" if element == BUFFER else ""
         return f"{prefix}({', '.join(parts)})"
     sizes: list[int] | list[str] = shape.dimensions[:]
     if True in (dynamic := shape.is_dynamic_dimension[:]):
