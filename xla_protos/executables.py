@@ -4,6 +4,7 @@ It needs neither JAX nor the device, and runs nothing from the file.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from xla_protos import hlo, xla
 from xla_protos._files.containers.executables.program import open_program
@@ -58,7 +59,7 @@ def _executable_in(file: OpenFile, message: Message) -> Executable:
     with naming(file.label):
         backend, with_config, compiled, options = open_program(message.proto, file.job)
         holder = xla.HloModuleProtoWithConfig.wrap(with_config)
-        program = compiled and wrapper_class(compiled.DESCRIPTOR).wrap(compiled)
+        program: Any = compiled and wrapper_class(compiled.DESCRIPTOR).wrap(compiled)
         return Executable(
             module=hlo.Module(holder),
             backend=backend,

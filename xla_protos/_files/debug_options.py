@@ -10,25 +10,29 @@ from itertools import pairwise
 from xla_protos._schema.pool import POOL
 
 _OPTION = rb"(?:xla|legacy)_\w++"
-_END = rb'"(?=[ \t]*+[,;]?[ \t]*+(?:[#\r\n]|\Z|' + _OPTION + rb"\s*+[:{]))"
-_LINE = rb"(?<![^\r\n])(?:\xef\xbb\xbf)?"
+# A quote ends a string only at the end of a line, or before a comment or another option.
+_STRING_END = rb'"(?=[ \t]*+[,;]?[ \t]*+(?:[#\r\n]|\Z|' + _OPTION + rb"\s*+[:{]))"
+_LINE_START = rb"(?<![^\r\n])(?:\xef\xbb\xbf)?"
 # Strings inside a nested message are indented, and XLA does escape those.
-_START = rb"(" + _LINE + _OPTION + rb':[ \t]*+)"'
-_AS_TYPED = _START + rb"((?:(?![\r\n]" + _OPTION + rb":)(?s:.))*?)" + _END
-_NOT_AS_SAVED = _START + rb"""(?!(?:[^"\\\n]|\\["'\\nrt]|\\[0-3][0-7]{2})*+""" + _END + rb")"
+_STRING_START = rb"(" + _LINE_START + _OPTION + rb':[ \t]*+)"'
+_RAW_STRING = _STRING_START + rb"((?:(?![\r\n]" + _OPTION + rb":)(?s:.))*?)" + _STRING_END
+# A string with a quote, a line break or an escape that `save` would not have written.
+_INVALID_STRING = (
+    _STRING_START + rb"""(?!(?:[^"\\\n]|\\["'\\nrt]|\\[0-3][0-7]{2})*+""" + _STRING_END + rb")"
+)
 
 
 def as_text_format(data: bytes) -> bytes:
     """Returns the file with its strings escaped, unless they are already."""
-    if re.search(_NOT_AS_SAVED, data) or _is_in_declared_order(data):
-        return re.sub(_AS_TYPED, _escaped, data)
+    if re.search(_INVALID_STRING, data) or _is_in_declared_order(data):
+        return re.sub(_RAW_STRING, _escaped, data)
     return data
 
 
 def _is_in_declared_order(data: bytes) -> bool:
     """Counts the steps back in each order, as someone may have added a line by hand."""
     by_name = POOL.FindMessageTypeByName("xla.DebugOptions").fields_by_name
-    names = (name.decode() for name in re.findall(_LINE + rb"(\w++)", data))
+    names = (name.decode() for name in re.findall(_LINE_START + rb"(\w++)", data))
     steps = list(pairwise(by_name[name] for name in names if name in by_name))
     return sum(a.index > b.index for a, b in steps) < sum(a.number > b.number for a, b in steps)
 

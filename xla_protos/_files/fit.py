@@ -5,7 +5,6 @@ keeps the cost of counting those the same for data of any size.
 """
 
 import re
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -32,16 +31,16 @@ _FIELDS_PER_MISMATCH = 2
 _MIN_MESSAGE_BYTES = 16
 
 
-@dataclass
 class Fit:
     """What one type explains of some content, and what it doesn't."""
 
-    descriptor: Descriptor
-    fields: set[str] = field(default_factory=set)  # Those that fit, as "Message.field".
-    unknown: int = 0  # Numbers or names that the type lacks, as another release may have.
-    retyped: int = 0  # Fields with another wire type, or with a message in place of a string.
-    odd_strings: int = 0  # Other strings with control characters.
-    outer_fields_fit: bool = True  # Many types start with a module, and differ only in these.
+    def __init__(self, descriptor: Descriptor) -> None:
+        self.descriptor = descriptor
+        self.fields: set[str] = set()  # The fields that fit, as "Message.field".
+        self.unknown = 0  # Numbers or names that the type lacks, but another release may have.
+        self.retyped = 0  # Fields with another wire type, or with a message in place of a string.
+        self.odd_strings = 0  # Other strings with control characters.
+        self.outer_fields_fit = True  # Many types hold a module, and differ only at the top level.
 
     @property
     def mismatches(self) -> int:

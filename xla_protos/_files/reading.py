@@ -13,16 +13,16 @@ from xla_protos._schema.pool import Descriptor
 
 DEFAULT_MAX_BYTES = 2**31
 CHUNK = 1 << 20
-_HEAD = 4096  # Holds every magic number, and the code tables with which zlib data starts.
+_HEAD_BYTES = 4096  # Holds every magic number, and the code tables with which zlib data starts.
 
 Progress: TypeAlias = Callable[[int, int], None]
 
 
 class Job:
-    """The options for opening one file, and what its layers have told so far.
+    """The options for opening one file, and what has been learned from its layers.
 
     `given` is the type that the caller named. `progress` gets the bytes done and the total, while
-    checksums are verified.
+    checksums are verified. `layers` names the containers, from the outside in.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Source:
         self.stream = io.BytesIO(content) if isinstance(content, bytes) else content
         self.size = self.stream.seek(0, io.SEEK_END)
         self.stream.seek(0)
-        self.head = self.stream.read(_HEAD)
+        self.head = self.stream.read(_HEAD_BYTES)
         self.stream.seek(0)
 
     @cached_property
@@ -74,7 +74,7 @@ class Source:
 
     @cached_property
     def could_be_message(self) -> bool:
-        """A message can start like a format with a short magic number, but then goes on unlike."""
+        """Tells a message that happens to start with a short magic number from that format."""
         return wire_error(self.data) is None
 
     def is_inside(self, *layers: str) -> bool:
@@ -90,11 +90,11 @@ def drain(stream: BinaryIO, job: Job) -> bytes:
     return kept.getvalue()
 
 
-def fields_of(data: wire.Bytes, most: int | None = None) -> dict[tuple[int, int], memoryview]:
-    """Returns the last value for each field number and wire type. Damaged data has none."""
+def fields_of(data: wire.Bytes, limit: int | None = None) -> dict[tuple[int, int], memoryview]:
+    """Maps (number, wire type) to the field's last value. Damaged data gives an empty dict."""
     view = memoryview(data)
     try:
-        fields = islice(wire.records(view, 0, len(view)), most)
+        fields = islice(wire.records(view, 0, len(view)), limit)
         return {(number, kind): view[start:end] for number, kind, start, end in fields}
     except wire.WireError:
         return {}

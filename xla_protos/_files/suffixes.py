@@ -10,8 +10,15 @@ ENCODINGS = {
 }
 COMPRESSIONS = {".gz": "gzip", ".xz": "xz"}
 
-_ONLY_READ = (".zst", ".zlib")
-CONTAINER_ENDINGS = (*_ONLY_READ, ".riegeli", ".pickle", ".pkl", ".executable", "-cache")
+_READ_ONLY_COMPRESSIONS = (".zst", ".zlib")
+CONTAINER_ENDINGS = (
+    *_READ_ONLY_COMPRESSIONS,
+    ".riegeli",
+    ".pickle",
+    ".pkl",
+    ".executable",
+    "-cache",
+)
 
 
 class Suffixes(NamedTuple):
@@ -28,7 +35,7 @@ def suffixes_of(name: str) -> Suffixes:
 def without_compression(name: str) -> str:
     """Returns the name in lower case, less any suffix of a compression."""
     last = _last_suffix(name := name.lower())
-    return name.removesuffix(last) if last in (*COMPRESSIONS, *_ONLY_READ) else name
+    return name.removesuffix(last) if last in (*COMPRESSIONS, *_READ_ONLY_COMPRESSIONS) else name
 
 
 def _last_suffix(name: str) -> str:

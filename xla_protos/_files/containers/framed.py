@@ -5,6 +5,7 @@ descriptors: a little-endian 64-bit length, a ShapeProto of that length, and eac
 """
 
 import struct
+from typing import TYPE_CHECKING
 
 from google.protobuf.message_factory import GetMessageClass
 
@@ -14,10 +15,14 @@ from xla_protos._files.fit import shows_marks
 from xla_protos._files.reading import Source
 from xla_protos._schema.elements import TOKEN, TUPLE, array_of
 from xla_protos._schema.errors import ContentError, DecodeError
-from xla_protos._schema.pool import POOL, Proto
+from xla_protos._schema.pool import POOL
+
+if TYPE_CHECKING:
+    from xla_protos.pb2.xla.service.hlo_pb2 import HloUnoptimizedSnapshot
+    from xla_protos.pb2.xla.xla_data_pb2 import LiteralProto, ShapeProto
 
 SNAPSHOT = POOL.FindMessageTypeByName("xla.HloUnoptimizedSnapshot")
-_HOLDER = POOL.FindMessageTypeByName("xla.HloProto")  # A snapshot starts as this does.
+_HLO_PROTO = POOL.FindMessageTypeByName("xla.HloProto")
 
 
 def recognizes(source: Source) -> bool:
@@ -25,25 +30,27 @@ def recognizes(source: Source) -> bool:
         size, start = wire.read_varint(source.head, 0)
     except wire.WireError:
         return False
-    if source.head[start : start + 1] != b"\n":
+    if source.head[start : start + 1] != b"\n":  # The tag of the module.
         return False
     header = memoryview(source.data)[start : start + size]
     if len(header) == size:
         return shows_marks(SNAPSHOT, header)
-    return shows_marks(_HOLDER, header, is_cut=True) and not source.could_be_message
+    # A snapshot that is cut in its module has only the field that it shares with an HloProto.
+    return shows_marks(_HLO_PROTO, header, is_cut=True) and not source.could_be_message
 
 
-def peel(source: Source) -> Proto:
+def peel(source: Source) -> "HloUnoptimizedSnapshot":
     size, start = wire.read_varint(source.head, 0)
     if start + size > source.size:
         raise DecodeError("it is a framed snapshot that is cut short before its arguments")
     data = memoryview(source.data)
-    snapshot = binary.parse(GetMessageClass(SNAPSHOT), data[start : start + size])
-    _attach_arguments(snapshot, data[start + size :])
+    header, arguments = data[start : start + size], data[start + size :]
+    snapshot: HloUnoptimizedSnapshot = binary.parse(GetMessageClass(SNAPSHOT), header)
+    _attach_arguments(snapshot, arguments)
     return snapshot
 
 
-def _attach_arguments(snapshot: Proto, data: memoryview) -> None:
+def _attach_arguments(snapshot: "HloUnoptimizedSnapshot", data: memoryview) -> None:
     """Replaces each argument descriptor with the literal that it describes."""
     rest = _Cursor(data)
     for number, partition in enumerate(snapshot.partitions):
@@ -70,7 +77,7 @@ class _Cursor:
         return taken
 
 
-def _read_argument(literal: Proto, data: memoryview) -> None:
+def _read_argument(literal: "LiteralProto", data: memoryview) -> None:
     block = _Cursor(data)
     shape_size = int.from_bytes(block.take(8), "little")
     _read_value(literal, binary.parse(type(literal.shape), block.take(shape_size)), block)
@@ -78,7 +85,7 @@ def _read_argument(literal: Proto, data: memoryview) -> None:
         raise ContentError(f"it has {len(block.data):,} bytes more than its shape needs")
 
 
-def _read_value(literal: Proto, shape: Proto, block: _Cursor) -> None:
+def _read_value(literal: "LiteralProto", shape: "ShapeProto", block: _Cursor) -> None:
     literal.shape.CopyFrom(shape)
     if shape.element_type == TUPLE:
         for inner in shape.tuple_shapes:
@@ -89,13 +96,13 @@ def _read_value(literal: Proto, shape: Proto, block: _Cursor) -> None:
             rank = len(shape.dimensions)
             literal.dynamic_sizes.extend(struct.unpack(f"<{rank}i", block.take(4 * rank)))
         if element.bits in (1, 2, 4):
-            packed = block.take(-(-count * element.bits // 8))
-            store(literal, element, _unpack(bytes(packed), element.bits)[:count])
+            packed = block.take((count * element.bits + 7) // 8)
+            store(literal, element, _unpack_bits(bytes(packed), element.bits)[:count])
         else:
             store(literal, element, block.take(count * element.size))
 
 
-def _unpack(packed: bytes, bits: int) -> memoryview:
+def _unpack_bits(packed: bytes, bits: int) -> memoryview:
     """Gives each element a byte. The low bits of a packed byte come first."""
     per_byte, mask = 8 // bits, (1 << bits) - 1
     spread = bytearray(len(packed) * per_byte)

@@ -12,7 +12,7 @@ from xla_protos._schema.errors import DecodeError
 _PROTOCOL = re.compile(rb"\x80[\x02-\x05]")
 _BOOKKEEPING = {"FRAME", "MEMOIZE", "BINPUT", "LONG_BINPUT"}
 _BYTES = {"SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8"}
-# JAX's pickler writes each device and executable as such a pair, and only the latter has bytes.
+# JAX pickles devices and executables as persistent ids. Only an executable's id ends in bytes.
 _PERSISTENT_PAIR = ["TUPLE2", "BINPERSID"]
 
 
@@ -39,27 +39,27 @@ def peel(source: Source) -> bytes:
 
 
 def _candidates(data: bytes) -> Iterator[bytes]:
+    """Yields the bytes values that are executables, or are pickles that may hold one."""
     import pickletools
 
     stream = io.BytesIO(data)
     # Protocol 2 writes bytes as Latin-1 text.
-    holders = _BYTES | {"BINUNICODE"} if data[1] == 2 else _BYTES
-    value: Any = None
-    after: list[str] = []
+    bytes_opcodes = _BYTES | {"BINUNICODE"} if data[1] == 2 else _BYTES
+    value: Any = None  # The latest bytes, until the opcodes after them show what they are.
+    following: list[str] = []
     while stream.tell() < len(data):  # Several dumps may share a file.
         for opcode, argument, _ in pickletools.genops(stream):
-            if opcode.name in holders:
-                value = (
-                    argument.encode("latin-1", "replace") if isinstance(argument, str) else argument
-                )
-                after = []
+            if opcode.name in bytes_opcodes:
+                value, following = argument, []
+                if isinstance(value, str):
+                    value = value.encode("latin-1", "replace")
                 is_pickle = _PROTOCOL.match(value) and value.endswith(b".") and b"exec" in value
                 if is_pickle or HEADER.match(value):
                     yield bytes(value)
                     value = None
             elif value and opcode.name not in _BOOKKEEPING:
-                after.append(opcode.name)
-                if after == _PERSISTENT_PAIR:
+                following.append(opcode.name)
+                if following == _PERSISTENT_PAIR:
                     yield bytes(value)
-                if len(after) == len(_PERSISTENT_PAIR):
+                if len(following) == len(_PERSISTENT_PAIR):
                     value = None

@@ -1,8 +1,9 @@
 """Opens the compiled program in an executable, which holds it as bytes of no declared type."""
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary, wire
@@ -12,6 +13,10 @@ from xla_protos._files.containers.riegeli import records, split_proto
 from xla_protos._files.reading import Job, Source, fields_of
 from xla_protos._schema.errors import DecodeError
 from xla_protos._schema.pool import POOL, Proto
+
+if TYPE_CHECKING:
+    from xla_protos.pb2.xla.pjrt.proto.compile_options_pb2 import CompileOptionsProto
+    from xla_protos.pb2.xla.xla_pb2 import HloModuleProtoWithConfig
 
 _CPU = POOL.FindMessageTypeByName("xla.cpu.CompilationResultProto")
 # The older xla.gpu.CompilationResultProto is this one's first five fields.
@@ -24,9 +29,9 @@ class Program(NamedTuple):
     """The parts of an executable, as pb2 messages. `with_config` is inside `compiled`, if any."""
 
     backend: str | None
-    with_config: Proto
-    compiled: Proto | None
-    options: Proto | None
+    with_config: "HloModuleProtoWithConfig"
+    compiled: Message | None
+    options: "CompileOptionsProto | None"
 
 
 def is_program(type_name: str) -> bool:
@@ -36,15 +41,18 @@ def is_program(type_name: str) -> bool:
 def open_program(outermost: Proto, job: Job) -> Program:
     """Takes what `load` gives for an executable, or a program that was saved alone."""
     if outermost.DESCRIPTOR is WITH_CONFIG:
-        options = job.tpu_options and binary.parse(GetMessageClass(OPTIONS), job.tpu_options)
-        return Program(None if options is None else "tpu", outermost, None, options or None)
+        if job.tpu_options is None:
+            return Program(None, outermost, None, None)
+        options = binary.parse(GetMessageClass(OPTIONS), job.tpu_options)
+        return Program("tpu", outermost, None, options if job.tpu_options else None)
     compiled, options = outermost, None
     if outermost.DESCRIPTOR is EXECUTABLE:
-        compiled = _decode(Source(outermost.serialized_executable, job))
+        compiled = _decode_program(Source(outermost.serialized_executable, job))
         options = outermost.compile_options if outermost.HasField("compile_options") else None
     name = compiled.DESCRIPTOR.full_name
     if name not in _BACKENDS:
         raise DecodeError(f"it holds a {name}, not a compiled program", "use xla_protos.load")
+    # Each backend has its own name for field 1.
     with_config = getattr(compiled, compiled.DESCRIPTOR.fields_by_number[1].name)
     if not with_config.hlo_module.computations:
         raise _unknown_program()
@@ -53,17 +61,22 @@ def open_program(outermost: Proto, job: Job) -> Program:
     return Program(_BACKENDS[name], with_config, compiled, options)
 
 
-def _decode(source: Source) -> Proto:
+def _decode_program(source: Source) -> Message:
     if records.recognizes(source):
-        return split_proto.read(source, _GPU)
+        program = split_proto.peel(source, {})
+        if not isinstance(program, Message) or program.DESCRIPTOR is not _GPU:
+            raise DecodeError(f"its riegeli data is no {_GPU.full_name}", "upgrade xla_protos")
+        return program
     fields = fields_of(source.data)
     if (1, wire.DELIMITED) not in fields:
         raise _unknown_program()
-    return binary.parse(GetMessageClass(_CPU if _is_for_cpu(fields) else _GPU), source.data)
+    backend_type = _CPU if _is_for_cpu(fields) else _GPU
+    decoded: Message = binary.parse(GetMessageClass(backend_type), source.data)
+    return decoded
 
 
 def _is_for_cpu(fields: dict[tuple[int, int], memoryview]) -> bool:
-    """Nothing names the backend, and each one's old programs decode as the other's."""
+    """Nothing names the backend, and old CPU and GPU programs decode as each other."""
     return (
         (5, wire.VARINT) in fields  # The kind of object file. GPU has a map here.
         or fields.get((8, wire.DELIMITED), b"")[:1] == b"\n"  # An object file. GPU has a name.

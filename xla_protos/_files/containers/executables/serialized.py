@@ -14,7 +14,7 @@ EXECUTABLE = POOL.FindMessageTypeByName("xla.ExecutableAndOptionsProto")
 OPTIONS = POOL.FindMessageTypeByName("xla.CompileOptionsProto")
 # A length, then a SerializedXlaExecutableMetadata: maybe its version, and the runtime's name.
 HEADER = re.compile(rb"[\x80-\xff]{0,4}[\0-\x7f](?:\x08[\0-\x7f])?\x12\tpjrt_ifrt")
-_MOST_FIELDS = 8  # It has three. With many more it is another message, maybe of millions.
+_MAX_FIELDS = 8  # An executable has three, while another message may have millions to scan.
 
 
 def has_header(source: Source) -> object:
@@ -30,18 +30,18 @@ def drop_header(source: Source) -> bytes:
 
 def recognizes(source: Source) -> bool:
     """Goes by the compile options, as the program can be anything."""
-    if not source.head.startswith(b"\n"):
+    if not source.head.startswith(b"\n"):  # The tag of the program.
         return False
     if source.job.given not in (None, EXECUTABLE) and not source.job.layers:
         return False  # The caller may mean another message that has options in that place.
-    options = fields_of(source.data, _MOST_FIELDS).get((2, wire.DELIMITED))
+    options = fields_of(source.data, _MAX_FIELDS).get((2, wire.DELIMITED))
     return options is not None and shows_marks(OPTIONS, options)
 
 
 def peel(source: Source) -> Reading:
-    program = fields_of(source.data, _MOST_FIELDS)[1, wire.DELIMITED]
+    program = fields_of(source.data, _MAX_FIELDS)[1, wire.DELIMITED]
     if program[: len(records.MAGIC)] == records.MAGIC:
-        # Its checksums are the only ones in the file, so they count even if it stays closed.
+        # These are the file's only checksums, so they are verified now, and only this once.
         records.check(Source(bytes(program), source.job))
         source.job.verify = False
     return Reading(EXECUTABLE, source.data, [])

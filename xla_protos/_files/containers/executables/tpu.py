@@ -1,4 +1,4 @@
-"""A serialized executable for TPU. Its own message type is not public, but two fields' are."""
+"""A serialized executable for TPU. Only its module and its options have public types."""
 
 from collections.abc import Iterable
 
@@ -14,12 +14,12 @@ WITH_CONFIG = POOL.FindMessageTypeByName("xla.HloModuleProtoWithConfig")
 _MODULE = WITH_CONFIG.fields_by_name["hlo_module"].message_type
 _MODULE_FIELD, _OPTIONS_FIELD = (2, wire.DELIMITED), (4, wire.DELIMITED)
 # Each kind of core has a program and its metadata. The module and the other fields follow.
-_PIECES = (4, 6)
+_PIECE_COUNTS = (4, 6)
 
 
 def recognizes(source: Source) -> bool:
     pieces = _pieces(source.data)
-    return len(pieces) in _PIECES and _holds_module(pieces[-2])
+    return len(pieces) in _PIECE_COUNTS and _holds_module(pieces[-2])
 
 
 def peel(source: Source) -> Reading:
@@ -53,7 +53,7 @@ def _pieces(data: bytes) -> list[memoryview]:
     pieces: list[memoryview] = []
     end = 0
     try:
-        while end < len(data) and len(pieces) < max(_PIECES):
+        while end < len(data) and len(pieces) < max(_PIECE_COUNTS):
             size, start = wire.read_varint(data, end)
             end = start + size
             pieces.append(memoryview(data)[start:end])

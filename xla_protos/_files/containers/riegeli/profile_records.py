@@ -1,31 +1,31 @@
 """Merges the records of a continuous profile, each an XSpace for a stretch of time.
 
-Every record numbers its metadata anew, so ids are matched by what they stand for.
+Planes are matched by name, and lines by id and name. Every record numbers its metadata anew, so
+metadata is matched by content, and the ids in events and stats are translated.
 """
 
 from collections.abc import Hashable, Iterable
 from itertools import count
 
-from google.protobuf.message_factory import GetMessageClass
-
 from xla_protos._codecs import binary, wire
+from xla_protos._codecs.parts import decoded
 from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import POOL, Proto
-
-_SPACE: Proto = GetMessageClass(POOL.FindMessageTypeByName("tensorflow.profiler.XSpace"))
+from xla_protos.pb2.tsl.profiler.protobuf.xplane_pb2 import XLine, XPlane, XSpace, XStat
 
 
-def merge(records: Iterable[wire.Bytes]) -> Proto:
-    space = _SPACE()
-    planes: dict[str, _Plane] = {}
+def merge(records: Iterable[wire.Bytes]) -> XSpace:
+    space = XSpace()
+    mergers: dict[str, _PlaneMerger] = {}
     for record in records:
-        part = _parse(record)
+        part: XSpace | None = decoded(XSpace, record)
+        if part is None or (part.planes and not any(plane.name for plane in part.planes)):
+            raise _no_profile()
         try:
             for plane in part.planes:
-                if plane.name not in planes:
-                    planes[plane.name] = _Plane(space.planes.add(id=plane.id))
-                planes[plane.name].take(plane)
-        except ValueError:
+                if plane.name not in mergers:
+                    mergers[plane.name] = _PlaneMerger(space.planes.add(id=plane.id))
+                mergers[plane.name].add(plane)
+        except ValueError:  # An offset overflows.
             raise DecodeError("its records are too far apart in time to be one profile") from None
         part.ClearField("planes")
         space.MergeFrom(part)
@@ -36,60 +36,50 @@ def merge(records: Iterable[wire.Bytes]) -> Proto:
     return space
 
 
-def _parse(record: wire.Bytes) -> Proto:
-    try:
-        part = _SPACE.FromString(record)
-    except binary.PARSE_ERRORS:
-        raise _no_profile() from None
-    if part.planes and not any(plane.name for plane in part.planes):
-        raise _no_profile()
-    return part
-
-
 def _no_profile() -> DecodeError:
     return DecodeError("it is a riegeli file that is damaged, or holds no split proto or profile")
 
 
-class _Ids:
-    """Hands out one table's ids. Each keeps its number unless that stands for something else."""
+class _IdAllocator:
+    """Gives each distinct entry of a merged metadata table an id: its own, if that is free."""
 
     def __init__(self) -> None:
-        self._by_meaning: dict[Hashable, int] = {}
+        self._by_content: dict[Hashable, int] = {}
         self._used: set[int] = set()
         self._counter = count(1)
 
-    def of(self, meaning: Hashable, number: int) -> int:
-        if meaning not in self._by_meaning:
-            while number in self._used or number < 0:  # A reference to a stat is unsigned.
-                number = next(self._counter)
-            self._by_meaning[meaning] = number
-            self._used.add(number)
-        return self._by_meaning[meaning]
+    def id_of(self, content: Hashable, preferred: int) -> int:
+        if content not in self._by_content:
+            while preferred in self._used or preferred < 0:  # A reference to a stat is unsigned.
+                preferred = next(self._counter)
+            self._by_content[content] = preferred
+            self._used.add(preferred)
+        return self._by_content[content]
 
 
-class _Renumbering(dict[int, int]):
-    """One record's ids to the merged ones. An id that had no metadata gets none by accident."""
+class _NewIds(dict[int, int]):
+    """Maps one record's ids to the merged ids. An id with no metadata still has none afterwards."""
 
-    def __init__(self, ids: _Ids) -> None:
-        self.ids = ids
+    def __init__(self, allocator: _IdAllocator) -> None:
+        self._allocator = allocator
 
-    def __missing__(self, number: int) -> int:
-        return self.ids.of(None, number)
+    def __missing__(self, old_id: int) -> int:
+        return self._allocator.id_of(None, old_id)
 
 
-class _Plane:
-    def __init__(self, plane: Proto) -> None:
+class _PlaneMerger:
+    def __init__(self, plane: XPlane) -> None:
         self._plane = plane
-        self._stat_ids, self._event_ids = _Ids(), _Ids()
-        self._lines: dict[tuple[int, str], Proto] = {}
+        self._stat_ids, self._event_ids = _IdAllocator(), _IdAllocator()
+        self._lines: dict[tuple[int, str], XLine] = {}
 
-    def take(self, part: Proto) -> None:
-        """Adds one record's plane, and uses it up."""
+    def add(self, part: XPlane) -> None:
+        """Merges one record's plane into the result. Changes `part` on the way."""
         plane = self._plane
-        stat_ids = self._take_stat_metadata(part)
-        event_ids = self._take_event_metadata(part, stat_ids)
+        stat_ids = self._add_stat_metadata(part)
+        event_ids = self._add_event_metadata(part, stat_ids)
         for line in part.lines:
-            self._take_line(line, stat_ids, event_ids)
+            self._add_line(line, stat_ids, event_ids)
         _renumber(part.stats, stat_ids)
         known = {stat.metadata_id for stat in plane.stats}
         plane.stats.extend(stat for stat in part.stats if stat.metadata_id not in known)
@@ -97,36 +87,37 @@ class _Plane:
             part.ClearField(name)
         plane.MergeFrom(part)  # The name, and any field of a newer XLA.
 
-    def _take_stat_metadata(self, part: Proto) -> _Renumbering:
-        ids = _Renumbering(self._stat_ids)
-        for number, kind in sorted(part.stat_metadata.items()):
-            kind.id = ids[number] = self._stat_ids.of(kind.name, number)
-            self._plane.stat_metadata[kind.id].MergeFrom(kind)
-        return ids
+    def _add_stat_metadata(self, part: XPlane) -> _NewIds:
+        new_ids = _NewIds(self._stat_ids)
+        for old_id, metadata in sorted(part.stat_metadata.items()):
+            metadata.id = new_ids[old_id] = self._stat_ids.id_of(metadata.name, old_id)
+            self._plane.stat_metadata[metadata.id].MergeFrom(metadata)
+        return new_ids
 
-    def _take_event_metadata(self, part: Proto, stat_ids: _Renumbering) -> _Renumbering:
-        ids, table = _Renumbering(self._event_ids), self._plane.event_metadata
-        children = []
-        for number, kind in sorted(part.event_metadata.items()):
-            children.append((number, kind.child_id[:]))
-            _renumber(kind.stats, stat_ids)
-            kind.ClearField("id")
-            kind.ClearField("child_id")
+    def _add_event_metadata(self, part: XPlane, stat_ids: _NewIds) -> _NewIds:
+        new_ids, table = _NewIds(self._event_ids), self._plane.event_metadata
+        children = {}
+        for old_id, metadata in sorted(part.event_metadata.items()):
+            children[old_id] = list(metadata.child_id)
+            _renumber(metadata.stats, stat_ids)
+            metadata.ClearField("id")
+            metadata.ClearField("child_id")
             # Not by name alone: two programs can each have a `fusion.1`, with its own stats.
-            kind.id = ids[number] = self._event_ids.of(binary.serialize(kind), number)
-            if kind.id not in table:
-                table[kind.id].CopyFrom(kind)
-        for number, child_ids in children:
-            known = set((merged := table[ids[number]].child_id)[:])
-            merged.extend(ids[child] for child in child_ids if ids[child] not in known)
-        return ids
+            content = binary.serialize(metadata)
+            metadata.id = new_ids[old_id] = self._event_ids.id_of(content, old_id)
+            if metadata.id not in table:
+                table[metadata.id].CopyFrom(metadata)
+        for old_id, child_ids in children.items():
+            merged = table[new_ids[old_id]].child_id
+            known = set(merged)
+            merged.extend(new_ids[child] for child in child_ids if new_ids[child] not in known)
+        return new_ids
 
-    def _take_line(self, part: Proto, stat_ids: _Renumbering, event_ids: _Renumbering) -> None:
+    def _add_line(self, part: XLine, stat_ids: _NewIds, event_ids: _NewIds) -> None:
         for event in part.events:
             event.metadata_id = event_ids[event.metadata_id]
             _renumber(event.stats, stat_ids)
-        # A thread that has ended may leave its id to another.
-        key = part.id, part.name
+        key = part.id, part.name  # A thread that has ended may leave its id to another.
         if key not in self._lines:
             self._lines[key] = self._plane.lines.add(timestamp_ns=part.timestamp_ns)
         line = self._lines[key]
@@ -137,17 +128,19 @@ class _Plane:
         line.MergeFrom(part)
 
 
-def _renumber(stats: Iterable[Proto], ids: _Renumbering) -> None:
+def _renumber(stats: Iterable[XStat], new_ids: _NewIds) -> None:
     for stat in stats:
-        stat.metadata_id = ids[stat.metadata_id]
+        stat.metadata_id = new_ids[stat.metadata_id]
         if stat.HasField("ref_value"):
-            stat.ref_value = ids[stat.ref_value]
+            stat.ref_value = new_ids[stat.ref_value]
 
 
-def _move_origin(line: Proto, timestamp_ns: int) -> None:
+def _move_origin(line: XLine, timestamp_ns: int) -> None:
+    """Makes the line start earlier, while its events keep their absolute times."""
     if shift_ps := (line.timestamp_ns - timestamp_ns) * 1000:
         line.timestamp_ns = timestamp_ns
-        line.duration_ps += shift_ps if line.duration_ps else 0
+        if line.duration_ps:
+            line.duration_ps += shift_ps
         for event in line.events:
             if not event.HasField("num_occurrences"):
                 event.offset_ps += shift_ps

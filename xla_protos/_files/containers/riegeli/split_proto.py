@@ -7,8 +7,8 @@ A profile has no manifest.
 import re
 from collections.abc import Callable, Mapping
 from itertools import chain, groupby
-from operator import methodcaller
 
+from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary
@@ -17,26 +17,26 @@ from xla_protos._files.containers.riegeli import profile_records
 from xla_protos._files.containers.riegeli.records import Records
 from xla_protos._files.reading import Job, Source
 from xla_protos._schema.errors import DecodeError, excerpt
-from xla_protos._schema.pool import POOL, Descriptor, Proto, is_repeated, packed_type
+from xla_protos._schema.pool import is_repeated, packed_type
+from xla_protos.pb2.xla.util.split_proto.split_proto_pb2 import Record, SplitProtoManifest
 
 RecordReader = Callable[[list[bytes], Job], Reading]
 
-_MANIFEST = POOL.FindMessageTypeByName("xla.SplitProtoManifest")
-_TYPE_NAME_FIRST = re.compile(rb"\n[\x01-\x7f][a-z]\w*\.\w")
-_NEWER = "upgrade xla_protos"
+# Field 1, holding a type's full name.
+_MANIFEST_OPENING = re.compile(rb"\n[\x01-\x7f][a-z]\w*\.\w")
+_UPGRADE = "upgrade xla_protos"
 
 
-def peel(source: Source, private_types: Mapping[str, RecordReader]) -> Reading | Proto:
+def peel(source: Source, private_types: Mapping[str, RecordReader]) -> Reading | Message:
     """`private_types` has a reader for each split type that is not in the schema."""
     records = Records(source)
     first = records.take()
-    if not _TYPE_NAME_FIRST.match(first):
+    if not _MANIFEST_OPENING.match(first):
         return profile_records.merge(chain([first], records))
-    manifest = binary.parse(GetMessageClass(_MANIFEST), first)
+    manifest = binary.parse(SplitProtoManifest, first)
+    result: Reading | Message
     if read_records := private_types.get(manifest.result_proto_type):
-        result: Reading | Proto = read_records(
-            [records.take() for _ in manifest.records], source.job
-        )
+        result = read_records([records.take() for _ in manifest.records], source.job)
     else:
         result = _assemble(manifest, records)
     if records.has_more():
@@ -44,40 +44,34 @@ def peel(source: Source, private_types: Mapping[str, RecordReader]) -> Reading |
     return result
 
 
-def read(source: Source, descriptor: Descriptor) -> Proto:
-    """Reads a split proto that must have this type."""
-    proto = peel(source, {})
-    if getattr(proto, "DESCRIPTOR", None) is not descriptor:
-        raise DecodeError(f"its riegeli data is no {descriptor.full_name}", _NEWER)
-    return proto
-
-
-def _assemble(manifest: Proto, records: Records) -> Proto:
+def _assemble(manifest: SplitProtoManifest, records: Records) -> Message:
     name = manifest.result_proto_type
     if not (descriptor := packed_type(name)):
-        raise DecodeError(f"it is a split {excerpt(name)}, which is no type of ours", _NEWER)
-    proto: Proto = GetMessageClass(descriptor)()
-    for merges, steps in groupby(manifest.records, methodcaller("HasField", "proto_merge_record")):
-        if not merges:
+        raise DecodeError(f"it is a split {excerpt(name)}, which is no type of ours", _UPGRADE)
+    proto = GetMessageClass(descriptor)()
+    runs = groupby(manifest.records, lambda step: step.HasField("proto_merge_record"))
+    for is_merge, steps in runs:
+        if not is_merge:
             for step in steps:
                 _override(proto, step, records.take())
             continue
         for data in records.take_joined(len(list(steps))):
             try:
-                proto.MergeFromString(data)
+                proto.MergeFromString(data)  # type: ignore[arg-type]  # A view avoids a copy.
             except binary.PARSE_ERRORS:
                 raise binary.cannot_decode(descriptor, "a record is damaged") from None
-    return binary.migrated(proto)
+    migrated: Message = binary.migrated(proto)
+    return migrated
 
 
-def _override(proto: Proto, step: Proto, value: bytes) -> None:
-    """Assigns the field, as protobuf can't decode one of over 2 GiB."""
+def _override(proto: Message, step: Record, value: bytes) -> None:
+    """Sets a field to a record's bytes. It is assigned, as protobuf can't decode over 2 GiB."""
     path = step.field_override_record.field_path
-    plain = len(path) == 1 and not path[0].WhichOneof("index")
-    field = plain and proto.DESCRIPTOR.fields_by_number.get(path[0].field_number)
+    is_outer_field = len(path) == 1 and not path[0].WhichOneof("index")
+    field = proto.DESCRIPTOR.fields_by_number.get(path[0].field_number) if is_outer_field else None
     # XLA passes over a kind of record that it doesn't know, but that would lose its content.
     if not field or is_repeated(field) or field.type not in (field.TYPE_STRING, field.TYPE_BYTES):
-        raise DecodeError("its manifest has a kind of record that is not known", _NEWER)
+        raise DecodeError("its manifest has a kind of record that is not known", _UPGRADE)
     try:
         setattr(proto, field.name, value)
     except ValueError:
