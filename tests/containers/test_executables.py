@@ -178,9 +178,11 @@ with jax.profiler.trace("profile", profiler_options=options):
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    folder, has_riegeli = tmp_path_factory.mktemp("jax"), oracle.VERSION >= (0, 12, 2)
-    flags = "--xla_dump_hlo_as_proto" + " --xla_dump_hlo_as_riegeli" * has_riegeli
-    oracle.dump(folder, flags, WRITER.format(folder=str(folder)) + PROFILER * has_riegeli)
+    folder = tmp_path_factory.mktemp("jax")
+    flags, script = "--xla_dump_hlo_as_proto", WRITER.format(folder=str(folder))
+    if oracle.VERSION >= (0, 12, 2):
+        flags, script = f"{flags} --xla_dump_hlo_as_riegeli", script + PROFILER
+    oracle.dump(folder, flags, script)
     return folder
 
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._codecs import binary
-from xla_protos._codecs.transcoding import Reading, slots_of
+from xla_protos._codecs.transcoding import Reading, fields_by_name
 from xla_protos._files.fit import Fit, measure, wire_error
 from xla_protos._files.known_types import KNOWN_TYPES, MODULE_MARKS, marked_types
 from xla_protos._schema.errors import DecodeError
@@ -116,7 +116,7 @@ class _TextContent:
     def fits(self, candidates: Iterable[Descriptor]) -> Iterator[Fit]:
         """Tries only the candidates that know the most of the outermost names."""
         shared = {
-            candidate: len(self._outer_names & slots_of(candidate, self._is_json).names)
+            candidate: len(self._outer_names & fields_by_name(candidate, self._is_json).keys())
             for candidate in candidates
         }
         most = max(1, *shared.values())

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from xla_protos._codecs import wire
-from xla_protos._codecs.parts import decoded
+from xla_protos._codecs.parts import decoded, fields_toward
 from xla_protos._files.load import StrPath, open_content
 from xla_protos._files.reading import Job
 from xla_protos._files.suffixes import COMPRESSIONS, CONTAINER_ENDINGS, ENCODINGS, suffixes_of
@@ -97,26 +97,33 @@ def _is_deep(descriptor: Descriptor, data: bytes) -> bool:
         return True
     level = [skeleton]
     for _ in range(wire.MAX_DEPTH // 2):
-        fields = [pair for message in level for pair in message.ListFields()]
-        level = [inner for f, value in fields for inner in (value if is_repeated(f) else [value])]
+        level = [
+            inner
+            for message in level
+            for field, value in message.ListFields()
+            if field.message_type
+            for inner in (value if is_repeated(field) else [value])
+        ]
     return bool(level)
 
 
 @cache
 def _skeleton_class(descriptor: Descriptor) -> Proto:
-    """Has only the fields that lead to recursive types, and merges each list into one message."""
+    """Decodes only the messages that lead to recursive types, and merges each list into one.
+
+    The other fields are declared too, as skipping a field costs the parser more than copying it.
+    """
+    types = [descriptor, *map(POOL.FindMessageTypeByName, types_within(descriptor))]
+    recursive = frozenset(t.full_name for t in types if t.full_name in types_within(t))
+    followed = {field for t in types for field in fields_toward(t, recursive)}
+    delimited = {field for t in types for field in t.fields if wire.accepts(field, wire.DELIMITED)}
     return pruned_class(
         descriptor,
-        keeps=lambda field: field.message_type and _leads_to_recursion(field.message_type),
-        # The cases of a oneof would replace each other.
-        repeats=lambda field: field.containing_oneof and len(field.containing_oneof.fields) > 1,
+        keeps=lambda _: True,
+        # The cases of a oneof stay lists, or each would replace the one before.
+        repeats=lambda field: field in followed and field.containing_oneof,
+        as_bytes=delimited - followed,
     )
-
-
-@cache
-def _leads_to_recursion(descriptor: Descriptor) -> bool:
-    inner_types = map(POOL.FindMessageTypeByName, types_within(descriptor))
-    return any(inner.full_name in types_within(inner) for inner in inner_types)
 
 
 def _explicit_default(descriptor: Descriptor) -> bytes:
