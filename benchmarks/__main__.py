@@ -7,12 +7,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 import jax  # As users have it: its many objects make each garbage collection slower.
 
-from benchmarks import access, editing, formats, growth, rivals, rows
+from benchmarks import access, editing, formats, growth, rivals, rows, tables
 from benchmarks.rows import Row
 
 _CHECKOUT = Path(__file__).resolve().parents[1]
@@ -35,9 +35,11 @@ def _rows(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     yield from formats.start_up(options.tensorflow)
     yield from access.edits()
     yield from access.arrays(64)
-    yield from rivals.events(_input(folder, "profile", 10))
-    profile = _input(folder, "profile", 1)
+    made = (_input(folder, "profile", size) for size in options.profile_sizes)
+    for path in chain(made, options.profiles):
+        yield from tables.profile(path)
     if not options.quick:
+        profile = _input(folder, "profile", 1)
         for path in (_DATA / "layer.config.pbtxt", metadata, profile, *options.files):
             yield from formats.textual(path, scratch)
         yield from growth.others(metadata, profile)
@@ -45,6 +47,7 @@ def _rows(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         path = _input(folder, program, size, form)
         yield from formats.binary(path, scratch)
         yield from access.walks(path)
+        yield from tables.module(path)
         yield from rivals.modules(path, scratch)
         yield from editing.insertion(path)
         if form == "compiled":
@@ -72,14 +75,16 @@ def main() -> None:
     add("--programs", nargs="+", choices=programs, default=programs, help="what to make")
     add("--forms", nargs="+", choices=forms, default=forms, help="how far to take it")
     add("--sizes", nargs="+", type=float, default=[0.1, 5, 50], help="module sizes, in MB")
+    add("--profile-sizes", nargs="*", type=float, default=[10, 100], help="profile sizes, in MB")
+    add("--profiles", nargs="+", type=Path, default=[], help="more profiles, such as a GPU's")
     add("--patience", type=float, default=7, help="seconds after which a row stops repeating")
     add("--only", type=re.compile, default="", help="a pattern for `work | input | peer`")
     add("--tensorflow", default=sys.executable, metavar="PYTHON", help="a Python that has it")
     add("--inputs", type=Path, default=inputs, help="keeps the inputs")
     if parser.parse_args().quick:
-        parser.set_defaults(programs=["experts"], sizes=[5], patience=1.5)
+        parser.set_defaults(programs=["experts"], sizes=[5], profile_sizes=[10], patience=1.5)
     options = parser.parse_args()
-    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"  # For the sharded one.
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"  # For `sharded`.
     print(rows.HEADING, flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         for row in _rows(options, Path(scratch)):

@@ -9,12 +9,11 @@ import numpy as np
 
 import xla_protos
 from benchmarks.rows import Row, on
-from xla_protos import hlo, literals, xla
+from xla_protos import literals, xla
 from xla_protos.pb2.xla import xla_data_pb2
 from xla_protos.pb2.xla.service import hlo_pb2
 
 _REPEATS = range(2000)
-_FIVE = ["name", "opcode", "id", "shape.dimensions", "metadata.op_name"]
 
 
 def walks(path: Path) -> Iterator[Row]:
@@ -25,28 +24,12 @@ def walks(path: Path) -> Iterator[Row]:
             for i in computation.instructions:
                 _ = i.name, i.opcode, list(i.shape.dimensions), list(i.operand_ids)
 
-    def one_column(data: bytes) -> object:
-        module = hlo_pb2.HloProto.FromString(data).hlo_module
-        return [i.name for c in module.computations for i in c.instructions]
-
-    def five_columns(data: bytes) -> object:
-        module = hlo_pb2.HloProto.FromString(data).hlo_module
-        return [
-            (i.name, i.opcode, i.id, list(i.shape.dimensions), i.metadata.op_name)
-            for c in module.computations
-            for i in c.instructions
-        ]
-
-    name, read, load = path.name, path.read_bytes, partial(xla_protos.load, path)
-    yield Row("walk", name, "raw", on(load, walk), on(lambda: load().proto, walk), 1.25)
-    table = on(read, partial(hlo.instruction_table, columns=["name"]))
-    yield Row("instruction_table, 1 column", name, "raw", table, on(read, one_column), 0.2)
-    table = on(read, partial(hlo.instruction_table, columns=_FIVE))
-    yield Row("instruction_table, 5 columns", name, "raw", table, on(read, five_columns), 0.45)
+    load = partial(xla_protos.load, path)
+    yield Row("walk", path.name, "raw", on(load, walk), on(lambda: load().proto, walk))
 
 
 def edits() -> Iterator[Row]:
-    """Each does the same to a wrapper and to a pb2 message."""
+    """Each row does one thing to a wrapper, and the same to a pb2 message."""
     shape = xla.ShapeProto(element_type=xla.PrimitiveType.F32, dimensions=[2, 3])
 
     def replace_list(raw: Any) -> None:
@@ -92,12 +75,12 @@ def edits() -> Iterator[Row]:
             on(new, partial(repeatedly, ours)),
             on(lambda: new().proto, partial(repeatedly, theirs)),
         )
-        yield Row(work, f"{len(_REPEATS)} times", "raw", *sides, 2)
+        yield Row(work, f"{len(_REPEATS)} times", "raw", *sides)
 
 
 def arrays(megabytes: int) -> Iterator[Row]:
     for dtype, field in (("float32", "f32s"), ("int32", "s32s")):
-        label, goals = f"{megabytes} MB of {field[:-1]}", dtype == "float32"
+        label = f"{megabytes} MB of {field[:-1]}"
 
         def array(dtype: str = dtype) -> Any:
             return np.random.default_rng(0).normal(0, 1e4, megabytes << 18).astype(dtype)
@@ -112,6 +95,6 @@ def arrays(megabytes: int) -> Iterator[Row]:
             return literals.from_numpy(array())
 
         sides = on(array, literals.from_numpy), on(array, by_list)
-        yield Row("from_numpy", label, "raw", *sides, 0.07 if goals else None)
+        yield Row("from_numpy", label, "raw", *sides)
         sides = on(literal, literals.to_numpy), on(literal, as_array)
         yield Row("to_numpy", label, "raw", *sides)

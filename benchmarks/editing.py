@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Final
 
 from google.protobuf import json_format
 
@@ -11,12 +12,12 @@ from xla_protos import hlo, xla
 from xla_protos.pb2.xla.service import hlo_pb2
 
 # Not every program has dots, and a compiled one hides them in fusions.
-_TARGETS = ("dot", "convolution", "fft")
+_TARGETS: Final = ("dot", "convolution", "fft")
 
 
 def insert_negations(module: hlo.Module) -> None:
     with module.edit() as edit:
-        for dot in [i for i in module.instructions() if i.opcode in _TARGETS]:
+        for dot in module.instructions(*_TARGETS):
             new = xla.HloInstructionProto(opcode="negate", shape=dot.shape)
             edit.replace_uses(dot, edit.add(module.parent(dot), new, [dot]))
 
@@ -58,7 +59,7 @@ def insertion(path: Path) -> Iterator[Row]:
     def data() -> bytes:
         return hlo.load(path).message.encode_to_vec()
 
-    yield Row("insert after every dot", path.name, "raw", on(data, _ours), on(data, _by_hand), 1.5)
+    yield Row("insert after every dot", path.name, "raw", on(data, _ours), on(data, _by_hand))
 
 
 def configs(path: Path) -> Iterator[Row]:
@@ -82,7 +83,7 @@ def configs(path: Path) -> Iterator[Row]:
         ]
 
     sides = on(lambda: hlo.load(path).message, ours), on(typed, theirs)
-    yield Row("Module.config", path.name, "json_format", *sides, 0.25)
+    yield Row("Module.config", path.name, "json_format", *sides)
 
     def holders() -> tuple[xla.HloModuleProto, list[xla.HloInstructionProto], dict[bytes, type]]:
         raw, types = typed()
@@ -94,7 +95,7 @@ def configs(path: Path) -> Iterator[Row]:
         on(holders, lambda p: list(map(hlo.Module(p[0]).config, p[1]))),
         on(holders, lambda p: [_parsed(i.proto.backend_config, p[2]) for i in p[1]]),
     )
-    yield Row("Module.config, where there is one", path.name, "json_format", *sides, 0.25)
+    yield Row("Module.config, where there is one", path.name, "json_format", *sides)
 
 
 def _parsed(config: bytes, types: dict[bytes, type]) -> object:

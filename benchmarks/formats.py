@@ -24,7 +24,7 @@ def start_up(tensorflow_python: str) -> Iterator[Row]:
     ours = partial(peers.importing, sys.executable)
     tensorflow = partial(peers.importing, tensorflow_python, _TENSORFLOW)
     first_use = partial(ours, "from xla_protos import xla; xla.HloModuleProto()")
-    yield Row("import and first use", "", "TensorFlow", first_use, tensorflow, 1 / 40)
+    yield Row("import and first use", "", "TensorFlow", first_use, tensorflow)
 
 
 def commands(path: Path, scratch: Path) -> Iterator[Row]:
@@ -52,8 +52,8 @@ def binary(path: Path, scratch: Path) -> Iterator[Row]:
     cls = type(load())
     raw: Any = type(cls().proto)
 
-    def row(work: str, prepare: Any, ours: Any, theirs: Any, goal: float | None = None) -> Row:
-        return Row(work, name, "raw", on(prepare, ours), on(prepare, theirs), goal)
+    def row(work: str, prepare: Any, ours: Any, theirs: Any) -> Row:
+        return Row(work, name, "raw", on(prepare, ours), on(prepare, theirs))
 
     def pair() -> tuple[Any, Any]:
         return load(), load()
@@ -73,11 +73,11 @@ def binary(path: Path, scratch: Path) -> Iterator[Row]:
         duplicate.DiscardUnknownFields()
         return duplicate.ByteSize() == message.proto.ByteSize()
 
-    yield row("decode", read, cls.decode, raw.FromString, 1.05)
-    yield row("encode_to_vec", load, cls.encode_to_vec, lambda m: m.proto.SerializeToString(), 1.05)
-    yield row("clone", load, cls.clone, copy, 1.05)
-    yield row("==", pair, lambda p: p[0] == p[1], lambda p: p[0].proto == p[1].proto, 1.05)
-    yield row("load", read, lambda _: load(), lambda _: raw.FromString(read()), 1.1)
+    yield row("decode", read, cls.decode, raw.FromString)
+    yield row("encode_to_vec", load, cls.encode_to_vec, lambda m: m.proto.SerializeToString())
+    yield row("clone", load, cls.clone, copy)
+    yield row("==", pair, lambda p: p[0] == p[1], lambda p: p[0].proto == p[1].proto)
+    yield row("load", read, lambda _: load(), lambda _: raw.FromString(read()))
     yield row(
         "merge", read, lambda data: cls().merge(data), lambda data: raw().MergeFromString(data)
     )
@@ -107,23 +107,24 @@ def textual(path: Path, scratch: Path) -> Iterator[Row]:
 
     from_text, to_text = on(text, cls.from_text), on(load, cls.to_text)
     parse = on(text, lambda source: text_format.Parse(source, raw(), **pool))
-    yield Row(
-        "from_text", name, "text_format", from_text, parse, 0.1 if cls is xla.HloProto else 0.5
-    )
+    yield Row("from_text", name, "text_format", from_text, parse)
     printed = on(load, lambda message: text_format.MessageToString(message.proto, **pool))
-    yield Row("to_text", name, "text_format", to_text, printed, 0.25)
+    yield Row("to_text", name, "text_format", to_text, printed)
     parse = on(json, lambda source: json_format.Parse(source, raw(), **pool))
     yield Row("from_json", name, "json_format", on(json, cls.from_json), parse)
     printed = on(load, lambda message: json_format.MessageToJson(message.proto, **pool))
     yield Row("to_json", name, "json_format", on(load, cls.to_json), printed)
 
-    def rival() -> Any:
-        return peers.protobuf_py_class(raw.DESCRIPTOR.full_name).from_binary(load().encode_to_vec())
-
-    yield Row(
-        "to_json", name, "protobuf-py", on(load, cls.to_json), on(rival, lambda m: m.to_json())
+    # These count the conversion between protobuf-py's classes and ours, through bytes.
+    rival = partial(peers.protobuf_py_class, raw.DESCRIPTOR.full_name)
+    printed = on(
+        lambda: (rival(), load()),
+        lambda pair: pair[0].from_binary(pair[1].encode_to_vec()).to_json(),
     )
-    parse = on(lambda: (type(rival()), json()), lambda pair: pair[0].from_json(pair[1]))
+    yield Row("to_json", name, "protobuf-py", on(load, cls.to_json), printed)
+    parse = on(
+        lambda: (rival(), json()), lambda pair: cls.decode(pair[0].from_json(pair[1]).to_binary())
+    )
     yield Row("from_json", name, "protobuf-py", on(json, cls.from_json), parse)
     for encoding, write in (("text", text), ("JSON", json)):
 
@@ -132,7 +133,7 @@ def textual(path: Path, scratch: Path) -> Iterator[Row]:
             return scratch / "unnamed"
 
         sides = on(unnamed, xla_protos.load), on(unnamed, partial(xla_protos.load, type=cls))
-        yield Row(f"load of {encoding}, type inferred", name, "type given", *sides, 1.2, 1.2)
+        yield Row(f"load of {encoding}, type inferred", name, "type given", *sides)
     if cls is xla.HloProto:
         protoc = partial(peers.protoc, full_name="xla.HloProto")
         yield Row(

@@ -1,4 +1,4 @@
-"""Rows that hold each helper against itself on a tenth of the input."""
+"""Rows that compare each helper's cost with its own on a tenth of the input."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,7 +15,7 @@ def _row(
     work: str, label: str, prepare: Callable[[Any], Any], run: Any, sizes: Any, scale: float = 10
 ) -> Row:
     whole, tenth = (on(partial(prepare, size), run) for size in sizes)
-    return Row(work, label, f"itself on 1/{scale:.3g}", whole, tenth, 1.5 * scale, 1.5 * scale)
+    return Row(work, label, f"itself on 1/{scale:.3g}", whole, tenth)
 
 
 def modules(large: Path, small: Path) -> Iterator[Row]:

@@ -47,6 +47,16 @@ def jaxlib_hlo() -> Any:
     return require("jaxlib.xla_client").hlo
 
 
+def jaxlib_module(data: bytes) -> Any:
+    return jaxlib_hlo().HloModule.from_serialized_hlo_module_proto(data)
+
+
+def jaxlib_edges(data: bytes) -> None:
+    for computation in jaxlib_module(data).computations():
+        for instruction in computation.instructions():
+            instruction.operands(), instruction.users()
+
+
 def _schema() -> bytes:
     files = (FileDescriptorProto.FromString(file.serialized_pb) for file in FILES)
     return FileDescriptorSet(file=files).SerializeToString()

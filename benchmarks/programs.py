@@ -1,8 +1,9 @@
-"""Unlike JAX programs, each of which grows with a number of layers.
+"""Five dissimilar JAX programs, each of which grows with its number of layers.
 
 `python -m benchmarks.programs NAME MEGABYTES FILE` writes one as an HloProto of about that size.
 If the file's name has "compiled" in it, the program is compiled, and its executable and its riegeli
-dump, where XLA can write one, go beside it. It is a process of its own, as the measurements fork.
+dump, where XLA can write one, go beside it. This runs in a process of its own, because the
+measurements fork, which is unsafe once JAX has started.
 """
 
 import os

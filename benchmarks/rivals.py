@@ -13,19 +13,17 @@ import xla_protos
 from benchmarks import peers
 from benchmarks.measure import Cost, Side
 from benchmarks.rows import Row, on
-from xla_protos import executables, hlo, memory, profiles, xla
+from xla_protos import executables, hlo, memory, xla
 
 
 def _ours(data: bytes) -> hlo.Module:
     return hlo.Module(xla.HloModuleProto.decode(data))
 
 
-def _theirs(data: bytes) -> Any:
-    return peers.jaxlib_hlo().HloModule.from_serialized_hlo_module_proto(data)
-
-
 def _printed(data: bytes) -> bytes:
-    text: str = _theirs(data).to_string(peers.jaxlib_hlo().HloPrintOptions.fingerprint())
+    text: str = peers.jaxlib_module(data).to_string(
+        peers.jaxlib_hlo().HloPrintOptions.fingerprint()
+    )
     return text.encode()
 
 
@@ -34,7 +32,7 @@ def _parsed(text: str) -> object:
 
 
 def _by_the_clock(work: Callable[[Any], object]) -> Callable[[Any], Cost]:
-    """For work that goes on in another process, whose CPU time is not ours to read."""
+    """Times work that runs in another process, whose CPU time `process_time` leaves out."""
 
     def timed(prepared: Any) -> Cost:
         start = time.perf_counter()
@@ -50,7 +48,8 @@ def modules(path: Path, scratch: Path) -> Iterator[Row]:
     def data() -> bytes:
         return hlo.load(path).message.encode_to_vec()
 
-    def one_apart() -> tuple[bytes, bytes]:
+    def one_apart(place: float) -> tuple[bytes, bytes]:
+        """Inserts an instruction, at a fraction of the way through the entry computation."""
         module = hlo.load(path)
         floats = [
             i
@@ -58,7 +57,7 @@ def modules(path: Path, scratch: Path) -> Iterator[Row]:
             if module.shape(i).element_type == xla.PrimitiveType.F32
         ]
         with module.edit() as edit:
-            old = floats[len(floats) // 2]
+            old = floats[int(len(floats) * place)]
             new = xla.HloInstructionProto(opcode="negate", shape=old.shape)
             edit.replace_uses(old, edit.add(module.entry, new, [old]))
         return data(), module.message.encode_to_vec()
@@ -68,11 +67,6 @@ def modules(path: Path, scratch: Path) -> Iterator[Row]:
         for instruction in module.instructions():
             module.operands(instruction), module.users(instruction)
 
-    def their_edges(data: bytes) -> None:
-        for computation in _theirs(data).computations():
-            for instruction in computation.instructions():
-                instruction.operands(), instruction.users()
-
     def their_diff(pair: tuple[bytes, bytes]) -> Cost:
         start = time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         for name, side in zip("ab", pair, strict=True):
@@ -81,31 +75,31 @@ def modules(path: Path, scratch: Path) -> Iterator[Row]:
         end = time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         return Cost(end - start, 0)
 
-    def row(work: str, prepare: Any, ours: Any, theirs: Any, goal: float | None = 0.5) -> Row:
-        return Row(work, path.name, "jaxlib", on(prepare, ours), on(prepare, theirs), goal)
+    def row(work: str, prepare: Any, ours: Any, theirs: Any) -> Row:
+        return Row(work, path.name, "jaxlib", on(prepare, ours), on(prepare, theirs))
 
-    yield row("operands and users", data, our_edges, their_edges)
+    yield row("operands and users", data, our_edges, peers.jaxlib_edges)
     yield row(
         "hlo.fingerprint",
         data,
         lambda data: hlo.fingerprint(_ours(data)),
         lambda data: hashlib.sha256(_printed(data)).hexdigest(),
     )
-    yield row("hlo.diff", one_apart, lambda pair: hlo.diff(*map(_ours, pair)), their_diff)
-    yield row("hlo.check", data, lambda data: hlo.check(_ours(data)), _theirs)
-    yield row(
-        "hlo.to_text",
-        data,
-        _by_the_clock(lambda data: hlo.to_text(_ours(data))),
-        _by_the_clock(lambda data: _theirs(data).to_string()),
-        None,
-    )
+    for where, place in {"in the middle": 0.5, "at the start": 0}.items():
+        yield row(
+            f"hlo.diff, a change {where}",
+            partial(one_apart, place),
+            lambda pair: hlo.diff(*map(_ours, pair)),
+            their_diff,
+        )
+    yield row("hlo.check", data, lambda data: hlo.check(_ours(data)), peers.jaxlib_module)
+    printer = _by_the_clock(lambda data: peers.jaxlib_module(data).to_string())
+    yield row("hlo.to_text", data, _by_the_clock(lambda data: hlo.to_text(_ours(data))), printer)
     yield row(
         "hlo.from_text",
-        lambda: _theirs(data()).to_string(),
+        lambda: peers.jaxlib_module(data()).to_string(),
         _by_the_clock(hlo.from_text),
         _by_the_clock(_parsed),
-        None,
     )
 
 
@@ -132,9 +126,9 @@ def compiled(path: Path, scratch: Path) -> Iterator[Row]:
         return lambda: partial(xla_protos.load, file, **options)
 
     ours = on(lambda: executable, lambda file: executables.load(file).module)
-    yield Row("executables.load", path.name, "jaxlib", ours, deserialize, 0.05)
+    yield Row("executables.load", path.name, "jaxlib", ours, deserialize)
     ours = on(lambda: path, lambda file: memory.peak(xla_protos.load(file, xla.HloProto)))
-    yield Row("memory.peak", path.name, "XProf", ours, view_memory, 0.5)
+    yield Row("memory.peak", path.name, "XProf", ours, view_memory)
     if riegeli.exists():
         plain = scratch / "module.hlo.pb"  # The dump itself has a buffer assignment too.
 
@@ -143,25 +137,5 @@ def compiled(path: Path, scratch: Path) -> Iterator[Row]:
             return loading(plain)()
 
         quick = loading(riegeli, verify=False)
-        yield Row("riegeli, verify=False", path.name, "load of .hlo.pb", quick, same_module, 1.5)
+        yield Row("riegeli, verify=False", path.name, "load of .hlo.pb", quick, same_module)
         yield Row("riegeli", path.name, "load of .hlo.pb", loading(riegeli), same_module)
-
-
-def events(path: Path) -> Iterator[Row]:
-    """The input is an XSpace."""
-
-    def theirs(path: Path) -> object:
-        data = peers.require("jax.profiler").ProfileData.from_file(str(path))
-        return [
-            (plane.name, line.name, e.name, e.start_ns, e.duration_ns, dict(e.stats))
-            for plane in data.planes
-            for line in plane.lines
-            for e in line.events
-        ]
-
-    def ours(path: Path) -> object:
-        space: Any = xla_protos.load(path)
-        return profiles.events(space)
-
-    sides = on(lambda: path, ours), on(lambda: path, theirs)
-    yield Row("profiles.events", path.name, "jax.profiler", *sides, 0.5)
