@@ -20,7 +20,7 @@ from xla_protos.profiles._events import Resolver
 from xla_protos.profiles._outline import EVENTS, LINE, SPACE, without_lines
 from xla_protos.tensorflow import profiler
 
-_BATCH_SIZE = 8192  # The arrays for this many events stay in the processor's cache.
+_BATCH_SIZE = 4096  # The arrays for this many events stay in the processor's cache.
 _STATS = EVENTS.message_type.fields_by_name["stats"]
 _STAT_ID = _STATS.message_type.fields_by_name["metadata_id"]
 
