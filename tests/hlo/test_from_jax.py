@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,13 +22,16 @@ def test_lowered_and_compiled():
     np.testing.assert_allclose(oracle.execute(before.message, X)[0][0], np.sin(X) * 2, rtol=1e-6)
 
 
-def test_a_large_array_is_a_whole_constant_or_a_parameter():
+def test_a_large_constant_is_whole(request):
+    option = "jax_embedded_constants_max_bytes"  # Above this, a newer JAX makes it a parameter.
+    if hasattr(jax.config, option):
+        request.addfinalizer(partial(jax.config.update, option, getattr(jax.config, option)))
+        jax.config.update(option, -1)
     table = np.random.default_rng(0).random(5000, np.float32)
     lowered = jax.jit(lambda x: table * x[0]).lower(X)
     for module in (hlo.from_jax(lowered), hlo.from_jax(lowered.compile())):
         constants = [literals.to_numpy(i.literal) for i in module.instructions("constant")]
-        sizes = [parameter.shape.dimensions for parameter in module.parameters(module.entry)]
-        assert any(np.array_equal(c, table) for c in constants) or sizes == [[5000], [3]]
+        assert any(np.array_equal(constant, table) for constant in constants)
 
 
 @pytest.mark.parametrize("wrong", [jax.jit(abs), jax.jit(abs).trace(X), "module.pb", None])
