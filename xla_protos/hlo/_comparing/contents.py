@@ -10,6 +10,8 @@ from functools import lru_cache
 from hashlib import sha256
 from operator import itemgetter
 
+from google.protobuf.unknown_fields import UnknownFieldSet
+
 from xla_protos._codecs.binary import serialize
 from xla_protos._schema.errors import ContentError, Error
 from xla_protos._schema.pool import Proto, copy_of, is_repeated
@@ -53,12 +55,16 @@ _DEFAULTS = {
 _RETIRED_MEMBER: tuple[str, object] = ("wait_on_operation_queues", [])
 
 
-def normalize_module(module: ModulePb) -> None:
+def normalized_module(module: ModulePb) -> ModulePb:
+    kept = {f.name: value for f, value in module.ListFields() if f.name not in IGNORED_IN_MODULE}
+    # Only a copy of the whole, which is slow, has the fields that the schema lacks.
+    copy: ModulePb = copy_of(module) if UnknownFieldSet(module) else ModulePb(**kept)
     for name in IGNORED_IN_MODULE:
-        module.ClearField(name)  # type: ignore[arg-type]
-    if module.schedule.sequences:  # Each sequence is compared with its computation.
-        module.schedule.ClearField("sequences")
-    _normalize_fields(module)
+        copy.ClearField(name)  # type: ignore[arg-type]
+    if copy.schedule.sequences:  # Each sequence is compared with its computation.
+        copy.schedule.ClearField("sequences")
+    _normalize_fields(copy)
+    return copy
 
 
 def normalize_computation(computation: ComputationPb) -> None:

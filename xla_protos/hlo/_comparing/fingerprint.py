@@ -16,7 +16,7 @@ from xla_protos.hlo._comparing import contents
 from xla_protos.hlo._comparing.ordering import Digraph, Ranks, canonical_order, digest, graph_digest
 from xla_protos.hlo._ids import IdTable, InstructionIdTable, entry_id, topological_order
 from xla_protos.hlo._module import Module, proto_of_module
-from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb
+from xla_protos.hlo._types import ComputationPb, InstructionPb
 
 MODULE_IGNORES = contents.IGNORED_IN_MODULE
 _ON_EVERY_INSTRUCTION = ("name", "id", "operand_ids", "metadata")  # Of the ignored fields.
@@ -49,10 +49,8 @@ class CanonicalModule:
         (self.entry,) = self.positions.resolve([entry_id(source)], source, "entry_computation_id")
         self.positions.resolve(list(source.schedule.sequences), source, "the schedule")
 
-        self.settings: ModulePb = copy_of(source)
-        copies = zip(source.computations, self.settings.computations, strict=True)
-        self.computations = [CanonicalComputation(self, *pair) for pair in copies]
-        contents.normalize_module(self.settings)
+        self.settings = contents.normalized_module(source)
+        self.computations = [CanonicalComputation(self, each) for each in source.computations]
 
         calls = [list(chain.from_iterable(each.callees.values())) for each in self.computations]
         caller_counts = Counter(chain.from_iterable(calls))
@@ -73,9 +71,9 @@ class CanonicalComputation:
     ranks: Ranks
     calls: list[int]  # Every callee, in the canonical order of the callers.
 
-    def __init__(self, parent: CanonicalModule, source: ComputationPb, copy: ComputationPb) -> None:
-        """Strips `copy` down to the computation's own fields, and keeps it as `settings`."""
-        self._module, self.source, self.settings = parent.module, source, copy
+    def __init__(self, parent: CanonicalModule, source: ComputationPb) -> None:
+        self._module, self.source = parent.module, source
+        copy: ComputationPb = copy_of(source)
         instructions = copy.instructions[:]
         ids = [instruction.id for instruction in instructions]
         positions = InstructionIdTable(source, ids, range(len(ids)))
@@ -95,12 +93,14 @@ class CanonicalComputation:
                 found = self._hash_contents(position, instructions[position], known)
             self.contents.append(found)
         contents.normalize_computation(copy)
+        self.settings: ComputationPb = copy_of(copy)  # Frees the memory of the instructions.
         self.settings_digest = contents.message_digest(copy)
         self.schedule: list[int] | None = None
-        if (sequence := parent.settings.schedule.sequences.get(source.id)) is not None:
+        if (sequence := parent.source.schedule.sequences.get(source.id)) is not None:
             self.schedule = positions.resolve(sequence.instruction_ids[:], source, "the schedule")
-            sequence.ClearField("instruction_ids")
-            self.settings_digest += sequence.SerializeToString()  # Fields that the schema lacks.
+            unknown = copy_of(sequence)
+            unknown.ClearField("instruction_ids")
+            self.settings_digest += unknown.SerializeToString()
 
     def _read_other_edges(self, position: int, inputs: IdTable[int], callees: IdTable[int]) -> None:
         item = self.source.instructions[position]
