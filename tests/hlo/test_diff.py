@@ -265,6 +265,18 @@ def test_what_xla_does_not_see_is_no_change():
     assert oracle.text_of(after.message) == oracle.text_of(before.message)
 
 
+@oracle.needs(0, 10, 2)
+def test_renaming_the_body_of_a_shard_map_is_a_change():
+    jax = oracle.jax
+    mesh, spec = jax.sharding.Mesh(jax.devices(), "x"), jax.sharding.PartitionSpec("x")
+    mapped = jax.shard_map(jax.numpy.sin, mesh=mesh, in_specs=spec, out_specs=spec)
+    before, after = (hlo.Module(oracle.lowered(mapped, [np.ones(8)])) for _ in range(2))
+    (body,) = [each for each in after.computations() if "sdy.manual" in each.name]
+    body.name = "body"
+    (change,) = hlo.diff(before, after)
+    assert [difference.path for difference in change.differences] == ["computations['body'].name"]
+
+
 def test_the_example_names_the_pass(tmp_path):
     program = "def f(x): return x @ (x + 1).T\njax.jit(f).lower(np.ones((4, 8), 'f')).compile()"
     oracle.dump(tmp_path, "--xla_dump_hlo_as_proto --xla_dump_hlo_pass_re=.*", program)

@@ -76,10 +76,10 @@ class _Program:
         self.proto = proto
         self.computations = {computation.id: computation for computation in proto.computations}
         self.names: list[str] = []
-        self.parameter_counts: dict[int, int] = {}  # By computation id, as `callers` is.
+        self.parameter_counts: dict[int, int] = {}  # The keys of both are computation ids.
         self.callers: dict[int, list[InstructionPb]] = defaultdict(list)
-        self.root: InstructionPb | None = None  # The entry's, as `parameters` are.
-        self.parameters: list[InstructionPb] = []
+        self.root: InstructionPb | None = None  # Of the entry computation.
+        self.parameters: list[InstructionPb] = []  # Of the entry computation.
         self.sound_scalars: set[Hashable] = set()
         self._shape_faults: dict[bytes, list[str]] = {}
 
@@ -367,7 +367,7 @@ def _unique_names(program: _Program) -> Iterator[Problem]:
         clashes = {name: count for name, count in Counter(as_read).items() if name and count > 1}
         for name, read in zip(names, as_read, strict=True):
             if read in clashes:
-                note = "" if read == name else f", as XLA reads it as {excerpt(read)}"
+                note = "" if read == name else f" once XLA has changed it to {excerpt(read)}"
                 yield Problem(name, f"is the name of {clashes.pop(read)} {kind}{note}")
 
 
@@ -377,7 +377,7 @@ _OPCODES_OF_RULES: dict[Callable[[InstructionPb, _Body], Iterator[str]], Iterabl
     _attributes: well_formed.REQUIRED_ATTRIBUTES,
     _constant: ["constant"],
     _tuple_index: ["get-tuple-element"],
-    _operand_aliases: ["custom-call", "fusion"],  # XLA's verifier checks no other's this way.
+    _operand_aliases: ["custom-call", "fusion"],  # The opcodes whose aliases count operands.
     _replica_groups: [*GROUPED, *(f"{opcode}-start" for opcode in GROUPED)],
 }
 _OPCODE_RULES = {

@@ -52,25 +52,18 @@ _CALLEES = _by_opcode(
     }
 )
 # The attributes without which XLA refuses an instruction. Of `dimensions`, it needs exactly one.
-REQUIRED_ATTRIBUTES = {
-    "all-gather": ["dimensions"],
-    "all-gather-start": ["dimensions"],
+_ONE_DIMENSION = """all-gather all-gather-start concatenate get-dimension-size iota reduce-scatter
+    scan set-dimension-size sort"""
+REQUIRED_ATTRIBUTES = {opcode: ["dimensions"] for opcode in _ONE_DIMENSION.split()} | {
     "compare": ["comparison_direction"],
-    "concatenate": ["dimensions"],
     "convolution": ["window", "convolution_dimension_numbers"],
     "dot": ["dot_dimension_numbers"],
     "fusion": ["fusion_kind"],
     "gather": ["gather_dimension_numbers"],
-    "get-dimension-size": ["dimensions"],
-    "iota": ["dimensions"],
     "pad": ["padding_config"],
     "ragged-dot": ["ragged_dot_dimension_numbers"],
-    "reduce-scatter": ["dimensions"],
     "scaled-dot": ["dot_dimension_numbers"],
-    "scan": ["dimensions"],
     "scatter": ["scatter_dimension_numbers"],
-    "set-dimension-size": ["dimensions"],
-    "sort": ["dimensions"],
 }
 
 

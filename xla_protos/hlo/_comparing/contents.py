@@ -12,21 +12,15 @@ from operator import itemgetter
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from xla_protos import xla
 from xla_protos._codecs.binary import serialize
 from xla_protos._schema.errors import ContentError, Error
 from xla_protos._schema.pool import Proto, copy_of, is_repeated
 from xla_protos.hlo._comparing.ordering import digest
 from xla_protos.hlo._module import Module, proto_of_module
-from xla_protos.hlo._references import COMPUTATION, INSTRUCTION, MODULE, Role, fields_with
+from xla_protos.hlo._references import INSTRUCTION, MODULE, Role, clear_fields, fields_with
 from xla_protos.hlo._releases import oldest_forms
-from xla_protos.hlo._types import (
-    ComputationPb,
-    Instruction,
-    InstructionPb,
-    ModulePb,
-    ShapePb,
-    ShardingPb,
-)
+from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb, ShapePb, ShardingPb
 from xla_protos.pb2.xla.xla_data_pb2 import LiteralProto, PrecisionConfig, ProgramShapeProto
 
 # Ids are compared as edges, parts one by one, and a table's rows where they are referred to.
@@ -59,8 +53,7 @@ def normalized_module(module: ModulePb) -> ModulePb:
     kept = {f.name: value for f, value in module.ListFields() if f.name not in IGNORED_IN_MODULE}
     # Only a copy of the whole, which is slow, has the fields that the schema lacks.
     copy: ModulePb = copy_of(module) if UnknownFieldSet(module) else ModulePb(**kept)
-    for name in IGNORED_IN_MODULE:
-        copy.ClearField(name)  # type: ignore[arg-type]
+    clear_fields(copy, *_IGNORED_ROLES)
     if copy.schedule.sequences:  # Each sequence is compared with its computation.
         copy.schedule.ClearField("sequences")
     _normalize_fields(copy)
@@ -69,8 +62,7 @@ def normalized_module(module: ModulePb) -> ModulePb:
 
 def normalize_computation(computation: ComputationPb) -> None:
     markers = [marker for marker in _NAME_MARKERS if marker in computation.name]
-    for name in fields_with(COMPUTATION, *_IGNORED_ROLES):
-        computation.ClearField(name)  # type: ignore[arg-type]
+    clear_fields(computation, *_IGNORED_ROLES)
     computation.name = " ".join(markers)
     _normalize_fields(computation)
 
@@ -90,8 +82,7 @@ def normalized_instruction(
         copy.ClearField(form)
         copy.ClearField("replica_groups")
         copy.MergeFromString(_normalized_groups(groups.SerializeToString()))
-    for name in IGNORED_IN_INSTRUCTION:
-        copy.ClearField(name)  # type: ignore[arg-type]
+    clear_fields(copy, *_IGNORED_ROLES)
     _normalize_fields(copy)
     return copy
 
@@ -175,7 +166,7 @@ def _normalized_config(module: Module, instruction: InstructionPb, config: bytes
     values, and gives each number, enum value and key one spelling.
     """
     with suppress(Error):  # Such as a key from a newer XLA, which has to count.
-        if (message := module.config(Instruction.wrap(instruction))) is not None:
+        if (message := module.config(xla.HloInstructionProto.wrap(instruction))) is not None:
             config = message.to_json().encode()
     with suppress(ValueError, RecursionError):
         return str(_JSON_NORMALIZER.decode(config.decode())).encode()
