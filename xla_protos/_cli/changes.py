@@ -4,20 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from os.path import commonprefix
 
-from xla_protos import Difference, hlo, xla
+from xla_protos import hlo, xla
 from xla_protos._cli.terminal import shorten
 from xla_protos._schema.errors import ContentError, Error
-from xla_protos._wrappers.enums import Enum
 from xla_protos._wrappers.summary import summarize
+from xla_protos.hlo._comparing.wording import VALUE_WIDTH, contrast, difference_text
 from xla_protos.hlo._releases.oldest_forms import restate_sharding
 from xla_protos.hlo._sources import source_label
 from xla_protos.hlo._types import Instruction, ShapePb
 
-VALUE_WIDTH = 48
 _SOURCE_WIDTH = 72
-_PATH_WIDTH = 160
+_NAMES_WIDTH = 160
 _ELEMENTS_IN_A_LINE = 4
 
 
@@ -29,7 +27,7 @@ def change_lines(change: hlo.Change, left: hlo.Module, right: hlo.Module) -> lis
         return [f"changed the module: {detail}" for detail in details]
     names = dict.fromkeys(side.name for side in (change.left, change.right) if side)
     shape = shorten(shape_text(instruction.proto.shape), VALUE_WIDTH)
-    subject = shorten(f"{instruction.opcode} {' -> '.join(names)}", _PATH_WIDTH)
+    subject = shorten(f"{instruction.opcode} {' -> '.join(names)}", _NAMES_WIDTH)
     line = f"{change.kind} {subject} {shape}"
     if source := source_of(change, left, right):
         line += f" at {source}"
@@ -61,22 +59,6 @@ def changed_fields(change: hlo.Change) -> dict[str, str]:
     return phrases
 
 
-def difference_text(difference: Difference) -> str:
-    path, before, after = difference
-    return f"{shorten(path, _PATH_WIDTH)}: {contrast(_value_text(before), _value_text(after))}"
-
-
-def contrast(before: str, after: str) -> str:
-    """Returns `before -> after`. Of long values, it shows the part where they begin to differ."""
-    start = len(commonprefix([before, after])) - VALUE_WIDTH // 3  # noqa: RUF071
-    if start > 0 and max(len(before), len(after)) > VALUE_WIDTH:
-        before, after = f"...{before[start:]}", f"...{after[start:]}"
-    return " -> ".join(
-        text if len(text) <= VALUE_WIDTH else f"{text[: VALUE_WIDTH - 3]}..."
-        for text in (before, after)
-    )
-
-
 def shape_text(shape: ShapePb) -> str:
     try:
         return hlo.format_shape(xla.ShapeProto.wrap(shape))
@@ -103,14 +85,6 @@ def sharding_text(stored: xla.OpSharding | None) -> str:
         text = f"split {'x'.join(map(str, tiles))}"
     devices = ",".join(map(str, sharding.tile_assignment_devices))
     return f"{text} on {devices}" if devices else text
-
-
-def _value_text(value: object) -> str:
-    if value is None:
-        return "unset"
-    if isinstance(value, Enum):
-        return value.name
-    return repr(value) if isinstance(value, str | bytes) else summarize(value)
 
 
 def _literal_text(instruction: Instruction) -> str:

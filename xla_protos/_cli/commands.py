@@ -78,12 +78,12 @@ def check(options: Namespace) -> int:
 
 def capture(options: Namespace) -> int:
     """Record a profile from a program that called jax.profiler.start_server(PORT)."""
-    from xla_protos.profiles import _capture
+    from xla_protos import profiles
 
     check_target(options.target)
     try:
         with progress.clock(f"recording for {options.seconds:g} s, then collecting"):
-            profile = _capture.capture(options.address, seconds=options.seconds)
+            profile = profiles.capture(options.address, seconds=options.seconds)
     except ValueError as error:  # A bad address or duration.
         raise Error(str(error)) from None
     save(profile, options.target)

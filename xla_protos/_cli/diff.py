@@ -57,8 +57,9 @@ def _open_alike(options: Namespace, left: Opened) -> Opened:
 
 def _by_meaning(left: Opened, right: Opened, as_summary: bool) -> tuple[list[str], str]:
     from xla_protos import hlo
-    from xla_protos._cli.changes import change_lines, difference_text
+    from xla_protos._cli.changes import change_lines
     from xla_protos._cli.summary import summary
+    from xla_protos.hlo._comparing.wording import difference_text
 
     changes, settings = hlo.diff(left.module, right.module), _settings(left, right)
     if not (changes or settings):

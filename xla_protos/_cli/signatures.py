@@ -6,8 +6,9 @@ from itertools import chain, repeat, zip_longest
 from typing import NamedTuple
 
 from xla_protos import hlo, xla
-from xla_protos._cli.changes import VALUE_WIDTH, contrast, shape_text, sharding_text
+from xla_protos._cli.changes import shape_text, sharding_text
 from xla_protos._cli.terminal import counted, shorten
+from xla_protos.hlo._comparing.wording import VALUE_WIDTH, contrast
 from xla_protos.hlo._shape_trees import ShapeIndex, leaves
 from xla_protos.hlo._sources import source_label
 from xla_protos.hlo._types import ShapePb
