@@ -1,5 +1,8 @@
 """Shows a module's collectives as a pandas DataFrame.
 
+`groups` has the ids of partitions or replicas, and `devices` the same groups as device ids. `runs`
+is how often a collective runs in one run of the module. A value that isn't known is left empty.
+
 Usage: python examples/collectives_table.py examples/data/sharded.hlo.pb
 """
 
@@ -10,17 +13,16 @@ import pandas as pd
 from xla_protos import hlo
 
 module = hlo.load(sys.argv[1])
-table = pd.DataFrame(
-    [
-        (
-            module.parent(c.instruction).name,
-            c.instruction.name,
-            c.operation.opcode,
-            c.groups,
-            c.size,
-        )
-        for c in module.collectives()
-    ],
-    columns=["computation", "started_by", "opcode", "groups", "bytes"],
-)
+rows = [
+    (
+        collective.instruction.name,
+        collective.operation.opcode,
+        collective.groups,
+        module.device_groups(collective) if module.message.device_assignment else None,
+        collective.size,
+        module.run_count(collective.instruction),
+    )
+    for collective in module.collectives()
+]
+table = pd.DataFrame(rows, columns=["started_by", "opcode", "groups", "devices", "bytes", "runs"])
 print(table.sort_values("bytes", ascending=False).to_string(index=False))

@@ -47,15 +47,15 @@ def test_peak_memory_gives_each_element_of_a_combined_all_reduce_its_own_line(tm
     oracle.dump(tmp_path, flags, COMBINED)
     (dump,) = tmp_path.glob("*jit_f*after_optimizations.hlo.pb")
     rows = [line.split() for line in example("peak_memory", dump).stdout.splitlines()]
-    elements = {size: origin for size, name, origin in rows if "all-reduce" in name and "[" in name}
+    elements = {row[0]: row[-1] for row in rows if "all-reduce" in row[1] and "[" in row[1]}
     assert elements == {"360,000": "'<string>:6'", "160,000": "'<string>:7'"}
-    assert ["1,200", "\"inputs['a']\""] in [[size, origin] for size, _, origin in rows]
+    assert ["1,200", "\"inputs['a']\""] in [[row[0], row[-1]] for row in rows]
 
 
 def test_collectives_table():
     pytest.importorskip("pandas")
     _, row = example("collectives_table", SHARDED).stdout.splitlines()
-    assert row.split()[2:] == ["all-reduce", "[[0,", "1]]", "131072"]
+    assert row.split()[1:] == ["all-reduce", "[[0,", "1]]", "[[0,", "1]]", "131072", "1"]
 
 
 def test_triton_tile(tmp_path):
