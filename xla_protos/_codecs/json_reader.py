@@ -46,6 +46,7 @@ _UP_TO_COMMENT = re.compile(
     r"(?:(?P<comment>//[^\r\n]*+|/\*(?s:.*?)\*/)|(?P<rest>(?s:.*)))"
 )
 _STRING_OR_KEY = re.compile(rf"{_STRING}\s*+(?P<colon>:)?")
+_INTEGER = re.compile(r"-?[0-9]+")
 _LEFT_OUT = object()  # In place of an enum value that the schema lacks.
 
 _Place: TypeAlias = tuple[int, str]  # The id of a JSON object, and one of its keys.
@@ -171,7 +172,7 @@ class _Normalizer:
     def _value(self, field: Field, value: Any, place: _Place, depth: int) -> Any:
         if field.message_type:
             return self.message(field.message_type, value, depth + 1)
-        if field.enum_type and type(value) is str and not value.lstrip("-").isdigit():
+        if field.enum_type and type(value) is str and not _INTEGER.fullmatch(value):
             number = enum_numbers(field.enum_type).get(value, _LEFT_OUT)
             if number is _LEFT_OUT:
                 self.unknown.append((field.enum_type.full_name, string(value), place))
