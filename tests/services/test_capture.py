@@ -1,18 +1,20 @@
 """`profiles.capture`, against a real JAX program and against servers that misbehave."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 grpc = pytest.importorskip("grpc")
 
-from support import oracle
+from support import CHECKOUT, oracle
 
 import xla_protos
 from xla_protos import profiles
@@ -22,23 +24,21 @@ from xla_protos.pb2.tsl.profiler.protobuf.profiler_service_pb2 import (
     ProfileResponse,
     StopContinuousProfilingRequest,
 )
-from xla_protos.profiles._capture import CaptureError
+from xla_protos.profiles import CaptureError
+from xla_protos.tensorflow.profiler import XSpace
 
 AN_HOUR = 3600  # A test that asks for this long passes only if the error comes early.
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-# Answers the trial, and then says that the real profile has begun.
+# Says when a profile begins and is cancelled, and never ends one.
 STALLING_SERVER = """
 import grpc, time
 from concurrent.futures import ThreadPoolExecutor
-from xla_protos.pb2.tsl.profiler.protobuf import profiler_service_pb2 as pb2
 from xla_protos.pb2.tsl.profiler.protobuf import profiler_service_pb2_grpc as service
 class Servicer(service.ProfilerServiceServicer):
     def Profile(self, request, context):
-        if request.opts.duration_ms:
-            context.add_callback(lambda: print("cancelled", flush=True))
-            print("profiling", flush=True)
-            time.sleep(60)
-        return pb2.ProfileResponse(xspace={})
+        context.add_callback(lambda: print("cancelled", flush=True))
+        print("profiling", flush=True)
+        time.sleep(60)
 server = grpc.server(ThreadPoolExecutor(4))
 service.add_ProfilerServiceServicer_to_server(Servicer(), server)
 port = server.add_insecure_port("127.0.0.1:0")
@@ -59,7 +59,7 @@ def running(program, *arguments):
             process.kill()
 
 
-@oracle.needs(0, 7, 2)
+@oracle.needs(0, 9, 0)
 def test_a_profile_has_the_programs_events_and_modules(jax_server):
     address, folder = jax_server
     space = profiles.capture(address, seconds=1.2)  # Long enough for a heartbeat.
@@ -68,7 +68,7 @@ def test_a_profile_has_the_programs_events_and_modules(jax_server):
     assert not list(folder.iterdir())
 
 
-@oracle.needs(0, 7, 2)
+@oracle.needs(0, 9, 0)
 def test_xprof_opens_a_captured_profile(jax_server, tmp_path):
     convert = pytest.importorskip("xprof.convert.raw_to_tool_data")
     path = tmp_path / "host.xplane.pb"
@@ -76,6 +76,18 @@ def test_xprof_opens_a_captured_profile(jax_server, tmp_path):
     trace, _ = convert.xspace_to_tool_data([str(path)], "trace_viewer", {})
     assert any("tanh" in event.get("name", "") for event in json.loads(trace)["traceEvents"])
     assert "memory_viewer" in convert.xspace_to_tool_names([str(path)])  # It found the modules.
+
+
+@oracle.needs(0, 9, 0)
+def test_the_functions_in_the_docs_work(jax_server, tmp_path, monkeypatch):
+    page = (CHECKOUT / "docs/services.md").read_text(encoding="utf-8")
+    functions = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), functions)
+    monkeypatch.chdir(tmp_path)
+    functions["save_profile"](jax_server[0])
+    assert profiles.hlo_protos(xla_protos.load("host.xplane.pb"))
+    space = XSpace.wrap(functions["profile_with_python_calls"](jax_server[0]))
+    assert any("threading.py" in event.name for event in profiles.events(space))
 
 
 @oracle.needs(0, 9, 1)
@@ -91,17 +103,27 @@ def test_a_busy_server(jax_server):
             stub.StopContinuousProfiling(StopContinuousProfilingRequest())
 
 
-@pytest.mark.skipif(oracle.VERSION >= (0, 7, 2), reason="needs an older JAX")
+@pytest.mark.skipif(oracle.VERSION >= (0, 9, 0), reason="needs an older JAX")
 def test_an_old_jax_is_named_and_writes_no_file(jax_server):
     address, folder = jax_server
-    with pytest.raises(CaptureError, match="too old.*0.7.2"):
+    with pytest.raises(CaptureError, match="too old.*0.9.0"):
         profiles.capture(address, AN_HOUR)
     assert not list(folder.iterdir())
 
 
-def test_a_server_that_sends_no_profile_is_too_old(serve):
-    with pytest.raises(CaptureError, match="too old"):
-        profiles.capture(serve(lambda request, context: ProfileResponse()), AN_HOUR)
+def test_a_server_without_the_newer_methods_is_asked_for_no_profile():
+    requests = []
+    methods = {"Profile": grpc.unary_unary_rpc_method_handler(lambda r, _: requests.append(r))}
+    service = grpc.method_handlers_generic_handler("tensorflow.ProfilerService", methods)
+    server = grpc.server(ThreadPoolExecutor(1), [service])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        with pytest.raises(CaptureError, match="too old"):
+            profiles.capture(f"127.0.0.1:{port}", AN_HOUR)
+    finally:
+        server.stop(0).wait()
+    assert not requests
 
 
 def test_a_profile_may_exceed_grpcs_usual_limit(serve):

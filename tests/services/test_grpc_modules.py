@@ -1,8 +1,10 @@
 """The generated gRPC modules, and the extra that they are behind."""
 
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 import pytest
+from google.protobuf.message_factory import GetMessageClass
 from support import python
 
 from codegen.names import pb2_module
@@ -23,10 +25,6 @@ def test_the_schema_has_xlas_services():
 @pytest.mark.parametrize("service", SERVICES, ids=lambda service: service.full_name)
 def test_each_method_reaches_its_servicer_with_our_classes(service):
     grpc = pytest.importorskip("grpc")
-    from concurrent.futures import ThreadPoolExecutor
-
-    from google.protobuf.message_factory import GetMessageClass
-
     module = import_module(f"{pb2_module(service.file.name)}_grpc")
     servicer = getattr(module, f"{service.name}Servicer")()
     received = []
