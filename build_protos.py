@@ -42,7 +42,13 @@ def _link_package(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     link = folder / "xla_protos"
     link.unlink(missing_ok=True)
-    link.symlink_to(Path("..", "xla_protos"), target_is_directory=True)
+    try:
+        link.symlink_to(Path("..", "xla_protos"), target_is_directory=True)
+    except OSError as error:
+        raise OSError(
+            "an editable install needs a symbolic link. On Windows, turn on Developer Mode or use"
+            " an administrator's shell; or install without -e"
+        ) from error
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import ast
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ pytest.importorskip("grpc_tools")
 
 from support import CHECKOUT, python
 
+import build_protos
 import xla_protos
 from codegen import names
 from codegen.build import MARK, build, generate
@@ -38,6 +40,19 @@ def test_an_unbuilt_checkout_says_how_to_build_and_that_works(unbuilt):
     python("-W", "error", "-c", "from xla_protos.xla import HloProto", cwd=unbuilt)
     for path, text in generate(CHECKOUT / "protos").items():
         assert (unbuilt / path).read_bytes() == text.encode(), "the output is not reproducible"
+
+
+def test_an_editable_install_without_symbolic_links_says_what_it_needs(tmp_path, monkeypatch):
+    pytest.importorskip("hatchling")
+
+    def refuse(*arguments, **options):
+        raise OSError(22, "A required privilege is not held by the client")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    monkeypatch.setattr(build_protos, "CHECKOUT", tmp_path)
+    monkeypatch.setattr(build_protos, "build", list)
+    with pytest.raises(OSError, match="Developer Mode"):
+        build_protos.get_build_hook().initialize(None, "editable", {"artifacts": []})
 
 
 def test_git_ignores_every_generated_folder():

@@ -1,10 +1,12 @@
 """Installs the package as users do, outside the checkout."""
 
 import json
+import os
 import re
 import shutil
 import tarfile
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -76,7 +78,7 @@ def downstream(built, tmp_path_factory):
     folder = tmp_path_factory.mktemp("downstream")
     shutil.copytree(TYPING, folder, dirs_exist_ok=True)
     (folder / "pyrightconfig.json").write_text('{"typeCheckingMode": "strict"}')
-    return folder, install(folder, f"{built['wheel']}[numpy]")
+    return folder, install(folder, f"{built['wheel']}[grpc,numpy]")
 
 
 @pytest.mark.parametrize(
@@ -92,6 +94,27 @@ def test_type_checkers_accept_good_code_and_catch_each_mistake(checker, downstre
     report = python(
         "-m", *checker, interpreter, "good.py", "bad.py", cwd=folder, check=False
     ).stdout
-    found = {(name, int(line)) for name, line in re.findall(r"(\w+\.pyi?):(\d+):.*error", report)}
+    errors = defaultdict(str)
+    for name, number, text in re.findall(r"(\w+\.pyi?):(\d+):.*?error(.*)", report):
+        errors[name, int(number)] += text
     lines = enumerate((TYPING / "bad.py").read_text().splitlines(), 1)
-    assert found == {("bad.py", number) for number, line in lines if "# caught" in line}, report
+    marked = {("bad.py", number): line for number, line in lines if "# caught" in line}
+    assert errors.keys() == marked.keys(), report
+    for place, line in marked.items():
+        assert line.partition("# caught: ")[2] in errors[place]
+
+
+def test_the_stubs_match_the_public_names_at_run_time(tmp_path):
+    (tmp_path / "mypy.ini").write_text("[mypy]\nignore_errors = True\n")  # mypy's own run has them.
+    options = ["--mypy-config-file=mypy.ini", "--allowlist", TYPING / "stubtest_allowlist.txt"]
+    environment = os.environ | {"PYTHONPATH": str(CHECKOUT)}
+    python("-m", "mypy.stubtest", "xla_protos", *options, cwd=tmp_path, env=environment)
+
+
+def test_the_wheel_leaves_protobuf_5_in_place(built, tmp_path):
+    interpreter = install(tmp_path, "protobuf==5.29.6")
+    pip = ["-m", "pip", "--python", interpreter]
+    python(*pip, "install", "--no-compile", f"{built['wheel']}[grpc]")
+    python(*pip, "check")
+    assert "protobuf==5.29.6" in python(*pip, "freeze").stdout.split()
+    run(interpreter, "-W", "error", "-c", EXAMPLE, cwd=tmp_path)

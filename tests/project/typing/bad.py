@@ -1,12 +1,12 @@
-"""Mistakes that both checkers must catch, one on each marked line."""
+"""Mistakes that both checkers must catch, one on each marked line. Some errors must name a word."""
 
-from xla_protos import hlo, xla
+from xla_protos import hlo, profiles, xla
 from xla_protos.pb2.xla.service import hlo_pb2
 
 config = xla.HloModuleConfigProto()
 print(config.sed)  # caught
 config.sed = 1  # caught
-xla.HloModuleConfigProto(sed=1)  # caught
+xla.HloModuleConfigProto(sed=1)  # caught: sed
 print(hlo_pb2.HloModuleProto().nmae)  # caught
 print(xla.HloPrto)  # caught
 config.seed = "7"  # caught
@@ -23,3 +23,13 @@ config.has_field("sede")  # caught
 config.clear_field("sede")  # caught
 print(xla.OpMetadata().profile_type)  # caught
 xla.OpMetadata().profile_type = []  # caught
+xla.HloInstructionProto(name="a", op_code="add")  # caught: op_code
+xla.DebugOptions(xla_dump_too="out")  # caught: xla_dump_too
+profiles.capture("localhost:9999", seconds="2")  # caught
+
+instruction = xla.HloInstructionProto()
+print(instruction.opcode == "dot_general")  # caught: dot_general
+print(instruction.comparison_direction == "<")  # caught
+print(instruction.comparison_order == "total")  # caught
+print(instruction.fusion_kind != "loop")  # caught
+instruction.opcode = 1  # caught

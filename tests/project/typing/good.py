@@ -3,8 +3,11 @@
 import io
 from typing import assert_never, assert_type
 
+import grpc
+
 import xla_protos
 from xla_protos import executables, hlo, literals, memory, passes, profiles, xla
+from xla_protos.pb2.tsl.profiler.protobuf import profiler_service_pb2, profiler_service_pb2_grpc
 from xla_protos.pb2.xla.service import hlo_pb2
 from xla_protos.stream_executor.dnn import AlgorithmConfigProto
 from xla_protos.tensorflow.profiler import XSpace
@@ -47,6 +50,21 @@ assert_type(hlo.diff(module, hlo.for_release(module, "0.4.30")), list[hlo.Change
 assert_type(hlo.from_text(hlo.to_text(hlo.extract(module, [root]))), hlo.Module)
 assert_type(executables.load("entry").config, xla.HloModuleConfigProto | None)
 assert_type(memory.peak(xla.HloProto()).buffers[0].instruction, xla.HloInstructionProto)
+
+
+def string_enums(instruction: xla.HloInstructionProto, newer_opcode: str) -> bool:
+    instruction.opcode = newer_opcode
+    instruction.fusion_kind = "kNewer"
+    instruction.clone_from(xla.HloInstructionProto(opcode="newer", comparison_direction="EQ"))
+    if str(instruction.opcode) == "newer" or instruction.opcode.endswith("-start"):
+        return instruction.fusion_kind == ""
+    return instruction.opcode in ("dot", "domain") or instruction.comparison_direction == "LT"
+
+
+def services(channel: grpc.Channel) -> None:
+    stub = profiler_service_pb2_grpc.ProfilerServiceStub(channel)
+    assert_type(stub.Profile(profiler_service_pb2.ProfileRequest()).empty_trace, bool)
+    assert_type(profiles.capture("localhost:9999", seconds=0.5), XSpace)
 
 
 def scratch(algorithm: AlgorithmConfigProto) -> int:
