@@ -11,6 +11,7 @@ DEPRECATED = "XLA marks this deprecated."
 
 
 def block(opening: str, body: Iterable[str]) -> str:
+    """Returns a class or function: its opening line, and its body indented."""
     return f"{opening}:\n" + indent("\n".join(body).rstrip() or "...", "    ") + "\n"
 
 
@@ -20,7 +21,9 @@ def is_deprecated(element: Element) -> bool:
 
 def docstring(element: Element, heading: str = "") -> list[str]:
     """Returns the comment as a string literal, or nothing. No comment can end the literal."""
-    parts = [heading, element.comment, DEPRECATED * is_deprecated(element)]
+    parts = [heading, element.comment]
+    if is_deprecated(element):
+        parts.append(DEPRECATED)
     escaped = (
         c if c == "\n" or (c.isprintable() and c != "\\") else ascii(c)[1:-1]
         for c in "\n\n".join(filter(None, parts))
@@ -50,6 +53,7 @@ def field_types(field: Field, spell: Callable[[str], str] = str) -> tuple[str, s
 def oneof_types(
     oneof: Element, message: Message, spell: Callable[[str], str] = str
 ) -> tuple[str, str]:
+    """Returns what reading a oneof gives, and what assigning takes."""
     base = f"{spell(message.full_name)}.{names.oneof_class(oneof, message)}"
     cases = [f"{base}.{names.case_class(case)}" for case in message.cases(oneof)]
     return " | ".join([*cases, "None"]), f"{base} | None"

@@ -41,20 +41,20 @@ def build(checkout: Path) -> list[str]:
     """Writes the generated packages, and returns their folders relative to `checkout`."""
     texts = generate(checkout / "protos")
     folders = sorted({"/".join(path.split("/")[:2]) for path in texts})
-    marked = {
-        init.parent: _is_generated(init) for init in checkout.glob("xla_protos/*/__init__.py")
+    is_generated = {
+        init.parent: _has_mark(init) for init in checkout.glob("xla_protos/*/__init__.py")
     }
     for folder in folders:
-        if marked.get(checkout / folder) is False:
+        if is_generated.get(checkout / folder) is False:
             raise SchemaError(f"a proto package would overwrite the written code in {folder}")
-    for stale, generated in marked.items():
+    for package, generated in is_generated.items():
         if generated:
-            shutil.rmtree(stale)
+            shutil.rmtree(package)
     for path, text in texts.items():
         (checkout / path).parent.mkdir(parents=True, exist_ok=True)
         (checkout / path).write_bytes(text.encode())
     return folders
 
 
-def _is_generated(path: Path) -> bool:
+def _has_mark(path: Path) -> bool:
     return path.read_bytes().startswith(MARK.encode())

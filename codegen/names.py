@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from codegen.protoc import SchemaError
 from codegen.schema import Element, Enum, Field, File, Message, camel_case, walk
 
-# What `xla_protos.Message` and its enums define. A test holds these against the classes.
+# What `xla_protos.Message` and its enums define. A test compares these names with the classes.
 MESSAGE_NAMES = frozenset(
     """clear clear_field clone clone_from decode decode_length_delimited default encode
     encode_length_delimited encode_length_delimited_to_vec encode_raw encode_to_vec encoded_len
@@ -38,6 +38,7 @@ def wrapper_module(file: File) -> str:
 
 
 def qualname(full_name: str, file: File) -> str:
+    """A type's name within its package, such as `OpSharding.Type`."""
     return full_name.removeprefix(f"{file.package}.")
 
 
@@ -53,6 +54,7 @@ def oneof_class(oneof: Element, message: Message) -> str:
 
 
 def has_setter(field: Field) -> bool:
+    """A singular enum field has a method `set_<name>`, as in prost."""
     return field.kind == "enum" and not field.repeated and not field.key
 
 

@@ -9,12 +9,12 @@ from google.protobuf import descriptor_pb2 as pb
 from codegen.protoc import SchemaError
 
 # A declaration's place in a file descriptor: field numbers of descriptor.proto, each with an index.
-_Location: TypeAlias = tuple[int, ...]
+_Path: TypeAlias = tuple[int, ...]
 
 
 @dataclass(kw_only=True)
 class Element:
-    """Anything that has a name and a comment. `scope` is the full name of what holds it."""
+    """A declaration with a name and a comment. `scope` names the enclosing package or type."""
 
     scope: str
     name: str
@@ -89,7 +89,7 @@ class File:
 
 
 def walk(holder: File | Message) -> Iterator[Message | Enum]:
-    """Yields every type in a file or message, each before those nested in it."""
+    """Yields every type in a file or message, each before its nested types."""
     for nested in holder.types:
         yield nested
         if isinstance(nested, Message):
@@ -128,16 +128,20 @@ def camel_case(name: str) -> str:
 
 
 class _Reader:
-    """Reads one descriptor into `file`, giving each element the comment at its location."""
+    """Reads one descriptor into `file`, giving each element the comment path its location."""
 
     def __init__(self, source: pb.FileDescriptorProto) -> None:
-        self._comments: dict[_Location, str] = {}
-        for at in source.source_code_info.location:
+        self._comments: dict[_Path, str] = {}
+        for location in source.source_code_info.location:
             text = "".join(
-                [*at.leading_detached_comments, at.leading_comments, at.trailing_comments]
+                [
+                    *location.leading_detached_comments,
+                    location.leading_comments,
+                    location.trailing_comments,
+                ]
             )
             lines = (line.removeprefix(" ").rstrip() for line in text.split("\n"))
-            self._comments[tuple(at.path)] = "\n".join(lines).strip()
+            self._comments[tuple(location.path)] = "\n".join(lines).strip()
         syntax = source.syntax or "proto2"
         if syntax == "editions":
             syntax = pb.Edition.Name(source.edition).removeprefix("EDITION_")
@@ -155,28 +159,28 @@ class _Reader:
         for i, service in enumerate(source.service):
             self.file.services.append(self._service(service, source.package, (6, i)))
 
-    def _service(self, source: pb.ServiceDescriptorProto, scope: str, at: _Location) -> Service:
+    def _service(self, source: pb.ServiceDescriptorProto, scope: str, path: _Path) -> Service:
         if any(method.client_streaming or method.server_streaming for method in source.method):
             raise SchemaError(f"{scope}.{source.name}: streaming methods are not supported")
         methods = [
             Method(
                 scope=f"{scope}.{source.name}",
                 name=method.name,
-                comment=self._comments.get((*at, 2, i), ""),
+                comment=self._comments.get((*path, 2, i), ""),
                 request=method.input_type.removeprefix("."),
                 response=method.output_type.removeprefix("."),
             )
             for i, method in enumerate(source.method)
         ]
-        comment = self._comments.get(at, "")
+        comment = self._comments.get(path, "")
         return Service(scope=scope, name=source.name, comment=comment, methods=methods)
 
-    def _enum(self, source: pb.EnumDescriptorProto, scope: str, at: _Location) -> Enum:
+    def _enum(self, source: pb.EnumDescriptorProto, scope: str, path: _Path) -> Enum:
         values = [
             Value(
                 scope=f"{scope}.{source.name}",
                 name=value.name,
-                comment=self._comments.get((*at, 2, i), ""),
+                comment=self._comments.get((*path, 2, i), ""),
                 number=value.number,
                 options={"deprecated": "true"} if value.options.deprecated else {},
             )
@@ -185,32 +189,32 @@ class _Reader:
         return Enum(
             scope=scope,
             name=source.name,
-            comment=self._comments.get(at, ""),
+            comment=self._comments.get(path, ""),
             members=values,
             reserved_numbers=[range(r.start, r.end + 1) for r in source.reserved_range],
             reserved_names=list(source.reserved_name),
         )
 
-    def _message(self, source: pb.DescriptorProto, scope: str, at: _Location) -> Message:
+    def _message(self, source: pb.DescriptorProto, scope: str, path: _Path) -> Message:
         inner = f"{scope}.{source.name}"
         if source.extension or source.extension_range:
             raise SchemaError(f"{inner}: extensions are not supported")
-        fields = [self._field(f, source, inner, (*at, 2, i)) for i, f in enumerate(source.field)]
+        fields = [self._field(f, source, inner, (*path, 2, i)) for i, f in enumerate(source.field)]
         oneofs = [
-            Element(scope=inner, name=oneof.name, comment=self._comments.get((*at, 8, i), ""))
+            Element(scope=inner, name=oneof.name, comment=self._comments.get((*path, 8, i), ""))
             for i, oneof in enumerate(source.oneof_decl)
             if any(member.oneof == oneof.name for member in fields)
         ]
-        enums = [self._enum(enum, inner, (*at, 4, i)) for i, enum in enumerate(source.enum_type)]
+        enums = [self._enum(enum, inner, (*path, 4, i)) for i, enum in enumerate(source.enum_type)]
         messages = [
-            self._message(nested, inner, (*at, 3, i))
+            self._message(nested, inner, (*path, 3, i))
             for i, nested in enumerate(source.nested_type)
             if not nested.options.map_entry
         ]
         return Message(
             scope=scope,
             name=source.name,
-            comment=self._comments.get(at, ""),
+            comment=self._comments.get(path, ""),
             members=fields,
             reserved_numbers=[range(r.start, r.end) for r in source.reserved_range],
             reserved_names=list(source.reserved_name),
@@ -219,7 +223,7 @@ class _Reader:
         )
 
     def _field(
-        self, source: pb.FieldDescriptorProto, owner: pb.DescriptorProto, scope: str, at: _Location
+        self, source: pb.FieldDescriptorProto, owner: pb.DescriptorProto, scope: str, path: _Path
     ) -> Field:
         if source.label == source.LABEL_REQUIRED or source.type == source.TYPE_GROUP:
             raise SchemaError(
@@ -238,7 +242,7 @@ class _Reader:
         return Field(
             scope=scope,
             name=source.name,
-            comment=self._comments.get(at, ""),
+            comment=self._comments.get(path, ""),
             number=source.number,
             options=_field_options(source),
             type=_type_name(held),

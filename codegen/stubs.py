@@ -32,22 +32,23 @@ from xla_protos._wrappers.message import Message as _Message
 from xla_protos._wrappers.oneofs import Oneof as _Oneof
 from xla_protos._wrappers.sequences import Repeated as _Repeated
 """
-_MARK = f"@_deprecated({DEPRECATED!r})"
-# mypy ignores the mark on the getter of a property that has a setter.
+_DEPRECATED_DECORATOR = f"@_deprecated({DEPRECATED!r})"
+# A descriptor stands in for a deprecated property, as mypy ignores @deprecated on a getter.
 _DEPRECATED_FIELD = f"""
 _Gives = _typing.TypeVar("_Gives")
 _Takes = _typing.TypeVar("_Takes")
 
 @_typing.type_check_only
 class _DeprecatedField(_typing.Generic[_Gives, _Takes]):
-    {_MARK}
+    {_DEPRECATED_DECORATOR}
     def __get__(self, instance: object, owner: object = ...) -> _Gives: ...
-    {_MARK}
+    {_DEPRECATED_DECORATOR}
     def __set__(self, instance: object, value: _Takes) -> None: ...
 """
 
 
 def package_stub(files: list[File], subpackages: list[str], home_of: dict[str, File]) -> str:
+    """Returns the stub of the package that has these files. `home_of` gives each type's file."""
     stub = _Stub(home_of)
     classes = [stub.type(nested, file) for file in files for nested in file.types]
     imports = [f"import {module} as {alias}" for module, alias in sorted(stub.aliases.items())]
@@ -68,15 +69,15 @@ def _property(element: Element, gives: str, takes: str) -> Iterator[str]:
 
 
 def _constructor(members: list[tuple[Element, str, str]]) -> str:
-    parameters = [
-        f"{m.name}: {takes.removesuffix(' | None')} | None = ...," for m, _, takes in members
-    ]
-    listed = indent("\n".join(["self,", *["*,"] * bool(parameters), *parameters]), "    ")
+    parameters = ["self,", "*,"] if members else ["self,"]
+    for member, _, takes in members:
+        parameters.append(f"{member.name}: {takes.removesuffix(' | None')} | None = ...,")
+    listed = indent("\n".join(parameters), "    ")
     return f"def __init__(\n{listed}\n) -> None: ..."
 
 
 class _Stub:
-    """Names everything through an alias, as fields such as `str` shadow plain names."""
+    """Writes the classes. Every type is reached through an alias, as a field can be named `str`."""
 
     def __init__(self, home_of: dict[str, File]) -> None:
         self._home_of = home_of
@@ -107,7 +108,8 @@ class _Stub:
         for member in members:
             yield from _property(*member)
         for field in filter(names.has_setter, message.members):
-            yield from [_MARK] * is_deprecated(field)
+            if is_deprecated(field):
+                yield _DEPRECATED_DECORATOR
             yield f"def set_{field.name}(self, value: {self._spell(field.type)}) -> None: ..."
         for oneof in message.oneofs:
             name = names.oneof_class(oneof, message)
@@ -141,6 +143,7 @@ class _Stub:
         return block(f"class {names.case_class(field)}({base})", body)
 
     def _spell(self, name: str) -> str:
+        """Qualifies the name of a message, an enum, a built-in type or a class in the prelude."""
         if file := self._home_of.get(name):
             return f"{self._alias(names.wrapper_package(file))}.{names.qualname(name, file)}"
         return f"_builtins.{name}" if name.islower() else f"_{name}"

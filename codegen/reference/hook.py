@@ -26,9 +26,11 @@ def on_page_markdown(markdown: str, **_: object) -> str:
 def _pages() -> Iterator[tuple[str, str]]:
     sys.path.insert(0, str(_CHECKOUT))  # mkdocs loads this file by its path.
     from codegen import build
+    from codegen.history import load_history
     from codegen.reference import pages
 
-    yield from pages.generate(build.read_schema(_CHECKOUT / "protos")[1])
+    _, files = build.read_schema(_CHECKOUT / "protos")
+    yield from pages.generate(files, load_history(_CHECKOUT / "protos"))
     yield "style.css", _read("codegen/reference/style.css")
     yield "index.md", _read("README.md")
     for name in ("CHANGELOG.md", "CONTRIBUTING.md"):

@@ -1,16 +1,17 @@
-"""Writes a Markdown page for each proto package, and for each of its top-level types."""
+"""Writes the Markdown pages of the packages, top-level types, opcodes and services."""
 
 import html
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from codegen import names
+from codegen import names, string_enums
 from codegen.annotations import DEPRECATED, field_types, is_deprecated, oneof_types
+from codegen.history import History
 from codegen.schema import Element, Enum, Field, File, Message, homes, walk
 
 _HISTORY = "History: "
-_MOST_HOLDERS = 30
+_MAX_HOLDERS = 30
 # The short names in the signatures of `hlo`.
 _ALIASES = {"xla.HloInstructionProto": "Instruction", "xla.HloComputationProto": "Computation"}
 _METHODS = [
@@ -21,15 +22,18 @@ _METHODS = [
 ]
 
 
-def generate(files: list[File]) -> Iterator[tuple[str, str]]:
+def generate(files: list[File], history: History) -> Iterator[tuple[str, str]]:
     """Yields the path and text of each page."""
     pages, packages = _Pages(files), defaultdict(list)
     for file in files:
         for nested in file.types:
             packages[file.package].append(nested)
-            yield f"types/{nested.full_name}.md", "\n\n".join(pages.top(nested, file))
+            yield f"types/{nested.full_name}.md", "\n\n".join(pages.type_page(nested, file))
     rows = [f"| [`{p}`]({p}/index.md) | {len(types)} |" for p, types in sorted(packages.items())]
-    yield "types/index.md", "\n".join(["# All types\n", "| Package | Types |", "|---|--:|", *rows])
+    heading = ["# All types\n", "See also the [opcodes](opcodes.md) and [services](services.md).\n"]
+    yield "types/index.md", "\n".join([*heading, "| Package | Types |", "|---|--:|", *rows])
+    yield "types/opcodes.md", "\n".join(_opcodes(history))
+    yield "types/services.md", "\n".join(_services(files))
     for package, types in packages.items():
         rows = [
             f"| {_link(t.full_name, t.name)} | {_summary(t)} |"
@@ -37,6 +41,25 @@ def generate(files: list[File]) -> Iterator[tuple[str, str]]:
         ]
         heading = [f"# xla_protos.{package}\n", "| Type | What it is |", "|---|---|"]
         yield f"types/{package}/index.md", "\n".join([*heading, *rows])
+
+
+def _opcodes(history: History) -> Iterator[str]:
+    yield "# Opcodes\n"
+    yield f"`hlo.Opcode` covers jaxlib {history.releases[0]} to {history.releases[-1]}.\n"
+    yield "| Opcode | First in | Last in |\n|---|---|---|"
+    for opcode, span in sorted(history.opcodes.items()):
+        yield f"| `{opcode}` | {span.first} | {span.last or ''} |"
+
+
+def _services(files: list[File]) -> Iterator[str]:
+    yield "# Services"
+    for file in files:
+        for service in file.services:
+            yield f"\n## {service.full_name}\n\n{_prose(service.comment)}\n"
+            yield f"The client is `{service.name}Stub`, in `{names.pb2_module(file.path)}_grpc`.\n"
+            yield "| Method | Request | Response |\n|---|---|---|"
+            for method in service.methods:
+                yield f"| `{method.name}` | {_link(method.request)} | {_link(method.response)} |"
 
 
 def _heading(level: str, element: Element, text: str = "") -> str:
@@ -48,7 +71,7 @@ def _link(name: str, text: str = "") -> str:
 
 
 def _prose(text: str) -> str:
-    """Keeps a description text, but for its `code`."""
+    """Escapes the Markdown and HTML in a description, except for its `code`."""
     pieces = re.split(r"(`[^`]*`)", " ".join(text.split()))
     pieces[::2] = [
         re.sub(r"[\\*_\[\]|{}#]", lambda m: f"&#{ord(m[0])};", html.escape(piece, quote=False))
@@ -57,19 +80,21 @@ def _prose(text: str) -> str:
     return "".join(pieces)
 
 
-def _parts(element: Element) -> tuple[str, list[str]]:
+def _description_and_notes(element: Element) -> tuple[str, list[str]]:
     """Returns the description, and the notes on its history."""
     description, *history = element.comment.split(_HISTORY)
-    notes = [f"{_HISTORY}{note}" for note in history] + [DEPRECATED] * is_deprecated(element)
+    notes = [f"{_HISTORY}{note}" for note in history]
+    if is_deprecated(element):
+        notes.append(DEPRECATED)
     return _prose(description), [f"*{_prose(note)}*" for note in notes]
 
 
 def _summary(element: Element) -> str:
-    return re.split(r"(?<=\.) (?=[A-Z`])", _parts(element)[0])[0]
+    return re.split(r"(?<=\.) (?=[A-Z`])", _description_and_notes(element)[0])[0]
 
 
 def _described(element: Element) -> list[str]:
-    description, notes = _parts(element)
+    description, notes = _description_and_notes(element)
     return [description, *notes]
 
 
@@ -81,7 +106,7 @@ class _Pages:
             for field in nested.members if isinstance(nested, Message) else []:
                 self._holders[field.type].append(field.full_name)
 
-    def top(self, top: Message | Enum, file: File) -> Iterator[str]:
+    def type_page(self, top: Message | Enum, file: File) -> Iterator[str]:
         if top.full_name in _ALIASES:
             yield f"[](){{#xla_protos.hlo._types.{_ALIASES[top.full_name]}}}"
         yield _heading("#", top)
@@ -100,11 +125,12 @@ class _Pages:
                 yield from self._type(nested, "")
 
     def _type(self, nested: Message | Enum, level: str) -> Iterator[str]:
+        """`level` marks the heading over the fields. A nested type has none, and no field table."""
         yield from _described(nested)
         if holders := sorted(self._holders[nested.full_name]):
-            more = len(holders) - _MOST_HOLDERS
-            shown = ", ".join(map(_link, holders[:_MOST_HOLDERS]))
-            yield f"Held by {shown}{f' and {more} more' * (more > 0)}."
+            more = len(holders) - _MAX_HOLDERS
+            shown = ", ".join(map(_link, holders[:_MAX_HOLDERS]))
+            yield f"Held by {shown} and {more} more." if more > 0 else f"Held by {shown}."
         if isinstance(nested, Enum):
             rows = [
                 f"| `{v.name}` | {v.number} | {' '.join(_described(v))} |" for v in nested.members
@@ -129,11 +155,16 @@ class _Pages:
     def _field(self, field: Field) -> Iterator[str]:
         yield _heading("###", field)
         facts = [self._held(field), f"field {field.number}"]
-        facts += [f"`{field.type}`"] * (field.kind == "scalar") + ["optional"] * field.optional
+        if field.kind == "scalar":
+            facts.append(f"`{field.type}`")
+        if field.optional:
+            facts.append("optional")
         if field.oneof:
             facts.append(f"a case of {_link(f'{field.scope}.{field.oneof}', field.oneof)}")
         yield " · ".join(facts)
         yield from _described(field)
+        if string_enums.TYPE_NAMES.get(field.full_name) == "Opcode":
+            yield "[Opcodes](opcodes.md) lists the values, with their releases."
         if names.has_setter(field):
             yield (
                 f"`{field.name}()` returns the member, or the default for a number with no name."

@@ -1,10 +1,10 @@
-"""What the merge does with one field or enum value."""
+"""Describes one field or enum value for the history, and restores one that XLA removed."""
 
 from codegen.history import Member
 from codegen.schema import Enum, Field, Message, Value
 
 
-def declared(member: Value) -> Member:
+def as_record(member: Value) -> Member:
     if not isinstance(member, Field):
         return Member(member.name, member.number)
     return Member(member.name, member.number, member.type, member.repeated, member.key or "")
@@ -19,6 +19,7 @@ def _without(ranges: list[range], number: int) -> list[range]:
 
 
 def put_back(member: Value, owner: Message | Enum) -> None:
+    """Adds a removed member to its type, which then no longer reserves the number or the name."""
     owner.members.append(member)  # type: ignore[arg-type]
     owner.reserved_numbers = _without(owner.reserved_numbers, member.number)
     owner.reserved_names = [name for name in owner.reserved_names if name != member.name]

@@ -1,4 +1,8 @@
-"""Lays a new release's schema over the merged one, putting back what it removed."""
+"""Merges a new release's schema into the schema of all earlier releases.
+
+Types are matched by full name, and members by number and by name. A member that matches by number
+alone was renamed, or its number was reused. A member or type with no match is put back.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -8,7 +12,7 @@ from typing import TypeAlias, TypeVar
 from codegen.history import History, Rename, Reuse, Span
 from codegen.protoc import SchemaError
 from codegen.schema import Element, Enum, Field, File, Message, Value, homes, walk
-from codegen.sync.members import declared, put_back
+from codegen.sync.members import as_record, put_back
 from codegen.sync.successors import Successors
 
 _Member = TypeVar("_Member", bound=Value)
@@ -22,7 +26,7 @@ _FIRST_SPARE_NUMBER = 10_000
 def merge(
     old: list[File], new: list[File], release: str, history: History, migrations: Migrations
 ) -> list[File]:
-    """Returns `new` with all that only `old` has, and brings `history` up to `release`."""
+    """Returns `new` plus the elements that only `old` has, and brings `history` up to `release`."""
     return _Merge(old, new, release, history, migrations).run()
 
 
@@ -50,6 +54,8 @@ def _keep_service_comments(old: list[File], new: list[File]) -> None:
 
 
 class _Merge:
+    """One merge, which edits `new` and `history` in place."""
+
     def __init__(
         self,
         old: list[File],
@@ -67,8 +73,8 @@ class _Merge:
         self._new_homes = homes(new)
         self._present = {element.full_name for element in _elements(new)}
         self._old_spans = {e.full_name: history.span(e.full_name) for e in _elements(old)}
-        # When each element of the new release first came, where that was before this release.
-        self._firsts: dict[str, str] = {}
+        # The first release of each element that both schemas have.
+        self._first_releases: dict[str, str] = {}
 
     def run(self) -> list[File]:
         for name, new in self._new_types.items():
@@ -82,11 +88,11 @@ class _Merge:
             if gone:
                 self._home_for(file, files).types += gone
         merged = list(files.values())
-        self._record(merged)
+        self._record_spans(merged)
         return merged
 
     def _home_for(self, file: File, files: dict[str, File]) -> File:
-        """Picks the file for removed types. If their file moved, they move with it."""
+        """Picks the file for removed types, which follow the other types of their old file."""
         same = files.get(file.path)
         if same and same.package == file.package:
             return same
@@ -119,90 +125,103 @@ class _Merge:
         old_names = {member.name for member in old}
         displaced = []
         for member in old:
-            heir, namesake = by_number.get(member.number), by_name.get(member.name)
-            if heir and heir is namesake:
-                self._inherit(member, heir)
-                if declared(member) != declared(heir):
-                    self._note_reuse(member, heir)
+            same_number, same_name = by_number.get(member.number), by_name.get(member.name)
+            if same_number and same_number is same_name:
+                self._inherit(member, same_number)
+                if as_record(member) != as_record(same_number):
+                    self._note_reuse(member, same_number)
             elif (
-                heir and not namesake and heir.name not in old_names and self._renamed(member, heir)
+                same_number
+                and not same_name
+                and same_number.name not in old_names
+                and self._is_rename(member, same_number)
             ):
-                self._inherit(member, heir)
-                rename = Rename(owner.full_name, heir.number, member.name, self._last(member))
-                self._history.renames.append(rename)
-                was, now = declared(member), declared(heir)
-                if was.repeated != now.repeated:  # JSON shows that.
-                    self._history.reuses.append(Reuse(member.scope, was, rename.last, [now], True))
-            elif heir or namesake:
-                self._note_reuse(member, *(other for other in (heir, namesake) if other))
-                displaced += [] if namesake else [member]
+                self._inherit(member, same_number)
+                self._note_rename(member, same_number)
+            elif same_number or same_name:
+                self._note_reuse(member, *(other for other in (same_number, same_name) if other))
+                if not same_name:
+                    displaced.append(member)
             else:
                 put_back(member, owner)
         for member in displaced:
             self._follow_migration(member, new)
-        self._retire_renames(owner.full_name, by_name, old)
-        # Readers of text skip a reserved name, which must not befall one that has a migration.
+        self._drop_renames_in_use(owner.full_name, by_name, old)
+        # Text readers skip a reserved name, so a name with a migration must not stay reserved.
         reused = {r.old.name for r in self._history.reuses if r.owner == owner.full_name}
         owner.reserved_names = [name for name in owner.reserved_names if name not in reused]
 
     def _follow_migration(self, old: _Member, members: list[_Member]) -> None:
-        """Keeps a member that has no successor, and the old name of an enum value that has."""
-        places = self._migrations.get((old.scope, self._last(old)))
+        """Gives a member with no successor a spare number, or records an enum value's old name."""
+        places = self._migrations.get((old.scope, self._last_release(old)))
         place = places.get(old.name) if isinstance(places, Mapping) else None
         numbers = {member.name: member.number for member in members}
         if place == old.name:
             spare = next(n for n in count(_FIRST_SPARE_NUMBER) if n not in numbers.values())
             members.append(replace(old, number=spare))
         elif place in numbers and not isinstance(old, Field):
-            rename = Rename(old.scope, numbers[place], old.name, self._last(old))
+            rename = Rename(old.scope, numbers[place], old.name, self._last_release(old))
             self._history.renames.append(rename)
 
-    def _renamed(self, old: Value, new: Value) -> bool:
+    def _is_rename(self, old: Value, new: Value) -> bool:
         """Tells a rename from a reuse: no release lacked the number, and the type carries over."""
         if self._old_spans[old.full_name].last != self._old_spans[old.scope].last:
             return False
         if not (isinstance(old, Field) and isinstance(new, Field)):
             return True
         same_type = old.type == new.type or self._type_renamed(old, new)
-        return same_type and self._successors.carries_over(old, new, self._last(old))
+        return same_type and self._successors.check_and_note(old, new, self._last_release(old))
 
     def _type_renamed(self, old: Field, new: Field) -> bool:
+        """Says whether the old field's type went in the release where the new field's type came."""
         return (
             old.kind == new.kind != "scalar"
             and old.type not in self._new_types
             and new.type not in self._old_types
         )
 
-    def _note_reuse(self, old: Value, *takers: Value) -> None:
-        was, now = declared(old), list(map(declared, takers))
-        retyped = was[:2] == now[0][:2]
-        compatible = retyped and self._successors.carries_over(old, takers[0], self._last(old))
-        self._history.reuses.append(Reuse(old.scope, was, self._last(old), now, compatible))
+    def _note_rename(self, old: Value, new: Value) -> None:
+        last = self._last_release(old)
+        self._history.renames.append(Rename(old.scope, new.number, old.name, last))
+        before, after = as_record(old), as_record(new)
+        if before.repeated != after.repeated:  # JSON spells a list differently.
+            self._history.reuses.append(Reuse(old.scope, before, last, [after], compatible=True))
+
+    def _note_reuse(self, old: Value, *new_members: Value) -> None:
+        before, after = as_record(old), list(map(as_record, new_members))
+        retyped = (old.name, old.number) == (after[0].name, after[0].number)
+        last = self._last_release(old)
+        compatible = retyped and self._successors.check_and_note(old, new_members[0], last)
+        self._history.reuses.append(Reuse(old.scope, before, last, after, compatible))
         if retyped:
             return
-        for rename in [r for r in self._history.renames if r[:2] == (old.scope, old.number)]:
+        # The member's earlier names have lost the number too.
+        renames = self._history.renames
+        for rename in [r for r in renames if (r.owner, r.number) == (old.scope, old.number)]:
             self._history.renames.remove(rename)
-            earlier = was._replace(name=rename.name)
-            self._history.reuses.append(Reuse(old.scope, earlier, rename.last, now, False))
+            earlier = before._replace(name=rename.name)
+            self._history.reuses.append(Reuse(old.scope, earlier, rename.last, after, False))
 
-    def _retire_renames(self, owner: str, by_name: dict[str, _Member], old: list[_Member]) -> None:
+    def _drop_renames_in_use(
+        self, owner: str, by_name: dict[str, _Member], old: list[_Member]
+    ) -> None:
         """Drops old names that are in use again."""
         for rename in [r for r in self._history.renames if r.owner == owner and r.name in by_name]:
             self._history.renames.remove(rename)
-            taker = declared(by_name[rename.name])
-            if taker.number != rename.number:
+            new_member = as_record(by_name[rename.name])
+            if new_member.number != rename.number:
                 renamed = next(member for member in old if member.number == rename.number)
-                earlier = declared(renamed)._replace(name=rename.name)
-                self._history.reuses.append(Reuse(owner, earlier, rename.last, [taker], False))
+                earlier = as_record(renamed)._replace(name=rename.name)
+                self._history.reuses.append(Reuse(owner, earlier, rename.last, [new_member], False))
 
     def _inherit(self, old: Element, new: Element) -> None:
         new.comment = old.comment
-        self._firsts[new.full_name] = self._old_spans[old.full_name].first
+        self._first_releases[new.full_name] = self._old_spans[old.full_name].first
 
-    def _last(self, old: Element) -> str:
+    def _last_release(self, old: Element) -> str:
         return self._old_spans[old.full_name].last or self._previous
 
-    def _record(self, merged: list[File]) -> None:
+    def _record_spans(self, merged: list[File]) -> None:
         history = self._history
         if self._release not in history.releases:
             history.releases.append(self._release)
@@ -210,10 +229,10 @@ class _Merge:
         for element in _elements(merged):
             name = element.full_name
             if name in self._present:
-                span = Span(self._firsts.get(name, self._release), None)
+                span = Span(self._first_releases.get(name, self._release), None)
             elif any(f"{name}.".startswith(f"{kept}.") for kept in history.declared):
                 span = self._old_spans[name]
             else:
-                span = Span(self._old_spans[name].first, self._last(element))
+                span = Span(self._old_spans[name].first, self._last_release(element))
             if span != history.span(name):
                 history.spans[name] = span

@@ -1,4 +1,8 @@
-"""Recovers the file descriptors that a jaxlib wheel's shared libraries carry."""
+"""Recovers the file descriptors that a jaxlib wheel's shared libraries carry.
+
+protobuf's C++ code embeds each descriptor, serialized. A search finds the descriptor's first bytes,
+and a walk over its fields finds the end.
+"""
 
 import re
 import subprocess

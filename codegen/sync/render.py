@@ -27,11 +27,11 @@ def _enums_first(types: list[Message | Enum]) -> list[Message | Enum]:
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
-    return [line and f"  {line}" for line in lines]
+    return [f"  {line}" if line else "" for line in lines]
 
 
 def _spaced(blocks: Iterable[list[str]]) -> Iterator[str]:
-    """Joins blocks of lines, with a blank line around each that is longer than one."""
+    """Joins blocks of lines, with a blank line around each block of several lines."""
     previous: list[str] = []
     for block in filter(None, blocks):
         if previous and max(len(previous), len(block)) > 1:
@@ -94,8 +94,8 @@ class _Renderer:
     def _service(self, service: Service) -> list[str]:
         methods = []
         for method in service.methods:
-            request = self._shortest(method.request, service.scope)
-            response = self._shortest(method.response, service.scope)
+            request = self._shortest_name(method.request, service.scope)
+            response = self._shortest_name(method.response, service.scope)
             declared = f"rpc {method.name}({request}) returns ({response});"
             methods.append([*self._comment(method), declared])
         return [*self._comment(service), *_braced(f"service {service.name}", methods)]
@@ -117,14 +117,16 @@ class _Renderer:
         return [*self._comment(nested), *_braced(f"message {nested.name}", blocks)]
 
     def _field(self, field: Field, file: File) -> list[str]:
-        held = field.type if field.kind == "scalar" else self._shortest(field.type, field.scope)
+        held = (
+            field.type if field.kind == "scalar" else self._shortest_name(field.type, field.scope)
+        )
         options = dict(field.options)
         if field.key:
             held = f"map<{field.key}, {held}>"
         elif field.repeated:
             held = f"repeated {held}"
         elif field.oneof:
-            pass
+            pass  # A oneof's case takes no label.
         elif file.syntax == "proto2" or (file.syntax == "proto3" and field.optional):
             held = f"optional {held}"
         elif field.kind != "message" and field.optional == file.implicit_presence:
@@ -133,10 +135,10 @@ class _Renderer:
 
     def _member(self, member: Value, prefix: str, options: dict[str, str]) -> list[str]:
         listed = ", ".join(f"{name} = {value}" for name, value in options.items())
-        suffix = listed and f" [{listed}]"
+        suffix = f" [{listed}]" if options else ""
         return [*self._comment(member), f"{prefix}{member.name} = {member.number}{suffix};"]
 
-    def _shortest(self, target: str, scope: str) -> str:
+    def _shortest_name(self, target: str, scope: str) -> str:
         """Returns the shortest spelling of a type that protoc resolves to it from `scope`."""
         parts, outer = target.split("."), scope.split(".")
         prefixes = [".".join([*outer[:n], ""]) for n in range(len(outer), -1, -1)]
@@ -149,13 +151,14 @@ class _Renderer:
 
     def _comment(self, element: Element) -> list[str]:
         lines = [line for line in element.comment.splitlines() if not line.startswith(_HISTORY)]
-        lines += [_HISTORY + fact for fact in self._facts(element)]
+        lines += [_HISTORY + note for note in self._history_notes(element)]
         return [f"// {line}".rstrip() for line in lines]
 
-    def _facts(self, element: Element) -> Iterator[str]:
+    def _history_notes(self, element: Element) -> Iterator[str]:
         history, name = self._history, element.full_name
         if span := history.spans.get(name):
-            yield f"first in jaxlib {span.first}{f', last in {span.last}' if span.last else ''}."
+            ending = f", last in {span.last}" if span.last else ""
+            yield f"first in jaxlib {span.first}{ending}."
         if name in history.declared:
             yield "declared from XLA's source, as today's jaxlib doesn't carry it."
         if name in history.successors:

@@ -21,7 +21,7 @@ under spare numbers from 10,000.
 ## Renamed fields and enum values
 
 Text and JSON are read with these old names too, and written with today's, except in
-[options that an old release wrote](schema.md#writing).
+[options that an old release wrote](old-releases.md#old-options).
 
 | Type | Number | Old name | Last in |
 |---|---|---|---|

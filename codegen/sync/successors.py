@@ -1,4 +1,4 @@
-"""Follows types that XLA moved or replaced, so that the new one reads all that the old one did."""
+"""Follows types that XLA moved or replaced, so that each successor reads the old type's data."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,54 +6,56 @@ from dataclasses import replace
 from codegen.history import History, Rename, Span
 from codegen.schema import Enum, Message, Value
 from codegen.sync.compatible import Comparison
-from codegen.sync.members import declared, put_back
+from codegen.sync.members import as_record, put_back
 
 
 class Successors:
+    """Collects the types that replace others during a merge, and then records them."""
+
     def __init__(self, old: Mapping[str, Message | Enum], new: Mapping[str, Message | Enum]):
         self._old, self._new, self._comparison = old, new, Comparison(old, new)
-        # Pairs of types, where a field held the first until some release and now holds the second.
-        self._swaps: dict[tuple[str, str], str] = {}
+        # For a field that changed type: its old and new type, and the last release with the old.
+        self._replacements: dict[tuple[str, str], str] = {}
 
-    def carries_over(self, old: Value, new: Value, last: str) -> bool:
+    def check_and_note(self, old: Value, new: Value, last: str) -> bool:
         """Says whether the old bytes read rightly, and notes the types that replace others."""
         if compatible := self._comparison.compatible(old, new):
-            self._note_swap(old, new, last)
+            self._note_replacement(old, new, last)
         return compatible
 
     def record(self, history: History, spans: dict[str, Span]) -> None:
-        """Names the successor of each type that has gone. `spans` are those before this release."""
-        for (before, after), last in self._swaps.items():
-            self._hand_down_fields(before, after, spans)
-            self._hand_down_names(before, after, last, history.renames)
-        successors, swapped = history.successors, dict(list(self._swaps))
+        """Names the successor of each removed type. `spans` date from before this release."""
+        for (before, after), last in self._replacements.items():
+            self._restore_dropped_fields(before, after, spans)
+            self._record_old_names(before, after, last, history.renames)
+        successors, replaced_by = history.successors, dict(self._replacements.keys())
         for name in self._old:
             if name in self._new:
                 successors.pop(name, None)
             elif spans[name].last is None and (
-                heir := swapped.get(name) or self._comparison.moved(name)
+                successor := replaced_by.get(name) or self._comparison.moved_to(name)
             ):
-                successors[name] = heir
-        for name, heir in successors.items():
-            successors[name] = successors.get(heir, heir)
+                successors[name] = successor
+        for name, successor in successors.items():  # A successor may itself have been replaced.
+            successors[name] = successors.get(successor, successor)
 
-    def _note_swap(self, old: Value, new: Value, last: str) -> None:
-        before, after = declared(old).type, declared(new).type
-        is_news = before != after and (before, after) not in self._swaps
-        if is_news and before in self._old and after in self._new:
-            self._swaps[before, after] = last
-            heirs = {member.number: member for member in self._new[after].members}
+    def _note_replacement(self, old: Value, new: Value, last: str) -> None:
+        before, after = as_record(old).type, as_record(new).type
+        is_new = before != after and (before, after) not in self._replacements
+        if is_new and before in self._old and after in self._new:
+            self._replacements[before, after] = last
+            by_number = {member.number: member for member in self._new[after].members}
             for member in self._old[before].members:
-                if member.number in heirs:
-                    self._note_swap(member, heirs[member.number], last)
+                if member.number in by_number:
+                    self._note_replacement(member, by_number[member.number], last)
 
-    def _hand_down_fields(self, before: str, after: str, spans: dict[str, Span]) -> None:
-        for field in self._comparison.left_behind(before, after):
-            heir = replace(field, scope=after, oneof=None)
-            spans[heir.full_name] = spans[field.full_name]
-            put_back(heir, self._new[after])
+    def _restore_dropped_fields(self, before: str, after: str, spans: dict[str, Span]) -> None:
+        for field in self._comparison.dropped_fields(before, after):
+            restored = replace(field, scope=after, oneof=None)
+            spans[restored.full_name] = spans[field.full_name]
+            put_back(restored, self._new[after])
 
-    def _hand_down_names(self, before: str, after: str, last: str, renames: list[Rename]) -> None:
+    def _record_old_names(self, before: str, after: str, last: str, renames: list[Rename]) -> None:
         names = {member.name for member in self._new[after].members}
         names |= {rename.name for rename in renames if rename.owner == after}
         lacking = (member for member in self._old[before].members if member.name not in names)

@@ -38,7 +38,7 @@ def update(
     missing = [
         f"\n  {(r.owner, r.last)}: `{declaration(r.old)}` became `{declaration(*r.new)}`"
         for r in history.reuses
-        if not r.compatible and not _has_a_place(r, migrations.get((r.owner, r.last)))
+        if not r.compatible and not _is_covered(r, migrations.get((r.owner, r.last)))
     ]
     if missing:
         raise SchemaError(
@@ -54,10 +54,11 @@ def update(
     _write(checkout, {"docs/reused-names.md": page(history)})
 
 
-def _has_a_place(reuse: Reuse, migration: object) -> bool:
+def _is_covered(reuse: Reuse, migration: object) -> bool:
+    """Says whether a migration covers the old member, or the new release still has its name."""
     if not isinstance(migration, Mapping):
         return migration is not None
-    return reuse.old.name in (*migration, *(taker.name for taker in reuse.new))
+    return reuse.old.name in (*migration, *(member.name for member in reuse.new))
 
 
 def _write(root: Path, texts: Mapping[str, str]) -> None:

@@ -22,17 +22,19 @@ class Element(NamedTuple):
 
     @property
     def size(self) -> int:
-        """Bytes in a literal, where narrower types take one each."""
+        """An element's bytes in a literal, where a sub-byte type takes a whole byte."""
         return max(self.bits // 8, 1)
 
 
 def _element(name: str) -> Element:
+    """Reads a name such as "f8e4m3fn": a family, a width, and for some floats a format."""
     if name == "pred":
         return Element(name, "preds", 1, "bool")
     prefix = name[: 2 if name.startswith("bf") else 1]
-    bits, marker, variant = name.removeprefix(prefix).partition("e")
+    bits, _, variant = name.removeprefix(prefix).partition("e")
     family = {"s": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex"}[prefix]
-    return Element(name, f"{name}s", int(bits), f"{family}{bits}{marker and '_e'}{variant}")
+    dtype = f"{family}{bits}_e{variant}" if variant else f"{family}{bits}"
+    return Element(name, f"{name}s", int(bits), dtype)
 
 
 # A type holds array data exactly if LiteralProto has a field named after it.

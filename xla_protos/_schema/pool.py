@@ -12,7 +12,7 @@ from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message_factory import GetMessageClass
 
 # Generic code reaches pb2 messages by field name, and each backend has its own descriptor
-# classes, so these say what is meant and check nothing.
+# classes. So these aliases document a parameter, and check nothing.
 Proto: TypeAlias = Any
 Descriptor: TypeAlias = Any
 Field: TypeAlias = Any
@@ -37,28 +37,29 @@ def export(path: str, namespace: dict[str, Any]) -> None:
         namespace[name] = EnumTypeWrapper(enum)
         namespace.update((value.name, value.number) for value in enum.values)
     for name, descriptor in file.message_types_by_name.items():
-        namespace[name] = _class(descriptor, namespace["__name__"], name)
+        namespace[name] = _message_class(descriptor, namespace["__name__"], name)
 
 
-def _class(descriptor: Descriptor, module: str, qualname: str) -> type:
+def _message_class(descriptor: Descriptor, module: str, qualname: str) -> type:
+    """Returns a message's class, named so that pickle finds it and its nested classes."""
     cls: Any = GetMessageClass(descriptor)
     cls.__module__, cls.__qualname__ = module, qualname
     cls.__reduce__ = _reduce
     if descriptor.full_name == ANY:
-        # The pure-Python backend's own unpacks through the default pool, and raises KeyError.
+        # The pure-Python backend's == unpacks an Any through the default pool, and raises KeyError.
         cls.__eq__ = same_encoding
     for nested in descriptor.nested_types:
-        setattr(cls, nested.name, _class(nested, module, f"{qualname}.{nested.name}"))
+        setattr(cls, nested.name, _message_class(nested, module, f"{qualname}.{nested.name}"))
     return cls  # type: ignore[no-any-return]
 
 
 def _reduce(self: Proto) -> tuple[object, ...]:
-    """protobuf's own looks a nested class up in the default pool."""
+    """Replaces protobuf's `__reduce__`, which looks a nested class up in the default pool."""
     return type(self), (), self.__getstate__()
 
 
 def same_encoding(a: Proto, b: Proto) -> bool:
-    """An == that doesn't rely on the backend's own."""
+    """Compares two messages by their bytes, which gives the same answer on every backend."""
     return type(a) is type(b) and bool(
         a.SerializeToString(deterministic=True) == b.SerializeToString(deterministic=True)
     )
@@ -101,13 +102,13 @@ def is_map(field: Field) -> bool:
 
 @cache
 def is_well_known(descriptor: Descriptor) -> bool:
-    """Says whether this is one of Google's own types, which have JSON forms of their own."""
+    """Says whether a message is one of protobuf's well-known types, which have special JSON."""
     return bool(descriptor.file.package == "google.protobuf")
 
 
 @cache
 def types_within(descriptor: Descriptor) -> frozenset[str]:
-    """Names the message types that can occur at any depth inside this one."""
+    """Names the message types that can occur at any depth inside a message type."""
     found: set[str] = set()
     pending = [descriptor]
     while pending:
@@ -120,7 +121,7 @@ def types_within(descriptor: Descriptor) -> frozenset[str]:
 
 
 def leads_to(held: Descriptor | None, full_name: str) -> bool:
-    """Says whether a field's message type is the named one, or can hold it."""
+    """Says whether a field's message type is the named type, or can hold that type."""
     return held is not None and (held.full_name == full_name or full_name in types_within(held))
 
 
