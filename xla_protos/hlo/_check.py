@@ -264,7 +264,7 @@ def _operand_aliases(instruction: InstructionPb, body: _Body) -> Iterator[str]:
 
 
 def _replica_groups(collective: InstructionPb, body: _Body) -> Iterator[str]:
-    form = collective.replica_groups and collective.WhichOneof("replica_group_list")
+    form = collective.WhichOneof("replica_group_list") if collective.replica_groups else None
     if form == "collective_device_list":
         yield f"has {form}, which XLA ignores beside replica_groups"
     elif form:
