@@ -179,7 +179,7 @@ def test_aliases_follow_their_outputs():
         edit.set_root(call)
     assert aliases(module) == [([], 1)]
     with module.edit() as edit:
-        edit.set_root(edit.add("main", op("iota", shape=shape(3))))
+        edit.set_root(edit.add("main", op("iota", shape=shape(3), dimensions=[0])))
     assert aliases(module) == []
     with module.edit() as edit:
         edit.set_root(out)

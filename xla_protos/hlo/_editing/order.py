@@ -4,6 +4,7 @@ from collections import defaultdict
 from itertools import pairwise
 
 from xla_protos._schema.pool import Proto
+from xla_protos._wrappers.watching import will_edit
 from xla_protos.hlo._ids import topological_order
 from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
 from xla_protos.hlo._index.listing import Listing, Rank
@@ -14,7 +15,7 @@ from xla_protos.hlo._references import thread_of
 def order_instructions(index: ModuleIndex, computation: ComputationIndex) -> None:
     """Stores a computation's inputs before their readers, and brings its sequence up to date."""
     views, proto = computation.views, computation.computation.proto
-    inputs = {rank: computation.input_ranks(item.proto) for rank, item in views.items()}
+    inputs = computation.all_input_ranks()
     order = computation.topological_ranks(inputs)
     if proto.id in index.module.schedule.sequences:
         ids = index.module.schedule.sequences[proto.id].instruction_ids
@@ -23,7 +24,7 @@ def order_instructions(index: ModuleIndex, computation: ComputationIndex) -> Non
         updated = _reschedule(scheduled, order, inputs, computation.rank(computation.root()))
         if updated != listed:
             ids[:] = [views[rank].proto.id for rank in updated]
-    _store_in_order(proto.instructions, computation, order)
+    _store_in_order(proto, "instructions", computation, order)
 
 
 def _reschedule(
@@ -75,7 +76,7 @@ def order_computations(index: ModuleIndex) -> None:
     order = topological_order(
         views, callees, lambda caller, callee: refuse_cycle(views[caller], views[callee])
     )
-    _store_in_order(index.module.computations, index.computations, order)
+    _store_in_order(index.module, "computations", index.computations, order)
 
 
 def mark_fusion_bodies(index: ModuleIndex) -> None:
@@ -95,7 +96,8 @@ def mark_fusion_bodies(index: ModuleIndex) -> None:
             sequences[computation.id].instruction_ids.extend(ids)
 
 
-def _store_in_order(stored: Proto, listing: Listing[Proto], order: list[Rank]) -> None:
+def _store_in_order(owner: Proto, field: str, listing: Listing[Proto], order: list[Rank]) -> None:
     if order != list(listing.views):
         places = {id(listing.views[rank].proto): place for place, rank in enumerate(order)}
-        stored.sort(key=lambda proto: places[id(proto)])
+        will_edit(owner, field)
+        getattr(owner, field).sort(key=lambda proto: places[id(proto)])

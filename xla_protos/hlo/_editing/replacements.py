@@ -29,7 +29,7 @@ class Replacements:
     ) -> None:
         """Has each entry of `output_operand_aliasing` follow its operand, unless it was edited."""
         aliases = now.output_operand_aliasing
-        if not aliases or aliases != before.output_operand_aliasing:
+        if aliases != before.output_operand_aliasing:
             return
         old_ids, new_ids = ([n & LOCAL_MASK for n in each.operand_ids] for each in (before, now))
         positions = {local_id: at for at, local_id in reversed(list(enumerate(new_ids)))}

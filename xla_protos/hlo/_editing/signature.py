@@ -13,7 +13,7 @@ from xla_protos._codecs.binary import serialize
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto, copy_of
 from xla_protos.hlo._editing.replacements import Replacements
-from xla_protos.hlo._editing.snapshot import Snapshot
+from xla_protos.hlo._editing.snapshot import ComputationChange, Snapshot
 from xla_protos.hlo._ids import LOCAL_MASK
 from xla_protos.hlo._index.computation_index import ComputationIndex
 from xla_protos.hlo._index.module_index import ModuleIndex
@@ -29,19 +29,17 @@ _MANUAL = ShardingPb(type=ShardingPb.MANUAL)
 class Parameters:
     """A computation's parameters, which it renumbers from 0, and the numbers that they had."""
 
-    def __init__(self, computation: ComputationIndex, snapshot: Snapshot) -> None:
+    def __init__(self, computation: ComputationIndex, change: ComputationChange | None) -> None:
         self.items = [item.proto for item in computation.parameters()]
-        pairs = snapshot.instruction_pairs(computation.computation.proto)
-        saved = {id(now): before for now, before in pairs if before.opcode == "parameter"}
-        # Each maps a former number to the final one: from the block's end, and from its start. A
-        # parameter that is new, but has the number of one that is gone, stands in for that one.
+        # Each maps a former number to the final one: from the block's end, and from its start.
         self._from_end = {item.parameter_number: final for final, item in enumerate(self.items)}
-        new = [(n, p.parameter_number) for n, p in enumerate(self.items) if id(p) not in saved]
-        old = [
-            (n, saved[id(p)].parameter_number) for n, p in enumerate(self.items) if id(p) in saved
-        ]
-        self._from_start = {former: final for final, former in new + old}
+        self._from_start: dict[int, int] = {}
         for final, item in enumerate(self.items):
+            saved = change.before.get(id(item)) if change else item
+            if saved is not None and saved.opcode == "parameter":
+                self._from_start[saved.parameter_number] = final
+            else:  # A new parameter stands in for one that had its number and is gone.
+                self._from_start.setdefault(item.parameter_number, final)
             item.parameter_number = final
 
     def final_numbers(self, was_edited: bool) -> dict[int, int]:

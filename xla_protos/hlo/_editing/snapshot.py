@@ -1,6 +1,7 @@
 """A copy of a module from the start of a block, to see what has changed or to undo it."""
 
-from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
 
 from xla_protos._codecs.binary import equal
 from xla_protos._schema.pool import Proto, copy_of
@@ -10,11 +11,47 @@ from xla_protos.hlo._index.module_index import discard_index
 from xla_protos.hlo._references import INSTRUCTION, Role, fields_with
 from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb
 
-# The fields of an instruction that order, program shapes and buffers depend on.
-_GRAPH_FIELDS = (
+_NO_COMPUTATION = ComputationPb()
+# Reads the fields of an instruction that order, program shapes and buffers depend on.
+_graph_fields = attrgetter(
     *("id", "opcode", "shape", "parameter_number", "tuple_index"),
     *fields_with(INSTRUCTION, Role.INSTRUCTION_ID, Role.COMPUTATION_ID, Role.OPERAND_INDEX),
 )
+
+
+class ComputationChange:
+    """How one computation differs from its copy, `saved`, which is empty for a new computation.
+
+    `now` has the live instructions, and `before` the copies, both by the live instruction's key.
+    """
+
+    def __init__(
+        self,
+        live: ComputationPb,
+        saved: ComputationPb,
+        now: dict[Key, InstructionPb],
+        before: dict[Key, InstructionPb],
+    ) -> None:
+        self.live, self.saved, self.before = live, saved, before
+        self.added = [item for key, item in now.items() if key not in before]
+        self.removed = [item for key, item in before.items() if key not in now]
+        kept = ((item, before[key]) for key, item in now.items() if key in before)
+        self.edited = [(item, copy) for item, copy in kept if not equal(item, copy)]
+        self._is_same_list = list(now) == list(before)
+
+    def changes_graph(self) -> bool:
+        """Says whether more changed than names, metadata and attributes."""
+        live, saved = self.live, self.saved
+        return (
+            not self._is_same_list
+            or (live.id, live.root_id) != (saved.id, saved.root_id)
+            or any(_graph_fields(item) != _graph_fields(copy) for item, copy in self.edited)
+        )
+
+    def changes_calls(self) -> bool:
+        """Says whether an instruction that has callees, or had them, came, went or changed."""
+        touched = [*self.added, *self.removed, *chain.from_iterable(self.edited)]
+        return any(item.called_computation_ids for item in touched)
 
 
 class Snapshot:
@@ -30,39 +67,21 @@ class Snapshot:
         pairs = zip(computations, self.saved.computations, strict=True)
         self._saved_computations = {id(live): saved for live, saved in pairs}
 
-    def saved_computation(self, live: ComputationPb) -> ComputationPb | None:
-        return self._saved_computations.get(id(live))
-
-    def changed_computations(self) -> list[ComputationPb]:
-        """Returns the computations that are new, or that differ in any way."""
-        return [
-            live
-            for live in self.module.computations
-            if (saved := self.saved_computation(live)) is None or not equal(live, saved)
-        ]
-
-    def instruction_pairs(
-        self, live: ComputationPb
-    ) -> Iterator[tuple[InstructionPb, InstructionPb]]:
-        """Yields each instruction that a computation had, live and as it was."""
-        if (saved := self.saved_computation(live)) is not None:
-            yield from zip(self._parts[id(live)], saved.instructions[:], strict=True)
+    def changes(self) -> list[ComputationChange]:
+        """Compares the module with the copy, and describes each computation that differs."""
+        found = []
+        for live in self.module.computations:
+            saved = self._saved_computations.get(id(live), _NO_COMPUTATION)
+            if saved is _NO_COMPUTATION or not equal(live, saved):
+                now = {id(item): item for item in live.instructions[:]}
+                had = self._parts.get(id(live), [])
+                before = dict(zip(map(id, had), saved.instructions[:], strict=True))
+                found.append(ComputationChange(live, saved, now, before))
+        return found
 
     def has_same_parts(self, owner: Proto, parts: Proto) -> bool:
         """Says whether the module or a computation lists the very messages that it did."""
-        return list(map(id, self._parts.get(id(owner), ()))) == list(map(id, parts[:]))
-
-    def graph_changed(self, live: ComputationPb) -> bool:
-        """Says whether more changed in a computation than names, metadata and attributes."""
-        saved = self.saved_computation(live)
-        if saved is None or not self.has_same_parts(live, live.instructions):
-            return True
-        return (live.id, live.root_id) != (saved.id, saved.root_id) or any(
-            getattr(now, field) != getattr(before, field)
-            for now, before in self.instruction_pairs(live)
-            if not equal(now, before)
-            for field in _GRAPH_FIELDS
-        )
+        return list(map(id, self._parts[id(owner)])) == list(map(id, parts[:]))
 
     def restore(self) -> None:
         """Makes the module equal to the copy again. It is safe to repeat after an interrupt."""

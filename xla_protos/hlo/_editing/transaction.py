@@ -16,14 +16,14 @@ from xla_protos.hlo._editing import order
 from xla_protos.hlo._editing.allocators import IdAllocator, NameAllocator
 from xla_protos.hlo._editing.replacements import Replacements
 from xla_protos.hlo._editing.signature import Parameters, Signature, update_program_shape
-from xla_protos.hlo._editing.snapshot import Snapshot
+from xla_protos.hlo._editing.snapshot import ComputationChange, Snapshot
 from xla_protos.hlo._editing.stack_frames import StackFrameCopier
 from xla_protos.hlo._editing.trip_counts import TripCounts
 from xla_protos.hlo._holders import only_module, path_to_module
 from xla_protos.hlo._index.computation_index import ComputationIndex
 from xla_protos.hlo._index.edit_log import Key
 from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index
-from xla_protos.hlo._types import Computation, ComputationPb, Instruction, InstructionPb
+from xla_protos.hlo._types import Computation, Instruction, InstructionPb
 from xla_protos.pb2.xla.service.hlo_pb2 import HloProto
 
 _OPEN: WeakValueDictionary[Key, "Transaction"] = WeakValueDictionary()  # By module.
@@ -104,65 +104,61 @@ class Transaction:
 
     def _commit(self) -> None:
         """Updates or drops all that the changes made untrue."""
-        module, snapshot = self._module, self._snapshot
-        discard_index(module)  # It doesn't know of edits through `.proto`.
+        module, saved = self._module, self._snapshot.saved
+        changes = {id(change.live): change for change in self._snapshot.changes()}
+        rewired = [
+            each
+            for each in module.computations
+            if (id(each) in changes and changes[id(each)].changes_graph())
+            or module.schedule.sequences.get(each.id) != saved.schedule.sequences.get(each.id)
+        ]
+        calls_changed = self._listing_changed() or any(c.changes_calls() for c in changes.values())
+        discard_index(module)  # The index hears of no edit through `.proto`.
         index = current_index(module)
-        changed = snapshot.changed_computations()
-        self._update_instructions(changed)
-        rescheduled = [each for each in module.computations if self._sequence_changed(each.id)]
-        rewired = {id(c): c for c in [*filter(snapshot.graph_changed, changed), *rescheduled]}
-        calls_changed = self._calls_changed(rewired.values())
+        self._update_instructions(index, changes.values())
 
         entry = index.of(index.entry())
-        entry_parameters = Parameters(entry, snapshot)
-        for proto in rewired.values():
-            computation = index.of(Computation.wrap(proto))
+        entry_parameters = Parameters(entry, changes.get(id(entry.computation.proto)))
+        for proto in rewired:
+            computation, change = index.of(Computation.wrap(proto)), changes.get(id(proto))
             parameters = (
-                entry_parameters if computation is entry else Parameters(computation, snapshot)
+                entry_parameters if computation is entry else Parameters(computation, change)
             )
-            before = snapshot.saved_computation(proto) or proto
-            root = computation.root().proto
-            update_program_shape(proto.program_shape, before.program_shape, parameters, root)
+            before = change.saved.program_shape if change else proto.program_shape
+            update_program_shape(proto.program_shape, before, parameters, computation.root().proto)
             order.order_instructions(index, computation)
         self._signature.update(entry, entry_parameters, self.replacements)
         if calls_changed:
             order.order_computations(index)
             order.mark_fusion_bodies(index)
-        self.trip_counts.drop_untrue(index)
-        discard_index(module)
         if (
             rewired
-            or calls_changed
-            or module.input_output_alias != snapshot.saved.input_output_alias
+            or self._listing_changed()
+            or module.input_output_alias != saved.input_output_alias
         ):
             self._drop_buffer_assignments()
 
-    def _update_instructions(self, changed: list[ComputationPb]) -> None:
-        pairs = ((c.id, *pair) for c in changed for pair in self._snapshot.instruction_pairs(c))
-        for computation_id, now, before in [*pairs, *self._added]:
-            if not equal(now, before):
-                self.replacements.update_operand_aliases(computation_id, now, before)
-                if now.metadata.scheduling_name and now.name != before.name:
-                    now.metadata.scheduling_name = now.name
-
-    def _sequence_changed(self, computation_id: int) -> bool:
-        now, before = (m.schedule.sequences for m in (self._module, self._snapshot.saved))
-        return now.get(computation_id) != before.get(computation_id)
-
-    def _calls_changed(self, rewired: Iterable[ComputationPb]) -> bool:
-        def calls(computation: ComputationPb | None) -> set[tuple[str, int]]:
-            items = computation.instructions if computation else []
-            return {
-                (item.opcode, callee) for item in items for callee in item.called_computation_ids
-            }
-
-        module, snapshot = self._module, self._snapshot
+    def _listing_changed(self) -> bool:
+        """Says whether the module lists other computations, or schedules other ones."""
+        module, saved = self._module, self._snapshot.saved
         return (
-            not snapshot.has_same_parts(module, module.computations)
-            or set(module.schedule.sequences) != set(snapshot.saved.schedule.sequences)
-            or module.HasField("schedule") != snapshot.saved.HasField("schedule")
-            or any(calls(each) != calls(snapshot.saved_computation(each)) for each in rewired)
+            not self._snapshot.has_same_parts(module, module.computations)
+            or module.HasField("schedule") != saved.HasField("schedule")
+            or set(module.schedule.sequences) != set(saved.schedule.sequences)
         )
+
+    def _update_instructions(
+        self, index: ModuleIndex, changes: Iterable[ComputationChange]
+    ) -> None:
+        edited, touched = self._added.copy(), []
+        for change in changes:
+            edited += [(change.live.id, now, before) for now, before in change.edited]
+            touched += [*change.added, *(now for now, _ in change.edited)]
+        for computation_id, now, before in edited:
+            self.replacements.update_operand_aliases(computation_id, now, before)
+            if now.name != before.name and now.metadata.scheduling_name:
+                now.metadata.scheduling_name = now.name
+        self.trip_counts.drop_untrue(index, touched)
 
     def _drop_buffer_assignments(self) -> None:
         """An assignment would describe another program, and only XLA can make a true one."""

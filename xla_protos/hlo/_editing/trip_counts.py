@@ -8,7 +8,7 @@ no names or ids, so slices compare equal across an edit, and across modules.
 
 import json
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -43,7 +43,7 @@ class TripCounts:
     def __init__(self, index: ModuleIndex) -> None:
         self._true: set[tuple[str, Facts]] = set()
         self._first_counts: dict[Key, tuple[Instruction, str]] = {}
-        for loop in _loops(index):
+        for loop in _loops(i for c in index.module.computations for i in c.instructions[:]):
             self.trust(index, loop)
             self.note(index, loop)
 
@@ -57,11 +57,15 @@ class TripCounts:
         """Records a loop's count, so that a later one is known to be the editor's own."""
         self._first_counts[id(loop.proto)] = loop, _count(index.module, loop.proto)
 
-    def drop_untrue(self, index: ModuleIndex) -> None:
-        for loop in _loops(index):
+    def drop_untrue(self, index: ModuleIndex, touched: list[InstructionPb]) -> None:
+        """Goes through the loops that had a count, and any among the new or edited instructions."""
+        counted = [loop for loop, count in self._first_counts.values() if count]
+        loops = {id(loop.proto): loop for loop in [*counted, *_loops(touched)]}
+        for loop in loops.values():
             count = _count(index.module, loop.proto)
             _, first_count = self._first_counts.get(id(loop.proto), (loop, count))
-            if count and count == first_count and not self._is_true(index, loop, count):
+            is_inherited = count and count == first_count and index.has(loop.proto)
+            if is_inherited and not self._is_true(index, loop, count):
                 config = _config(index.module, loop.proto)
                 kept = {key: value for key, value in config.items() if key not in _DERIVED_KEYS}
                 text = json.dumps(kept, separators=(",", ":")) if kept else ""
@@ -74,8 +78,8 @@ class TripCounts:
             return False
 
 
-def _loops(index: ModuleIndex) -> list[Instruction]:
-    return [item for item in index.instructions() if item.proto.opcode == "while"]
+def _loops(items: Iterable[InstructionPb]) -> list[Instruction]:
+    return [Instruction.wrap(item) for item in items if item.opcode == "while"]
 
 
 def _config(module: ModulePb, loop: InstructionPb) -> dict[str, Any]:

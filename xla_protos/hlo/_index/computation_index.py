@@ -30,10 +30,7 @@ class ComputationIndex(Listing[Instruction]):
     def edges(self) -> Edges:
         """Raises `ContentError` if any id in the computation dangles."""
         if self._edges is None:
-            edges = Edges()
-            for rank, item in self.views.items():
-                edges.set_inputs(rank, self.input_ranks(item.proto))
-            self._edges = edges
+            self._edges = Edges(self.all_input_ranks())
         return self._edges
 
     def rank(self, instruction: Instruction) -> Rank:
@@ -57,6 +54,9 @@ class ComputationIndex(Listing[Instruction]):
         if controls:
             ranks += ids.resolve(controls[:], instruction, "control_predecessor_ids")
         return ranks
+
+    def all_input_ranks(self) -> dict[Rank, list[Rank]]:
+        return {rank: self.input_ranks(item.proto) for rank, item in self.views.items()}
 
     def root(self) -> Instruction:
         return self.resolve([self.computation.root_id], self.computation, "root_id")[0]

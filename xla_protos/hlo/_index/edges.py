@@ -22,9 +22,12 @@ class Edges:
     `uses` has, for each instruction, the (reader, position) of every place where it is an input.
     """
 
-    def __init__(self) -> None:
-        self.inputs: dict[Rank, list[Rank]] = {}
+    def __init__(self, inputs: dict[Rank, list[Rank]]) -> None:
+        self.inputs = inputs
         self.uses: dict[Rank, set[tuple[Rank, int]]] = defaultdict(set)
+        for reader, ranks in inputs.items():
+            for position, rank in enumerate(ranks):
+                self.uses[rank].add((reader, position))
         # No instruction has a lower level than any of its inputs. Made by the first cycle test.
         self._levels: dict[Rank, int] | None = None
         self._search_budget = 0

@@ -1,8 +1,7 @@
 """The views of a module's computations or of a computation's instructions, and lookups by field."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from xla_protos._wrappers.message import Message
@@ -15,36 +14,47 @@ T = TypeVar("T", bound=Message)
 # changes no other's, so ranks always sort in stored order.
 Rank: TypeAlias = int
 
-# For each field that can be looked up: the values under which a pb2 message is found.
-_VALUES: dict[str, Callable[[Any], Sequence[Hashable]]] = {
+# For each field that can be looked up: the values under which a pb2 message is found. Of the
+# opcodes, only that of parameters is ever asked for.
+_VALUES: dict[str, Callable[[Any], tuple[Hashable, ...]]] = {
     "id": lambda proto: (proto.id,),
     "name": lambda proto: (sanitized(proto.name),),
-    "opcode": lambda proto: (proto.opcode,),
-    "called_computation_ids": lambda proto: proto.called_computation_ids[:],
+    "opcode": lambda proto: ("parameter",) if proto.opcode == "parameter" else (),
+    "called_computation_ids": lambda proto: tuple(proto.called_computation_ids[:]),
 }
 
 
 class _Lookup(Generic[T]):
-    """A multimap from the values of one field to the items that have them."""
+    """A multimap from the values of one field to the items that have them.
+
+    Nearly every name and id belongs to one item, so only a value that recurs gets a collection.
+    """
 
     def __init__(self, field: str, items: Iterable[T]) -> None:
         self._read = _VALUES[field]
-        self.items: dict[Hashable, dict[Key, T]] = defaultdict(dict)
-        self._values: dict[Key, Sequence[Hashable]] = {}
+        self._single: dict[Hashable, T] = {}
+        self._shared: dict[Hashable, dict[Key, T]] = {}
+        self._values: dict[Key, tuple[Hashable, ...]] = {}
         self.add(items)
 
+    def find(self, value: Hashable) -> Collection[T]:
+        if value in self._shared:
+            return self._shared[value].values()
+        return (self._single[value],) if value in self._single else ()
+
     def add(self, items: Iterable[T]) -> None:
+        read, single = self._read, self._single
         for item in items:
-            if values := self._read(item.proto):
-                key = id(item.proto)
-                self._values[key] = values
-                for value in values:
-                    self.items[value][key] = item
+            self._values[id(item.proto)] = values = read(item.proto)
+            for value in values:
+                if (first := single.setdefault(value, item)) is not item or value in self._shared:
+                    self._shared.setdefault(value, {id(first.proto): first})[id(item.proto)] = item
 
     def discard(self, items: Iterable[T]) -> None:
         for item in items:
-            for value in self._values.pop(id(item.proto), ()):
-                self.items[value].pop(id(item.proto), None)
+            for value in self._values.pop(id(item.proto)):
+                self._single.pop(value, None)
+                self._shared.get(value, {}).pop(id(item.proto), None)
 
 
 class Lookups(Generic[T]):
@@ -57,7 +67,7 @@ class Lookups(Generic[T]):
         """Returns the items with this value. `items` gives all of them, to build the table."""
         if field not in self._by_field:
             self._by_field[field] = _Lookup(field, items())
-        return self._by_field[field].items.get(value, {}).values()
+        return self._by_field[field].find(value)
 
     def add(self, items: Collection[T]) -> None:
         for lookup in self._by_field.values():
