@@ -41,6 +41,7 @@ not_in_nav: |
 nav:
   - Overview: index.md
   - Guides:
+      - installing.md
       - messages.md
       - files.md
       - helpers.md
@@ -56,7 +57,9 @@ nav:
       - command.md
       - recipes.md
       - tensorflow.md
+      - services.md
       - schema.md
+      - old-releases.md
       - reused-names.md
       - performance.md
   - Functions:

@@ -17,6 +17,7 @@ __all__ = [
     "check",
     "device_slices",
     "diff",
+    "edge_table",
     "extract",
     "fingerprint",
     "for_release",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from xla_protos.hlo._comparing.diff import Change, diff
     from xla_protos.hlo._comparing.fingerprint import fingerprint
     from xla_protos.hlo._devices import device_slices, replica_groups
+    from xla_protos.hlo._edge_table import edge_table
     from xla_protos.hlo._editing.edit import Edit
     from xla_protos.hlo._extract import extract
     from xla_protos.hlo._from_jax import from_jax

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 from xla_protos._wrappers.packages import lazy as _lazy
 
-__all__ = ["CaptureError", "Event", "Stat", "capture", "events", "hlo_protos"]
+__all__ = ["CaptureError", "Event", "Stat", "capture", "event_table", "events", "hlo_protos"]
 
 if TYPE_CHECKING:
     from xla_protos.profiles._capture import CaptureError, capture
+    from xla_protos.profiles._event_table import event_table
     from xla_protos.profiles._events import Event, Stat, events, hlo_protos
 else:
     __getattr__, __dir__ = _lazy(
