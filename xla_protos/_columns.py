@@ -1,8 +1,8 @@
 """Reads the integer fields of many nested messages as NumPy columns, with no object per message.
 
-If a message has only integers and other such messages, its encoding is a run of varints in
+If a message holds only integers and other such messages, its encoding is a run of varints in
 pairs: a tag, then a value or a length. protobuf's parser reads the whole run as one packed list.
-The lengths give each pair's depth, and the depth and the tag together identify its field.
+A value belongs to the last message that started before it.
 
 The message is parsed and encoded again first. So protobuf has already refused any damage, and
 settled which value counts if a field or a oneof was written twice.
@@ -18,13 +18,12 @@ from xla_protos._schema.pool import Proto
 from xla_protos.pb2.xla.xla_data_pb2 import TileProto
 
 Array: TypeAlias = NDArray[Any]
-_TAG_BITS = 32
 
 
 class Columns:
     """The fields of a message from `pruned_class`, by their dotted paths.
 
-    Each of its types may have any integer fields, and one field that holds messages.
+    Its types may have only integers and messages, and no two of their fields the same tag.
 
         columns = Columns(module)
         ids = columns.singular("computations.instructions.id")
@@ -34,10 +33,8 @@ class Columns:
     def __init__(self, message: Proto) -> None:
         self._descriptor = message.DESCRIPTOR
         message.DiscardUnknownFields()
-        data = message.SerializeToString()
-        varints = _read_varints(data)
-        tags, self._values = varints[0::2], varints[1::2]
-        self._keys = _depths(data, tags, self._values) << _TAG_BITS | tags
+        varints = _read_varints(message.SerializeToString())
+        self._tags, self._values = varints[0::2].astype(np.uint32), varints[1::2]
 
     def repeated(self, path: str) -> tuple[Array, Array]:
         """Returns the row of the message that holds each value, and the values, in stored order.
@@ -62,26 +59,12 @@ class Columns:
         for name in path.split("."):
             field = descriptor.fields_by_name[name]
             descriptor = field.message_type
-        tag = field.number << 3 | wire.wire_type_of(field)
-        return np.flatnonzero(self._keys == path.count(".") << _TAG_BITS | tag)
+        return np.flatnonzero(self._tags == field.number << 3 | wire.wire_type_of(field))
 
     def _rows(self, holders: Array, pairs: Array) -> Array:
         """Returns, for each pair, the number of the last holder that starts before it."""
-        spans = np.diff(holders, prepend=0, append=len(self._keys))
+        spans = np.diff(holders, prepend=0, append=len(self._tags))
         return np.repeat(np.arange(-1, len(holders)), spans)[pairs]
-
-
-def _depths(data: bytes, tags: Array, values: Array) -> Array:
-    """Counts the messages around each pair: those that opened before it, less those that closed."""
-    last_bytes = np.flatnonzero(np.frombuffer(data, np.uint8) < 0x80)[1::2]
-    pair_ending_at = np.empty(len(data), np.int32)
-    pair_ending_at[last_bytes] = np.arange(len(tags), dtype=np.int32)
-    opens = tags & 7 == wire.DELIMITED
-    headers = np.flatnonzero(opens)
-    closers = pair_ending_at[last_bytes[headers] + values[headers]]
-    changes = opens - np.bincount(closers, minlength=len(tags))
-    depths: Array = np.cumsum(changes) - changes
-    return depths
 
 
 def _read_varints(data: bytes) -> Array:

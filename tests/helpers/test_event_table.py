@@ -23,7 +23,7 @@ from xla_protos.tensorflow.profiler import XSpace
 np = pytest.importorskip("numpy")
 
 THREADS = CHECKOUT / "tests" / "helpers" / "data" / "threads.xplane.pb"
-NAMES = ["op", "size", "op", "name", "", "größe"]  # By id. Two ids share a name.
+NAMES = ["op", "size", "op", "name", "", "größe"]  # Two ids share a name.
 STATS = ["op", "size", "name", "", "absent"]
 FIELDS = [field for field in profiles.Event._fields if field != "stats"]
 PLANE = 'planes { name: "cpu" stat_metadata { key: 1 value { name: "op" } } %s }'
@@ -33,36 +33,37 @@ def integer(rng):
     return rng.choice([0, 1, -1, 127, 128, 2**40, 2**63 - 1, -(2**63), rng.randrange(10**9)])
 
 
-def add_stats(stats, rng):
+def add_stats(stats, rng, ids):
     values = {
         "int64_value": integer(rng),
         "uint64_value": integer(rng) % 2**64,
         "double_value": rng.choice([0.0, -0.0, 1.5, math.nan, math.inf]),
         "str_value": rng.choice(["", "é\0", "x" * 200]),
         "bytes_value": rng.choice([b"", b"\xff\0"]),
-        "ref_value": rng.randrange(len(NAMES)),
+        "ref_value": rng.choice(ids),
     }
     for _ in range(rng.randrange(5)):
         members = rng.sample(sorted(values), rng.choice([0, 1, 1, 1]))
-        stats.add(metadata_id=rng.randrange(len(NAMES)), **{key: values[key] for key in members})
+        stats.add(metadata_id=rng.choice(ids), **{key: values[key] for key in members})
 
 
 def random_profile(rng):
     space = XSpace(hostnames=["host"])
     for number in range(rng.randint(1, 3)):
         plane = space.proto.planes.add(name=f"plane {number}")
-        for key, name in enumerate(rng.sample(NAMES, len(NAMES))):
+        ids = rng.sample(range(rng.randrange(2), 8), len(NAMES))  # An id of 0 is not written.
+        for key, name in zip(ids, NAMES, strict=True):
             plane.stat_metadata[key].name = name
         for key in rng.sample(range(4), 3):
             plane.event_metadata[key].name = f"kind {number} {key}"
-            add_stats(plane.event_metadata[key].stats, rng)
+            add_stats(plane.event_metadata[key].stats, rng, ids)
         for _ in range(rng.randrange(4)):
             origin = rng.choice([0, 5, -5, integer(rng)])
             line = plane.lines.add(id=integer(rng), name=rng.choice("ab"), timestamp_ns=origin)
             for _ in range(rng.randrange(6)):
                 event = line.events.add(metadata_id=rng.randrange(4), duration_ps=integer(rng))
                 setattr(event, rng.choice(["offset_ps", "num_occurrences"]), integer(rng))
-                add_stats(event.stats, rng)
+                add_stats(event.stats, rng, ids)
     return space
 
 
@@ -84,8 +85,8 @@ def test_every_value_equals_that_of_events(rng):
 
 def with_events(*events):
     line = b"".join(delimited(4, event) for event in events)
-    plane = XSpace.from_text(PLANE % "").planes[0].encode_to_vec()
-    return delimited(1, plane + delimited(3, line))
+    plane = XSpace.from_text(PLANE % 'stat_metadata { key: 0 value { name: "zero" } }').planes[0]
+    return delimited(1, plane.encode_to_vec() + delimited(3, line))
 
 
 @given(st.randoms(use_true_random=True))
@@ -127,6 +128,13 @@ def test_damage_raises_or_changes_no_other_row(rng):
 def test_unusual_encodings_mean_what_they_mean_to_protobuf(event):
     data = with_events(b"\x18\x01", event, b"")
     assert_equals_events(profiles.event_table(data, ["op"]), XSpace.decode(data), ["op"])
+
+
+def test_a_stat_without_an_id_and_another_with_two_shift_nothing():
+    without_id, with_two = b"\x22\x02\x20\x01", b"\x22\x06\x08\x01\x08\x01\x20\x03"
+    data = with_events(without_id, b"\x22\x04\x08\x01\x20\x02", with_two)
+    assert profiles.event_table(data, ["op", "zero"])["op"].tolist() == [None, 2, 3]
+    assert profiles.event_table(data, ["op", "zero"])["zero"].tolist() == [1, None, None]
 
 
 def test_many_events_stay_aligned():

@@ -1,86 +1,108 @@
 """Turns encoded events into NumPy columns, a batch at a time.
 
-`Columns` reads the events' numbers and their stats' ids. Only the stats that were asked for are
-decoded, and `Resolver` gives their values, as it does for `events`.
+`Columns` reads the events' numbers. Of their stats, only the wanted ones are decoded, and
+`Resolver` gives their values, as it does for `events`.
 """
 
 from collections.abc import Iterator
-from functools import cache, lru_cache
-from itertools import chain, islice
-from typing import Any
+from functools import lru_cache
+from itertools import chain, islice, repeat
+from operator import getitem
+from typing import NamedTuple
 
 import numpy as np
+from google.protobuf import message
 
 from xla_protos._codecs import binary
 from xla_protos._columns import Array, Columns
 from xla_protos._schema.errors import excerpt
 from xla_protos._schema.pool import Proto
 from xla_protos._schema.reduced import pruned_class
-from xla_protos.profiles._events import Resolver
+from xla_protos.pb2.tsl.profiler.protobuf.xplane_pb2 import XStat
+from xla_protos.profiles._events import Event, Resolver
 from xla_protos.profiles._outline import EVENTS, LINE, SPACE, without_lines
-from xla_protos.tensorflow import profiler
 
-_BATCH_SIZE = 4096  # The arrays for this many events stay in the processor's cache.
-_STATS = EVENTS.message_type.fields_by_name["stats"]
+_BATCH_SIZE = 8192  # Events at a time: enough to outweigh the fixed cost of NumPy's calls.
+_EVENT = EVENTS.message_type
+_STATS = _EVENT.fields_by_name["stats"]
 _STAT_ID = _STATS.message_type.fields_by_name["metadata_id"]
+_SEPARATOR_ID = -(2**63)  # No real stat has this id.
+_SEPARATOR = XStat(metadata_id=_SEPARATOR_ID).SerializeToString()
+
+_EncodedEvents = pruned_class(LINE, {EVENTS}.__contains__, as_bytes=[EVENTS])
+_EventNumbers = pruned_class(LINE, ({EVENTS, *_EVENT.fields} - {_STATS}).__contains__)
+_EncodedStats = pruned_class(_EVENT, {_STATS}.__contains__, as_bytes=[_STATS])
+# An event whose stats merge into one, which lists the ids of them all.
+_StatIds = pruned_class(_EVENT, {_STATS, _STAT_ID}.__contains__, {_STAT_ID}.__contains__)
 
 
 def event_columns(planes: list[Proto], stat_columns: dict[str, str]) -> dict[str, Array]:
-    """`planes` is from `read_planes`. `stat_columns` maps a column's name to its stat's name."""
-    lines = [(plane.name, line) for plane in planes for line in plane.lines if line.events]
-    counts = [len(line.events) for _, line in lines]
-    size = sum(counts)
+    """Takes the list from `read_planes`, and empties it to free the encoded events.
 
-    def per_line(values: list[Any], dtype: type) -> Array:
-        return np.repeat(np.array(values, dtype), counts)
-
-    table = {
-        "plane": per_line([name for name, _ in lines], object),
-        "line": per_line([line.name for _, line in lines], object),
-        "name": np.empty(size, object),
-        "start_ps": np.empty(size, np.int64),
-        "duration_ps": np.empty(size, np.int64),
-        "occurrences": np.empty(size, np.int64),
-        "line_id": per_line([line.id for _, line in lines], np.int64),
-    } | {column: np.empty(size, object) for column in stat_columns}
-    readers = (_PlaneReader(plane, stat_columns) for plane in planes if plane.lines)
+    `stat_columns` maps the name of each stat's column to the name of the stat.
+    """
+    lines = [
+        _Line(plane.name, line.name, line.id, line.timestamp_ns * 1000, len(line.events))
+        for plane in planes
+        for line in plane.lines
+        if line.events
+    ]
+    size = sum(line.size for line in lines)
+    # Until the end, `start_ps` counts from the origin of the event's line.
+    table = {name: np.empty(size, np.int64) for name in ("start_ps", "duration_ps", "occurrences")}
+    table |= {name: np.empty(size, object) for name in ("name", *stat_columns)}
     start = 0
-    for batch in chain.from_iterable(readers):
+    for batch in chain.from_iterable(_PlaneReader(p, stat_columns) for p in planes if p.lines):
         for column, values in batch.items():
             table[column][start : start + len(values)] = values
         start += len(batch["name"])
+    planes.clear()
 
-    origins, offsets = [line.timestamp_ns * 1000 for _, line in lines], table["start_ps"]
+    def per_line(field: str, dtype: type) -> Array:
+        values = np.array([getattr(line, field) for line in lines], dtype)
+        return np.repeat(values, [line.size for line in lines])
+
+    offsets = table["start_ps"]
     largest_offset = max(int(offsets.max(initial=0)), -int(offsets.min(initial=0)))
-    fits_int64 = all(abs(origin) + largest_offset < 2**63 for origin in origins)
-    table["start_ps"] = per_line(origins, np.int64 if fits_int64 else object)
-    table["start_ps"] += offsets
-    return table
+    fits_int64 = all(abs(line.origin_ps) + largest_offset < 2**63 for line in lines)
+    table["start_ps"] = offsets + per_line("origin_ps", np.int64 if fits_int64 else object)
+    table["plane"], table["line"] = per_line("plane", object), per_line("name", object)
+    table["line_id"] = per_line("id", np.int64)
+    return {name: table[name] for name in (*Event._fields, *stat_columns) if name != "stats"}
+
+
+class _Line(NamedTuple):
+    plane: str
+    name: str
+    id: int
+    origin_ps: int
+    size: int
 
 
 class _PlaneReader:
-    """Yields batches of the columns that vary within a line. `start_ps` is the offset in a line."""
+    """Yields the columns that vary within a line, for one batch of events after another."""
 
     def __init__(self, plane: Proto, stat_columns: dict[str, str]) -> None:
         self._name, self._lines, self._stat_columns = plane.name, plane.lines[:], stat_columns
         self._resolver = resolver = Resolver(without_lines(plane))
-        decode = profiler.XStat._pb2.FromString
         # Most stats repeat, byte for byte.
-        self._value = lru_cache(_BATCH_SIZE)(lambda stat: resolver.value(decode(stat)))
+        self._value = lru_cache(_BATCH_SIZE)(lambda stat: resolver.value(XStat.FromString(stat)))
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         events = chain.from_iterable(line.events for line in self._lines)
         while batch := list(islice(events, _BATCH_SIZE)):
             try:
-                yield self._read(type(self._lines[0])(events=batch).SerializeToString())
+                yield self._read(batch)
             except binary.PARSE_ERRORS:
                 cause = f"an event in plane {excerpt(self._name)} is damaged"
                 raise binary.cannot_decode(SPACE, cause) from None
 
-    def _read(self, line: bytes) -> dict[str, Array]:
-        columns = Columns(_integers_class(bool(self._stat_columns)).FromString(line))
+    def _read(self, events: list[bytes]) -> dict[str, Array]:
+        line = _EncodedEvents(events=events).SerializeToString()
+        columns = Columns(_EventNumbers.FromString(line))
         kind_ids = columns.singular("events.metadata_id")
-        distinct_ids, kind_of_event = np.unique(kind_ids, return_inverse=True)
+        distinct_ids = np.unique(kind_ids)
+        kind_of_event = np.searchsorted(distinct_ids, kind_ids)
         names, shared_stats = zip(*map(self._resolver.kind, distinct_ids.tolist()), strict=True)
         occurrences = columns.singular("events.num_occurrences")
         batch = {
@@ -91,31 +113,37 @@ class _PlaneReader:
         }
         if not self._stat_columns:
             return batch
-        event_of_stat, _ = columns.repeated("events.stats")
-        stat_ids = columns.singular("events.stats.metadata_id")
-        stat_names = {key: self._resolver.stat_names[key] for key in np.unique(stat_ids).tolist()}
-        encoded_stats = _stats_class().FromString(line).events.stats
+        stats, stat_ids, event_of_stat = _all_stats(events)
+        used_ids = set(np.unique(stat_ids).tolist()) - {_SEPARATOR_ID}
         for column, name in self._stat_columns.items():
-            wanted_ids = [key for key in stat_names if stat_names[key] == name]
-            matches = np.flatnonzero(np.isin(stat_ids, wanted_ids))
+            wanted_ids = [key for key in used_ids if self._resolver.stat_names[key] == name]
+            matches = np.flatnonzero(np.isin(stat_ids, wanted_ids, kind="sort"))
             firsts = matches[np.diff(event_of_stat[matches], prepend=-1) != 0]
-            own = map(self._value, map(encoded_stats.__getitem__, firsts.tolist()))
+            own = map(self._value, _take(stats, firsts))
             values = np.array([shared.get(name) for shared in shared_stats], object)[kind_of_event]
             values[event_of_stat[firsts]] = np.fromiter(own, object, len(firsts))
             batch[column] = values
         return batch
 
 
-@cache
-def _integers_class(with_stats: bool) -> Proto:
-    """An XLine with the integer fields of its events, and optionally the ids of their stats."""
-    kept = {EVENTS, *EVENTS.message_type.fields, _STAT_ID}
-    return pruned_class(LINE, (kept if with_stats else kept - {_STATS}).__contains__)
+def _all_stats(events: list[bytes]) -> tuple[Proto, Array, Array]:
+    """Returns the events' stats, still encoded, with the id of each and the row of its event.
+
+    The events are joined into one, with a separator stat between them, which stays in the list.
+    Each must have parsed on its own, so that none can swallow a separator.
+    """
+    joined = _EncodedStats(stats=[_SEPARATOR]).SerializeToString().join(events)
+    stats = _EncodedStats.FromString(joined).stats
+    ids = np.asarray(_StatIds.FromString(joined).stats.metadata_id, np.int64)
+    separators = _take(stats, np.flatnonzero(ids == _SEPARATOR_ID))
+    if len(ids) != len(stats) or set(separators) - {_SEPARATOR}:
+        # The lists are out of step: a stat has left its id out, as 0 is, or has written it twice.
+        ids = np.array([XStat.FromString(stat).metadata_id for stat in stats], np.int64)
+    is_separator = ids == _SEPARATOR_ID
+    if np.count_nonzero(is_separator) != len(events) - 1:
+        raise message.DecodeError
+    return stats, ids, np.cumsum(is_separator)
 
 
-@cache
-def _stats_class() -> Proto:
-    """An XLine whose events merge into one, which has the stats of them all, still encoded."""
-    return pruned_class(
-        LINE, {EVENTS, _STATS}.__contains__, {_STATS}.__contains__, as_bytes=[_STATS]
-    )
+def _take(items: Proto, positions: Array) -> Iterator[bytes]:
+    return map(getitem, repeat(items), positions.tolist())
