@@ -147,13 +147,20 @@ def with_read_only_arguments(module: hlo.Module) -> hlo.Module:
 EVERY_SIZE = range(1, 1 << 63)
 CONTROL_FLOW = {"while", "call", "conditional"}
 MAY_UPDATE_IN_PLACE = CONTROL_FLOW | {
-    *("dynamic-update-slice", "scatter", "sort", "set-dimension-size", "async-start"),
-    *("all-reduce-start", "collective-permute", "collective-permute-start", "ragged-all-to-all"),
+    "all-reduce-start",
+    "async-start",
+    "collective-permute",
+    "collective-permute-start",
+    "dynamic-update-slice",
+    "ragged-all-to-all",
+    "scatter",
+    "set-dimension-size",
+    "sort",
 }
 
 
 def restore_copies(old: hlo.Module, new: hlo.Module) -> None:
-    """Makes each instruction of `new` read the value that its operand had when it was made."""
+    """Adds copies to `new`, so that no update in place overwrites a value that is still needed."""
     at_risk = sizes_at_risk(old, new)
     with new.edit() as edit:
         for computation in new.computations():

@@ -66,6 +66,7 @@ def test_counts(bodies, expected):
     ("config", "expected"),
     [
         (b'{"known_trip_count":{}}', 0),
+        (b'{"knownTripCount":{"n":"2"}}', 2),
         (b'{"known_trip_count":{"n":6},"flag_configs":[],"from_the_future":1}', 6),
         (b'{"known_trip_count":{"n":"-1"}}', None),
         (b'{"known_trip_count":{"n":2.5}}', None),

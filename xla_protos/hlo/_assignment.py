@@ -83,11 +83,10 @@ class Assignment:
 def _join(assignment: BufferAssignmentProto, module: Module) -> dict[int, AssignedBuffer]:
     """Returns the buffers by id, allocation by allocation, with their sizes and types checked."""
     # Indexing the whole module would take longer than the rest, and fusions hold no buffers.
-    computations = (
-        each for each in module.message.proto.computations if not each.is_fusion_computation
-    )
+    proto = module.message.proto
+    computations = [each for each in proto.computations if not each.is_fusion_computation]
     unfused = [instruction for each in computations for instruction in each.instructions[:]]
-    by_id = IdTable(module.message, [instruction.id for instruction in unfused], unfused)
+    by_id = IdTable(proto, [instruction.id for instruction in unfused], unfused)
     logical_buffers = {logical.id: logical for logical in assignment.logical_buffers[:]}
     buffers = {}
     for allocation in assignment.buffer_allocations[:]:

@@ -64,7 +64,8 @@ def _calls_made(module: "Module", site: Instruction, callee_id: int) -> int | No
 def _trip_count(config: bytes) -> int | None:
     """Reads plain JSON, as `Module.config` would stop at the keys of a TPU or a newer XLA."""
     try:
-        count = str(json.loads(config)["known_trip_count"].get("n", 0))
+        fields = json.loads(config)
+        count = str(fields.get("known_trip_count", fields.get("knownTripCount")).get("n", 0))
         return int(count) if count.isdecimal() else None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValueError, AttributeError, RecursionError):
         return None

@@ -11,11 +11,7 @@ from xla_protos.hlo._types import ShapePb
 from xla_protos.pb2.xla.xla_data_pb2 import BUFFER, TOKEN, TUPLE, LayoutProto, PrimitiveType
 
 _TYPE_NAMES = {number: name.lower().removesuffix("_type") for name, number in PrimitiveType.items()}
-_WITHOUT_LAYOUT = {
-    TOKEN,
-    PrimitiveType.OPAQUE_TYPE,
-    PrimitiveType.PRIMITIVE_TYPE_INVALID,
-}
+_WITHOUT_LAYOUT = {TOKEN, PrimitiveType.OPAQUE_TYPE, PrimitiveType.PRIMITIVE_TYPE_INVALID}
 _UNBOUNDED_SIZE = -(2**63)
 _COMBINED_TILE_SIZE = -(2**63)  # The tile combines this dimension with the next.
 _SPARSE_LEVELS = dict(enumerate("DCSH"))
