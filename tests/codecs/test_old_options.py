@@ -1,5 +1,6 @@
 """Reads and writes DebugOptions in the numbers and names of the release that made them."""
 
+import io
 import json
 import pickle
 import re
@@ -13,6 +14,7 @@ from support import delimited, python
 
 import xla_protos
 from xla_protos import DecodeError, xla
+from xla_protos._codecs.wire import read_varint
 from xla_protos._schema.history import span
 
 DATA = Path(__file__).with_name("data")
@@ -152,6 +154,16 @@ def test_merging_keeps_the_name_of_each_value():
     before = commands(newer)
     newer.merge(written_by("0.4.35"))
     assert commands(newer) == [*before, *COMMANDS["0.4.35"]]
+
+
+def test_merging_field_by_field_changes_no_number():
+    data, options = flags(old()).encode_to_vec(), xla.DebugOptions()
+    stream = io.BytesIO(data)
+    while stream.tell() < len(data):
+        key, position = read_varint(data, stream.tell())
+        stream.seek(position)
+        options.merge_field(key >> 3, key & 7, stream)
+    assert options == flags(old())
 
 
 def test_diff_and_repr_go_by_name():

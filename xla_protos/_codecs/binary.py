@@ -52,14 +52,18 @@ def parse(cls: Proto, data: Bytes) -> Proto:
     return migrated(proto, data)
 
 
-def merge(proto: Proto, data: Bytes) -> None:
-    """Decodes `data` into a pb2 message, or raises and leaves it as it was."""
+def merge(proto: Proto, data: Bytes, *, is_whole_message: bool) -> None:
+    """Decodes `data` into a pb2 message, or raises and leaves it as it was.
+
+    A lone field of a DebugOptions shows no release, so its numbers are taken as they are.
+    """
     cls: Proto = type(proto)
     as_is = decoded(cls, data)  # The runtime would leave a failed merge half done.
     source = parse(cls, data) if as_is is None else migrated(as_is, data)
     if source is not as_is:
         data = source.SerializeToString()
-    if options.options_in(source):
+    is_lone_option = not is_whole_message and cls.DESCRIPTOR.full_name == options.OPTIONS
+    if options.options_in(source) and not is_lone_option:
         options.merge_by_name(proto, source, data)
     else:
         proto.MergeFromString(data)

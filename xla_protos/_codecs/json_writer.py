@@ -65,10 +65,9 @@ def _rewrite(proto: Proto, members: Any, old_names: bool) -> None:
             continue
         objects = value if is_repeated(field) else [value]
         if is_map(field):  # The runtime's order changes from run to run.
-            keys = (
-                k if type(k) is str else json.dumps(k) for k in sorted(getattr(proto, field.name))
-            )
-            members[field.name] = {key: value[key] for key in keys}
+            keys = sorted(getattr(proto, field.name))
+            names = [key if type(key) is str else json.dumps(key) for key in keys]
+            members[field.name] = {name: value[name] for name in names}
             objects = members[field.name].values()
         if value_field(field).message_type:
             parts = children(field, getattr(proto, field.name))

@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache
-from types import SimpleNamespace
 from typing import NamedTuple
 
 from google.protobuf.message_factory import GetMessageClass
@@ -158,10 +157,6 @@ def fields_by_name(descriptor: Descriptor, json: bool) -> dict[str, Field]:
     if json:
         fields |= {field.json_name: field for field in descriptor.fields}
     return fields | dict(descriptor.fields_by_name)
-
-
-def slots_of(descriptor: Descriptor, json: bool) -> SimpleNamespace:
-    return SimpleNamespace(names=fields_by_name(descriptor, json).keys())
 
 
 @cache

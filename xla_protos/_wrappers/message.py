@@ -168,10 +168,7 @@ class Message:
 
     def merge(self, buf: InputBuffer) -> None:
         """Decodes into this message: scalars are replaced, lists grow and messages merge."""
-        data = Cursor(buf, self._pb2.DESCRIPTOR).rest()
-        if WATCHERS:
-            will_merge(self.proto)
-        binary.merge(self.proto, data)
+        self._merge(Cursor(buf, self._pb2.DESCRIPTOR).rest(), is_whole_message=True)
 
     def merge_length_delimited(self, buf: InputBuffer) -> None:
         """Merges the first length-delimited message. A stream is left just past it."""
@@ -189,7 +186,8 @@ class Message:
         supported = wire_type in (wire.VARINT, wire.DELIMITED, *wire.FIXED_SIZES)
         if not supported or (field and not wire.accepts(field, wire_type)):
             raise binary.cannot_decode(descriptor, f"field {tag} can't have wire type {wire_type}")
-        self.merge(wire.tag(tag, wire_type) + Cursor(buf, descriptor).value(wire_type))
+        data = wire.tag(tag, wire_type) + Cursor(buf, descriptor).value(wire_type)
+        self._merge(data, is_whole_message=False)
 
     # The text and JSON modules are imported on use: most programs need neither.
 
@@ -250,6 +248,11 @@ class Message:
 
     def __reduce__(self) -> tuple[object, ...]:
         return pickled_call(type(self), self.encode_to_vec(), "decode")
+
+    def _merge(self, data: Bytes, *, is_whole_message: bool) -> None:
+        if WATCHERS:
+            will_merge(self.proto)
+        binary.merge(self.proto, data, is_whole_message=is_whole_message)
 
     def _field(self, name: str) -> Any:
         """Returns a field's descriptor, or None for a oneof."""
