@@ -99,7 +99,10 @@ def test_the_communication_equals_a_traces(follow, tmp_path):
     assert sum(map(int, re.findall(r": (\d+) runs?,", info))) == sum(printed.values())
     report = load(str(dump).replace(".hlo.pb", "-memory-usage-report.pb"))
     total = sum(space.total_bytes for space in report.memory_space_allocation_entries)
-    assert f"allocated memory: {total:,} bytes" in info
+    allocations = load(dump).buffer_assignment.buffer_allocations
+    on_the_stack = sum(each.size for each in allocations if each.is_thread_local)
+    # Newer releases of XLA leave the stack out of their total, as the command does.
+    assert any(f"allocated memory: {n:,} bytes" in info for n in (total, total - on_the_stack))
 
 
 def test_a_small_module(follow):

@@ -10,7 +10,8 @@ from xla_protos.hlo._run_counts import computation_run_counts
 
 def allocated_bytes(hlo_proto: xla.HloProto) -> int:
     """Returns XLA's total over all memory spaces, which includes the gaps between temporaries."""
-    return sum(each.size for each in hlo_proto.proto.buffer_assignment.buffer_allocations)
+    allocations = hlo_proto.proto.buffer_assignment.buffer_allocations
+    return sum(each.size for each in allocations if not each.is_thread_local)  # Not the stack.
 
 
 def collective_traffic(module: hlo.Module) -> dict[str, str]:
