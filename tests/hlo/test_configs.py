@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 from hypothesis import given, settings
@@ -90,12 +89,11 @@ def test_with_a_type_only_no_config_is_none():
     assert module.config(x, Gpu) == Gpu()
 
 
-def test_the_recipe_runs_on_a_real_mlir_dictionary(capsys):
-    section = (CHECKOUT / "docs" / "recipes.md").read_text().split("every backend config")[1]
-    recipe = section.split("```")[1].removeprefix("python")
-    path = CHECKOUT / "tests" / "helpers" / "data" / "svd.hlo_module.pb"
-    exec(re.sub('"dump/.*"', "path", recipe), {"hlo": hlo, "path": path})
-    assert capsys.readouterr().out.endswith(" b'{mode = 65 : ui8}'\n")
+def test_a_real_mlir_dictionary_is_no_message_but_has_its_bytes():
+    module = hlo.load(CHECKOUT / "tests" / "helpers" / "data" / "svd.hlo_module.pb")
+    (call,) = (i for i in module.instructions() if i.opcode == "custom-call")
+    assert module.config(call) is None
+    assert module.backend_config(call) == b"{mode = 65 : ui8}"
 
 
 @pytest.mark.parametrize(
