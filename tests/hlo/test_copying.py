@@ -142,3 +142,12 @@ def test_shardys_meshes_come_along_unless_the_host_has_others():
     assert empty.message.frontend_attributes == other.message.frontend_attributes
     with host.edit() as edit, pytest.raises(ContentError, match="meshes"):
         edit.add("main", original, from_module=other)
+
+
+def test_a_look_alike_that_another_module_handed_out_is_refused():
+    host, other = program(), program()
+    with host.edit() as edit:
+        with pytest.raises(ContentError, match="from_module"):
+            edit.add_computation(other.computations()[2])
+        with pytest.raises(ContentError, match="from_module"):
+            edit.add("main", other.entry.instructions[4])

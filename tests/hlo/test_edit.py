@@ -349,3 +349,11 @@ def test_what_names_a_parameter_follows_it_to_another_number():
         edit.remove(x)
     assert (message.buffer_donor.entries, c.cross_program_prefetch_index) == ([], 0)
     assert message.cross_program_prefetches == [xla.CrossProgramPrefetch(parameter=0)]
+
+
+def test_a_deduplicated_name_follows_a_rename():
+    module = program()
+    module.instruction("neg").metadata = xla.OpMetadata(deduplicated_name="abs")
+    with module.edit():
+        module.instruction("abs").name = "magnitude"
+    assert module.instruction("neg").metadata.deduplicated_name == "magnitude"

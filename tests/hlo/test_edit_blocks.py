@@ -150,6 +150,15 @@ def test_a_block_sees_only_what_changes_inside_it(was_asked):
     assert module.message == before
 
 
+def test_a_computation_that_is_deleted_by_hand_loses_its_sequence():
+    module = program()
+    with module.edit():
+        call = module.instruction("call")
+        call.opcode, call.called_computation_ids = "negate", []
+        del module.message.computations[1]
+    assert list(module.message.schedule.sequences) == [3]
+
+
 def test_edits_inside_shapes_reach_every_program_shape():
     module = program()
     with module.edit():
@@ -175,7 +184,8 @@ def interrupted(work, moment):
     sys.settrace(trace)
     try:
         work()
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as error:
+        interrupted.last_error = error  # As a notebook keeps it, with all of its frames.
         return True
     finally:
         sys.settrace(earlier)

@@ -54,7 +54,8 @@ class Module:
     @property
     def entry(self) -> Computation:
         """The computation that runs first."""
-        return self._index().entry()
+        index = self._index()
+        return index.of(index.entry()).computation
 
     def computations(self) -> list[Computation]:
         """Returns the computations in stored order."""
@@ -242,7 +243,7 @@ class Module:
         """Returns an `Edit`, to use in a `with` block."""
         from xla_protos.hlo._editing.edit import Edit
 
-        return Edit(self._holder)
+        return Edit(self)
 
     def _index(self) -> ModuleIndex:
         index = self._last_index

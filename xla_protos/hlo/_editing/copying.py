@@ -48,6 +48,7 @@ class Copier:
         self._source = source or self._target
         self._is_source_given = source is not None
         self.is_foreign = self._source.module is not self._target.module
+        self._is_computation_from_elsewhere = False
         self._drafts: list[ComputationPb] = []
         self._new_ids: dict[int, int] = {}  # Of the callees that were copied, by their old ids.
         self._sequences: dict[int, list[int]] = {}
@@ -63,6 +64,10 @@ class Copier:
     def draft_computations(self, originals: Iterable[ComputationPb]) -> None:
         """Drafts whole computations. The last of them is the last that `store` adds."""
         for original in originals:
+            is_known = id(original) in WATCHERS
+            self._is_computation_from_elsewhere = is_known and not self._target.log.watches(
+                original
+            )
             self._draft_callees(original.instructions)
             self._draft_computation(original)
 
@@ -181,7 +186,9 @@ class Copier:
             self._note_meshes(draft)
         elif not self._is_from_elsewhere(original):
             return draft
-        clear_fields(draft, Role.PREFETCH_INDEX)
+        theirs, ours = (each.module.cross_program_prefetches for each in modules)
+        if not (self.is_foreign and theirs == ours):
+            clear_fields(draft, Role.PREFETCH_INDEX)
         if draft.HasField("metadata"):
             clear_fields(draft.metadata, Role.INSTRUCTION_NAME)
             if not self.is_foreign:
@@ -212,20 +219,23 @@ class Copier:
     def _is_from_elsewhere(self, original: InstructionPb) -> bool:
         """Says whether an instruction with no `from_module` is plainly another module's.
 
-        It is if another `Module` has handed it out. It is also if XLA made it, as a wide id or
-        metadata beside an id shows, and it is not a copy of an instruction of this module.
+        It is if another `Module` has handed out it or its computation. It is also if XLA made it,
+        as a wide id or metadata beside an id shows, and this module has no original for it.
         """
         if self._is_source_given:
             return False
-        if id(original) in WATCHERS:
+        if self._is_computation_from_elsewhere or id(original) in WATCHERS:
             return not self._target.log.watches(original)
         is_from_xla = original.id > LOCAL_MASK or (original.id and original.metadata.ByteSize())
-        return bool(is_from_xla) and not any(
-            twin.metadata == original.metadata and twin.opcode == original.opcode
-            if twin.name != original.name
-            else twin.metadata.op_name == original.metadata.op_name
-            for twin in self._transaction.instructions_with_id(original.id)
-        )
+        namesakes = self._transaction.instructions_with_id(original.id)
+        return bool(is_from_xla) and not any(_may_be_copy(original, own) for own in namesakes)
+
+
+def _may_be_copy(item: InstructionPb, own: InstructionPb) -> bool:
+    """Says whether `item` could be a clone of an instruction with its id, maybe renamed since."""
+    if item.name == own.name:
+        return item.metadata.op_name == own.metadata.op_name
+    return item.opcode == own.opcode and item.metadata == own.metadata
 
 
 def _complete_layouts(draft: InstructionPb) -> None:

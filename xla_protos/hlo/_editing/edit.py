@@ -7,11 +7,10 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
-from xla_protos._schema.pool import Proto
 from xla_protos._schema.public import public_in
 from xla_protos._wrappers.message import proto_of
 from xla_protos.hlo._editing.copying import Copier
-from xla_protos.hlo._editing.transaction import Savepoint, Transaction, begin_block
+from xla_protos.hlo._editing.transaction import Savepoint, Transaction, savepoint_for
 from xla_protos.hlo._ids import Named
 from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
 from xla_protos.hlo._index.edges import two_way_search
@@ -53,12 +52,13 @@ class Edit:
     shapes and trip counts. Leaving it by an exception puts the module back as it was.
     """
 
-    def __init__(self, holder: Proto) -> None:
-        self._holder = holder
+    def __init__(self, module: "Module") -> None:
+        self._holder = module._holder
         self._savepoints: list[Savepoint] = []  # One for each block that is open on this object.
 
     def __enter__(self) -> Self:
-        self._savepoints.append(begin_block(self._holder))
+        self._savepoints.append(savepoint_for(self._holder))
+        self._transaction().join(self._holder)  # Only now, as it can be rolled back from here on.
         return self
 
     @_InterruptProofExit

@@ -80,10 +80,12 @@ def order_computations(index: ModuleIndex) -> None:
 
 
 def mark_fusion_bodies(index: ModuleIndex) -> None:
-    """Flags each computation that a fusion calls, and gives a sequence to each of the others."""
+    """Flags each computation that a fusion calls. Exactly the others get a sequence."""
     module, entry = index.module, index.entry()
     sequences = module.schedule.sequences
     scheduled = [each for each in module.computations if each.id in sequences]
+    for computation_id in set(sequences) - {each.id for each in scheduled}:
+        del sequences[computation_id]
     threads = set(map(thread_of, [entry.proto, *scheduled])) if module.HasField("schedule") else ()
     for view in index.computations.views.values():
         computation = view.proto

@@ -1,6 +1,5 @@
 """A copy of a module from the start of a block, to see what has changed or to undo it."""
 
-from itertools import chain
 from operator import attrgetter
 
 from xla_protos._codecs.binary import equal
@@ -49,8 +48,14 @@ class ComputationChange:
         )
 
     def changes_calls(self) -> bool:
-        """Says whether an instruction that has callees, or had them, came, went or changed."""
-        touched = [*self.added, *self.removed, *chain.from_iterable(self.edited)]
+        """Says whether a call came or went, or changed its kind or its callees."""
+        touched = [*self.added, *self.removed]
+        for item, copy in self.edited:
+            if (item.opcode, item.called_computation_ids) != (
+                copy.opcode,
+                copy.called_computation_ids,
+            ):
+                touched += [item, copy]
         return any(item.called_computation_ids for item in touched)
 
 

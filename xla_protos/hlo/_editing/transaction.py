@@ -37,13 +37,10 @@ class Savepoint(NamedTuple):
     replacements: dict[tuple[int, int], int]
 
 
-def begin_block(holder: Proto) -> Savepoint:
-    """Joins the open transaction on the module in `holder`, or opens one."""
+def savepoint_for(holder: Proto) -> Savepoint:
+    """Returns a savepoint in the open transaction on `holder`'s module, or else in a new one."""
     snapshot = Snapshot(only_module(holder))
-    transaction = _OPEN.get(id(snapshot.module))
-    if transaction is None or not transaction.is_open:
-        transaction = _OPEN[id(snapshot.module)] = Transaction(holder, snapshot)
-    transaction.holders.append(holder)
+    transaction = _OPEN.get(id(snapshot.module)) or Transaction(holder, snapshot)
     return Savepoint(transaction, snapshot, transaction.replacements.successors.copy())
 
 
@@ -51,8 +48,7 @@ class Transaction:
     """What the steps of all nested blocks share."""
 
     def __init__(self, holder: Proto, snapshot: Snapshot) -> None:
-        self.is_open = True
-        self.holders = [holder]
+        self._holders = [holder]
         self._snapshot, self._module = snapshot, snapshot.module
         self._index = index = current_index(holder)
         self.names, self.replacements = NameAllocator(), Replacements()
@@ -65,11 +61,16 @@ class Transaction:
         self._dropped_assignments: list[tuple[HloProto, Proto]] = []
         self._saved_index: ModuleIndex | None = None
 
+    def join(self, holder: Proto) -> None:
+        """Starts a block, which was opened through the `Module` of this holder."""
+        self._holders.append(holder)
+        _OPEN[id(self._module)] = self
+
     def index(self) -> ModuleIndex:
         if self._index.pending and not self._index.catch_up():
-            if only_module(self.holders[0]) is not self._module:
+            if only_module(self._holders[0]) is not self._module:
                 raise ContentError("the module was replaced in its holder, so this edit is over")
-            self._index = current_index(self.holders[0])
+            self._index = current_index(self._holders[0])
         return self._index
 
     def ids(self) -> IdAllocator:
@@ -100,7 +101,8 @@ class Transaction:
                 holder.buffer_assignment.CopyFrom(assignment)
         elif is_outermost and not equal(self._module, self._snapshot.saved):
             self._commit()
-        self.is_open = self.is_open and not is_outermost
+        if is_outermost:
+            _OPEN.pop(id(self._module), None)
 
     def _commit(self) -> None:
         """Updates or drops all that the changes made untrue."""
@@ -158,11 +160,15 @@ class Transaction:
             self.replacements.update_operand_aliases(computation_id, now, before)
             if now.name != before.name and now.metadata.scheduling_name:
                 now.metadata.scheduling_name = now.name
+        if renames := {old.name: now.name for _, now, old in edited if now.name != old.name}:
+            for metadata in (item.proto.metadata for item in index.instructions()):
+                if metadata.deduplicated_name and metadata.deduplicated_name in renames:
+                    metadata.deduplicated_name = renames[metadata.deduplicated_name]
         self.trip_counts.drop_untrue(index, touched)
 
     def _drop_buffer_assignments(self) -> None:
         """An assignment would describe another program, and only XLA can make a true one."""
-        for outermost in self.holders:
+        for outermost in self._holders:
             for holder in path_to_module(outermost):
                 is_ours = isinstance(holder, HloProto) and holder.hlo_module is self._module
                 if is_ours and holder.HasField("buffer_assignment"):
