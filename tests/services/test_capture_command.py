@@ -19,7 +19,7 @@ def capture(capsys, tmp_path, monkeypatch):
     return lambda *arguments: (main(["capture", *arguments]), *capsys.readouterr())
 
 
-@oracle.needs(0, 7, 2)
+@oracle.needs(0, 9, 0)
 def test_it_saves_a_profile_and_shows_progress_only_on_a_terminal(capture, jax_server, monkeypatch):
     address, _ = jax_server
     assert capture(address, "out.xplane.pb", "--seconds", "0.5") == (0, "", "")
