@@ -99,3 +99,9 @@ def test_a_modules_text_is_read_once(file, monkeypatch, name, extra):
 def test_a_comment_names_the_type_after_a_licence(file):
     text = "# A line of a licence.\n" * 40 + "# proto-message: xla.AutotuneResults\nversion: 3"
     assert load(file("a", text)) == xla.AutotuneResults(version=3)
+
+
+def test_a_snapshot_with_a_damaged_argument_does_not_pass_for_its_module(file):
+    data = samples.hlo_proto().encode_to_vec() + delimited(2, delimited(1, b"\x0a\x05"))
+    with pytest.raises(DecodeError, match="HloUnoptimizedSnapshot: in partitions"):
+        load(file("m.hlo_unoptimized_snapshot.pb", data))

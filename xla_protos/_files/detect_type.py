@@ -1,8 +1,8 @@
 """Finds the message type of some content, or checks the type that the caller gave.
 
-The content is read as each candidate type, and `fit` counts what that explains. In order, the
-winner is: a known type that shows its marks; the type that the caller or the file's name claims;
-the only type in the schema that fits. A claimed type also wins any tie.
+The content is read as each candidate type, and `fit.py` counts what that explains. In order,
+the winner is: a known type that shows its marks; the type that the caller or the file's name
+claims; the only type in the schema that fits. A claimed type also wins any tie.
 """
 
 from collections.abc import Iterable, Iterator
@@ -48,6 +48,8 @@ def read_text(
 
 
 class _BinaryContent:
+    """`has_names` is False, as numbers are weaker evidence of a type than names are."""
+
     has_names = False
 
     def __init__(self, data: bytes) -> None:
@@ -148,14 +150,15 @@ _Content: TypeAlias = _BinaryContent | _TextContent
 
 
 def _choose(content: _Content, given: Descriptor | None, named: Descriptor | None) -> Fit:
+    """Applies the order at the top of this file. Raises `DecodeError` if no type wins."""
     claimed = given or named
     claim = content.fit(claimed) if claimed else None
     needs_marks = claimed in marked_types() or not content.has_names
     if claim and not claim.mismatches and (claim.shows_marks or not needs_marks):
         return claim  # The usual case, in which no other type is tried.
     marked = _best_marked(content, named)
-    if claimed and not claim and not marked:
-        content.raise_read_error(claimed)
+    if claimed and not claim and not (marked and marked.outer_fields_fit):
+        content.raise_read_error(claimed)  # Damage is likelier than a wrong claim.
     if claim and not given and claim.mismatches and not claim.fields:
         claim = None  # A file's name counts for nothing if its type explains nothing.
     if claim and _claim_stands(content, claim, marked, named):

@@ -39,7 +39,7 @@ def _peel_riegeli(source: Source) -> Reading | Proto:
     return split_proto.peel(source, {tpu.SPLIT_TYPE: tpu.from_records})
 
 
-# The first that fits wins. Those that read a stream come first, so that it is not read whole.
+# The first match wins. Streaming formats come first, as the others' tests read the whole file.
 CONTAINERS = [
     _compressed("gzip"),
     _compressed("xz"),
@@ -64,7 +64,7 @@ CONTAINERS = [
 
 
 def peel(source: Source) -> bytes | Reading | Proto:
-    """Takes off every layer. Bytes that are left have yet to show their encoding and type."""
+    """Takes off every layer. If bytes are returned, their encoding and type are still unknown."""
     job = source.job
     while container := next((c for c in CONTAINERS if c.recognizes(source)), None):
         if len(job.layers) == MAX_LAYERS:
