@@ -108,6 +108,16 @@ def test_a_loop_is_followed_though_all_around_it_changed():
     assert not any("parameter" in line for line in found)
 
 
+def test_an_unchanged_computation_may_call_one_that_moved_or_changed():
+    left = build("r while @1 @2", "x iota", "y rng")
+    right = hlo.Module(left.message.clone())
+    right.message.computations.reverse()
+    assert hlo.diff(left, right) == []
+    right.instruction("y").shape.dimensions[0] = 3
+    (change,) = hlo.diff(left, right)
+    assert str(change) == "changed rng y: shape.dimensions[0]: 2 -> 3"
+
+
 def test_a_change_holds_live_instructions_and_differences():
     left, right = build("r exp x; x parameter"), build("s exp x; x parameter")
     right.instruction("s").shape.dimensions[0] = 3

@@ -281,6 +281,7 @@ def test_which_encoding_holds_a_value_does_not_count_and_the_value_does():
     for row, texts in zip(rows, ALIKE, strict=True):
         for module, text in zip(row, texts, strict=True):
             assert same(row[0], module), text
+    assert not any(same(row[0], after[0]) for row, after in itertools.pairwise(rows))
     assert len({hlo.fingerprint(row[0]) for row in rows}) == len(rows)
 
 

@@ -7,19 +7,23 @@ graph is hashed the same way. Instructions and computations go by their stored p
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy as shallow_copy
 from hashlib import sha256
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
-from xla_protos._schema.pool import copy_of
+from xla_protos._schema.pool import copy_of, same_encoding
 from xla_protos.hlo._comparing import contents
 from xla_protos.hlo._comparing.ordering import Digraph, Ranks, canonical_order, digest, graph_digest
 from xla_protos.hlo._ids import IdTable, InstructionIdTable, entry_id, topological_order
 from xla_protos.hlo._module import Module, proto_of_module
 from xla_protos.hlo._types import ComputationPb, InstructionPb
+from xla_protos.pb2.xla.service.hlo_pb2 import HloScheduleProto
 
+_Sequence: TypeAlias = HloScheduleProto.InstructionSequence
 MODULE_IGNORES = contents.IGNORED_IN_MODULE
-_ON_EVERY_INSTRUCTION = ("name", "id", "operand_ids", "metadata")  # Of the ignored fields.
+# The ignored fields that nearly every instruction sets.
+_ON_EVERY_INSTRUCTION = ("name", "id", "operand_ids", "metadata")
 _clear_field: Callable[[InstructionPb, Any], None] = InstructionPb.ClearField
 
 
@@ -35,6 +39,8 @@ def fingerprint(module: Module) -> str:
 class CanonicalModule:
     """A module's computations in canonical form, and `settings`: its other fields, normalized."""
 
+    computations: list["CanonicalComputation"]
+
     def __init__(self, module: Module, earlier: "CanonicalModule | None" = None) -> None:
         """Reuses the work done for `earlier`, unless a payload id means another config there."""
         self.module = module
@@ -42,7 +48,9 @@ class CanonicalModule:
         # Most instructions recur, and so do many computations.
         self.known_contents: dict[Hashable, bytes] = {}
         self.known_graphs: dict[Hashable, tuple[Ranks, bytes]] = {}
+        twins: dict[int, CanonicalComputation] = {}
         if earlier and earlier.source.payloads == source.payloads:
+            twins = {computation.source.id: computation for computation in earlier.computations}
             self.known_contents, self.known_graphs = earlier.known_contents, earlier.known_graphs
         ids = [computation.id for computation in source.computations]
         self.positions = IdTable(source, ids, range(len(ids)))
@@ -50,7 +58,7 @@ class CanonicalModule:
         self.positions.resolve(list(source.schedule.sequences), source, "the schedule")
 
         self.settings = contents.normalized_module(source)
-        self.computations = [CanonicalComputation(self, each) for each in source.computations]
+        self.computations = [self._read(each, twins.get(each.id)) for each in source.computations]
 
         calls = [list(chain.from_iterable(each.callees.values())) for each in self.computations]
         caller_counts = Counter(chain.from_iterable(calls))
@@ -60,6 +68,19 @@ class CanonicalModule:
         call_graph = Digraph(digests, [computation.calls for computation in self.computations], {})
         structure = graph_digest(call_graph, canonical_order(call_graph, [self.entry]))
         self.fingerprint = digest(contents.message_digest(self.settings), structure).hex()
+
+    def _read(
+        self, source: ComputationPb, twin: "CanonicalComputation | None"
+    ) -> "CanonicalComputation":
+        """Reads a computation, unless the earlier module's `twin` and its sequence are equal."""
+        sequence = self.source.schedule.sequences.get(source.id)
+        if twin is None or twin.sequence != sequence or not same_encoding(twin.source, source):
+            return CanonicalComputation(self, source, sequence)
+        reused = shallow_copy(twin)
+        reused.module, reused.source, reused.callees = self.module, source, {}
+        for position in twin.callees:  # The callees may be stored elsewhere in this module.
+            reused.read_callees(position, self.positions)
+        return reused
 
 
 class CanonicalComputation:
@@ -71,8 +92,10 @@ class CanonicalComputation:
     ranks: Ranks
     calls: list[int]  # Every callee, in the canonical order of the callers.
 
-    def __init__(self, parent: CanonicalModule, source: ComputationPb) -> None:
-        self._module, self.source = parent.module, source
+    def __init__(
+        self, parent: CanonicalModule, source: ComputationPb, sequence: _Sequence | None
+    ) -> None:
+        self.module, self.source, self.sequence = parent.module, source, sequence
         copy: ComputationPb = copy_of(source)
         instructions = copy.instructions[:]
         ids = [instruction.id for instruction in instructions]
@@ -89,23 +112,27 @@ class CanonicalComputation:
         for position, encoded in enumerate(map(InstructionPb.SerializeToString, instructions)):
             # No known key has an id in it, so an instruction that matches one has no other edges.
             if (found := known.get(encoded)) is None:
-                self._read_other_edges(position, positions, parent.positions)
+                self._read_predecessors(position, positions)
+                self.read_callees(position, parent.positions)
                 found = self._hash_contents(position, instructions[position], known)
             self.contents.append(found)
         contents.normalize_computation(copy)
         self.settings: ComputationPb = copy_of(copy)  # Frees the memory of the instructions.
         self.settings_digest = contents.message_digest(copy)
         self.schedule: list[int] | None = None
-        if (sequence := parent.source.schedule.sequences.get(source.id)) is not None:
+        if sequence is not None:
             self.schedule = positions.resolve(sequence.instruction_ids[:], source, "the schedule")
             unknown = copy_of(sequence)
             unknown.ClearField("instruction_ids")
             self.settings_digest += unknown.SerializeToString()
 
-    def _read_other_edges(self, position: int, inputs: IdTable[int], callees: IdTable[int]) -> None:
+    def _read_predecessors(self, position: int, inputs: IdTable[int]) -> None:
         item = self.source.instructions[position]
         if ids := item.control_predecessor_ids[:]:
             self.predecessors[position] = inputs.resolve(ids, item, "control_predecessor_ids")
+
+    def read_callees(self, position: int, callees: IdTable[int]) -> None:
+        item = self.source.instructions[position]
         if ids := item.called_computation_ids[:]:
             self.callees[position] = callees.resolve(ids, item, "called_computation_ids")
 
@@ -128,7 +155,7 @@ class CanonicalComputation:
     def normalized(self, position: int) -> InstructionPb:
         """Returns a copy of an instruction, with just the fields that its contents hash covers."""
         instruction, operand_type = self.source.instructions[position], self._operand_type(position)
-        return contents.normalized_instruction(self._module, instruction, operand_type)
+        return contents.normalized_instruction(self.module, instruction, operand_type)
 
     def signature(self) -> Hashable:
         """Returns hashes of the computation's own fields, its root and its parameters."""
