@@ -105,3 +105,8 @@ def test_a_snapshot_with_a_damaged_argument_does_not_pass_for_its_module(file):
     data = samples.hlo_proto().encode_to_vec() + delimited(2, delimited(1, b"\x0a\x05"))
     with pytest.raises(DecodeError, match="HloUnoptimizedSnapshot: in partitions"):
         load(file("m.hlo_unoptimized_snapshot.pb", data))
+
+
+def test_a_misnamed_module_may_have_fields_of_another_release(file):
+    data = samples.module().encode_to_vec() + stray(900)
+    assert load(file("m.hlo.pb", data)) == xla.HloModuleProto.decode(data)

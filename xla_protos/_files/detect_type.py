@@ -157,7 +157,7 @@ def _choose(content: _Content, given: Descriptor | None, named: Descriptor | Non
     if claim and not claim.mismatches and (claim.shows_marks or not needs_marks):
         return claim  # The usual case, in which no other type is tried.
     marked = _best_marked(content, named)
-    if claimed and not claim and not (marked and marked.outer_fields_fit):
+    if claimed and not claim and (not marked or _fits_only_the_start(marked, claimed)):
         content.raise_read_error(claimed)  # Damage is likelier than a wrong claim.
     if claim and not given and claim.mismatches and not claim.fields:
         claim = None  # A file's name counts for nothing if its type explains nothing.
@@ -185,6 +185,12 @@ def _best_marked(content: _Content, named: Descriptor | None) -> Fit | None:
                 return fit
             marked.append(fit)
     return max(marked, key=lambda fit: fit.score, default=None)
+
+
+def _fits_only_the_start(rival: Fit, claimed: Descriptor) -> bool:
+    """Says whether the rival starts like the claimed type, and doesn't explain what follows."""
+    first_types = {d.fields[0].message_type for d in (rival.descriptor, claimed) if d.fields}
+    return len(first_types) == 1 and not rival.outer_fields_fit
 
 
 def _claim_stands(
