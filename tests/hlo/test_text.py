@@ -220,7 +220,7 @@ def test_unknown_fields_are_dropped_only_by_consent():
 
 def test_a_syntax_error_has_its_file_and_line(tmp_path):
     (tmp_path / "m.hlo").write_text(TEXT.replace("{1, 2}", "{\n...}").replace("negate", "ngeate"))
-    with pytest.raises(DecodeError, match="m.hlo: jaxlib .* line 7: .*ngeate"):
+    with pytest.raises(DecodeError, match="m.hlo: .* line 7: .*ngeate"):
         load(tmp_path / "m.hlo")
     with pytest.raises(DecodeError, match="line 4 is not UTF-8"):
         hlo.from_text(TEXT.encode().replace(b"x =", b"\xe9 ="))
@@ -241,7 +241,7 @@ def test_damaged_text_gives_a_module_or_one_line(at, cut, new):
     except DecodeError as error:
         outcome = str(error)
     assert outcome.isprintable()
-    assert outcome.startswith(("<hlo.Module", "jaxlib", "line"))
+    assert outcome.startswith(("<hlo.Module", "this HLO text", "line"))
 
 
 def test_threads_get_their_own_answers():

@@ -7,6 +7,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, overload
 
 from xla_protos._codecs.transcoding import Reading
 from xla_protos._files import debug_options
+from xla_protos._files.containers.foreign import is_from_libtpu
 from xla_protos._files.containers.table import peel
 from xla_protos._files.detect_encoding import OPENING_BYTES, detect_encoding
 from xla_protos._files.detect_type import read_binary, read_text
@@ -125,6 +126,8 @@ def _identify(data: bytes, given: Descriptor | None, name: str) -> tuple[Reading
     """Returns bytes that are no container as their type, and their encoding."""
     if is_from_xprof(name) and not given:
         raise DecodeError("it is one of XProf's own files, which hold no XLA message")
+    if is_from_libtpu(without_compression(name)) and not given:
+        raise DecodeError("it is one of libtpu's own files, whose types are not public")
     named = named_type(name)
     encoding = detect_encoding(data, name, given or named)
     if encoding == "binary":

@@ -1,104 +1,117 @@
-"""HLO text, read by XLA's own parser.
+"""Reads HLO text with XLA's own parser, and says why when it can't.
 
-What the parser would get wrong is done around it. An elided constant, for which it would invent
-values, passes through as a custom call. A negative zero keeps its sign. Comments that start with
-`NOTE` hold, in protobuf's text format, the parts of the module that HLO has no syntax for.
+Comments that start with `NOTE` hold, in protobuf's text format, the parts of a module that HLO has
+no syntax for.
 """
 
 import re
-
-from google.protobuf.message_factory import GetMessageClass
+from functools import cache
+from itertools import pairwise
 
 from xla_protos._codecs import binary
 from xla_protos._codecs.transcoding import checked_text
-from xla_protos._hlo_text import async_forms
+from xla_protos._hlo_text import process
+from xla_protos._hlo_text.corrections import instructions, parse_corrected
+from xla_protos._hlo_text.lexing import STRING_OR_COMMENT, split_code
 from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import POOL, Proto
+from xla_protos._schema.history import OPCODE_SPANS, release_key, span
+from xla_protos._schema.history_records import Span
 from xla_protos._wrappers.packages import wrapper_class
+from xla_protos.pb2.xla.service.hlo_pb2 import HloInstructionProto, HloModuleProto
+from xla_protos.pb2.xla.xla_data_pb2 import OpMetadata, PrimitiveType
 
 NOTE = "// xla_protos: "
-STAND_IN = "xla_protos.stand_in"
-ANNOTATIONS = ("metadata", "original_value")  # All that a note may say of an instruction.
-_MODULE = POOL.FindMessageTypeByName("xla.HloModuleProto")
-_STRING_OR_COMMENT = r'"(?:[^"\\]++|\\.)*+"?|//[^\n]*+|/\*.*?(?:\*/|\Z)'
-_ELISION = rf"(constant\s*\(\s*\{{\s*\.\.\.\s*\}}\s*\))|(\.\.\.)|{_STRING_OR_COMMENT}"
-_MINUS_ZERO = r"-0(?<![\w.]-0)(?![\w.])"
-_ONLY_OF_CUSTOM_CALLS = (
-    "custom_call_target",
-    "custom_call_api_version",
-    "feature_group_count",
-    "batch_group_count",
-    "precision_config",
-)
+NOTED_FIELDS = ("metadata", "original_value")  # All that a note may say of an instruction.
 
 
-def parse(text: str | bytes) -> Proto:
-    """Returns the pb2 HloModuleProto."""
-    text = with_signed_zeros(checked_text(text).replace("\r\n", "\n"))
-    marked = re.sub(_ELISION, _stand_in, text, flags=re.S) if "..." in text else text
-    module = async_forms.parse(marked, _by_xla)
-    module.ClearField("id")  # It only counts the parser's calls.
-    if STAND_IN in marked:
-        _restore_elided(module)
-    restore_noted(module, text)
+def parse_all(text: str | bytes, first_line: int = 1) -> list[HloModuleProto]:
+    """Returns the modules in the text. Errors count lines from `first_line`."""
+    text = checked_text(text).replace("\r\n", "\n")
+    headers = []
+    if text.count("HloModule") > 1:
+        found = re.finditer(rf"(?m)^[ \t]*+(HloModule)\s|{STRING_OR_COMMENT}", text)
+        headers = [match.start() for match in found if match[1]]
+    modules = []
+    for start, end in pairwise([0, *headers[1:], len(text)]):
+        modules.append(parse(text[start:end], first_line))
+        first_line += text.count("\n", start, end)
+    return modules
+
+
+def parse(text: str, first_line: int = 1) -> HloModuleProto:
+    """Returns the module in text that holds one."""
+    try:
+        module = parse_corrected(text, _by_xla)
+    except process.RefusedError as error:
+        diagnosis, remedy = _diagnose(text, error)
+        where = f"line {first_line + error.line - 1}: " if error.line else ""
+        raise DecodeError(f"this HLO text {diagnosis}: {where}{error}", remedy) from None
+    module.ClearField("id")  # The id only counts the parser's calls.
+    restore_noted(module, text, first_line)
     return module
 
 
-def _by_xla(text: str) -> Proto:
-    from xla_protos._hlo_text import process
-
-    try:
-        return binary.parse(GetMessageClass(_MODULE), process.convert(text))
-    except process.RefusedError as error:
-        cause = f"jaxlib {process.release()} cannot parse this HLO text: {error}"
-        raise DecodeError(cause, "if a newer XLA wrote it, upgrade jaxlib") from None
+def _by_xla(text: str) -> HloModuleProto:
+    module: HloModuleProto = binary.parse(HloModuleProto, process.convert(text))
+    return module
 
 
-def with_signed_zeros(text: str) -> str:
-    """XLA prints a negative zero as `-0`, and parses that as the integer 0."""
-
-    def respell(line: re.Match[str]) -> str:
-        is_float = re.search(r"\b(?:b?f|c)\d\w*\[", line[0])
-        return re.sub(_MINUS_ZERO, "-0.0", line[0]) if is_float else line[0]
-
-    if not re.search(_MINUS_ZERO, text):
-        return text
-    return re.sub(r'(?m)^[^"\n]* constant\([^"\n]*', respell, text)
-
-
-def instructions_by_name(module: Proto) -> dict[str, Proto]:
-    return {i.name: i for computation in module.computations for i in computation.instructions}
-
-
-def _stand_in(match: re.Match[str]) -> str:
-    if match[2]:
-        line = match.string.count("\n", 0, match.start()) + 1
-        raise DecodeError(
-            f"line {line}: `...` stands for values, and not as a whole `constant({{...}})`",
-            "dump with --xla_dump_large_constants",
-        )
-    if match[1]:
-        return f'custom-call(), custom_call_target="{STAND_IN}"' + "\n" * match[1].count("\n")
-    return match[0]
+def _diagnose(text: str, error: process.RefusedError) -> tuple[str, str]:
+    """Returns whether the text is cut, older than jaxlib, newer or wrong, and what would help."""
+    release, reason = process.release(), str(error)
+    code = split_code(text)[0]
+    lines = code.rstrip().split("\n")
+    if "no ENTRY" in reason:
+        return "is cut short", "if it is whole, mark its entry computation with ENTRY"
+    ends_before_entry = "HloModule" in code and not re.search(r"ENTRY[^{]*\{", code)
+    if error.line >= len(lines) and (ends_before_entry or code.count("{") > code.count("}")):
+        return "is cut short", ""
+    if reason.startswith("`...`"):
+        return "leaves values out", "dump with --xla_dump_large_constants"
+    line = lines[error.line - 1] if 0 < error.line <= len(lines) else ""
+    for pattern, releases in _dated_syntax().items():
+        if not releases.includes(release) and re.search(pattern, line):
+            if release_key(release) < release_key(releases.first):
+                return f"is from an XLA newer than jaxlib {release}", "upgrade jaxlib"
+            remedy = f"install jaxlib {releases.last} or earlier"
+            return f"is from an XLA older than jaxlib {release}", remedy
+    if "Unknown opcode" in reason or "unexpected attribute" in reason:
+        return f"is wrong, or has a name that is newer than jaxlib {release}", ""
+    return "is wrong", ""
 
 
-def _restore_elided(module: Proto) -> None:
-    for instruction in instructions_by_name(module).values():
-        if instruction.custom_call_target == STAND_IN:
-            instruction.opcode = "constant"
-            for name in _ONLY_OF_CUSTOM_CALLS:
-                instruction.ClearField(name)
+@cache
+def _dated_syntax() -> dict[str, Span]:
+    """Returns patterns for the opcodes, types and attributes, with the releases that have each."""
+    instruction = HloInstructionProto.DESCRIPTOR
+    syntax = {rf" {opcode}\(": releases for opcode, releases in OPCODE_SPANS.items()}
+    for name in PrimitiveType.keys():  # noqa: SIM118
+        syntax[rf"\b{name.lower()}\["] = span(f"xla.PrimitiveType.{name}")
+    for field in [*instruction.fields, *OpMetadata.DESCRIPTOR.fields]:
+        syntax[rf"\b{field.name}="] = span(field.full_name)
+    return syntax | {
+        r"\border=": span(f"{instruction.full_name}.comparison_order"),
+        r"\bsparsity=": span(f"{instruction.full_name}.dot_sparsity"),
+        r"\bmesh\[": span(f"{instruction.full_name}.mesh_axes_replica_group_list"),
+        r'^\d+ "': Span("0.8.2", None),  # A row of the table `FileNames`.
+        r"\w#\d": Span("0.12.2", None),  # A `get-tuple-element`, printed inside its user.
+    }
 
 
-def restore_noted(module: Proto, text: str) -> None:
+def instructions_by_name(module: HloModuleProto) -> dict[str, HloInstructionProto]:
+    return {instruction.name: instruction for instruction in instructions(module)}
+
+
+def restore_noted(module: HloModuleProto, text: str, first_line: int = 1) -> None:
+    """Merges the notes in the text into the module."""
     if NOTE not in text:
         return
     notes = re.sub(rf"(?m)^(?:[ \t]*{NOTE}(.*)|.*)$", r"\1", text)  # Each stays on its line.
-    noted = wrapper_class(_MODULE).from_text(notes).proto
-    instructions = instructions_by_name(module)
-    for name, note in instructions_by_name(noted).items():
-        for field in ANNOTATIONS:
-            if name in instructions and note.HasField(field):
-                getattr(instructions[name], field).MergeFrom(getattr(note, field))
+    noted = wrapper_class(module.DESCRIPTOR).from_text("\n" * (first_line - 1) + notes).proto
+    by_name = instructions_by_name(module)
+    for note in instructions(noted):
+        for field, value in note.ListFields():
+            if note.name in by_name and field.name in NOTED_FIELDS:
+                getattr(by_name[note.name], field.name).MergeFrom(value)
     noted.ClearField("computations")
     module.MergeFrom(noted)

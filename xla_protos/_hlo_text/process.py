@@ -1,29 +1,45 @@
-"""Calls XLA's parser and printer in another process, as either can abort on bad input.
+"""Calls XLA's parser and printer in a worker process, as either can abort or spin on bad input.
 
-The process takes a third of a second to start, so it is kept for the next call.
+A worker takes a third of a second to start, so an idle worker is kept for the next call. Calls from
+several threads each get a worker. `worker.py` describes the protocol.
 """
 
 import atexit
 import marshal
 import os
+import pkgutil
 import re
+import signal
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from weakref import WeakSet
 
-from xla_protos._schema.errors import needing, printable
+from xla_protos._hlo_text.worker import READY
+from xla_protos._schema.errors import Error, needing, printable
 
-_WORKER = Path(__file__).with_name("worker.py")
-_COMPLAINT = re.compile(r"^F\d{4} [^\]]*\] (.*)|: F \S+\] (.*)|^(\w*Error\b.*)", re.M)
-_SHOWN = 400  # Characters of XLA's message, which can quote a whole module.
+# XLA parses or prints a megabyte in under a tenth of a second.
+BASE_CPU_SECONDS, CPU_SECONDS_PER_BYTE = 5.0, 5e-6
+_IN_WORKER = "XLA_PROTOS_WORKER"  # Set in a worker's environment, so that it can't start another.
+_LOGGED_REASON = re.compile(r"^F\d{4} [^\]]*\] (.*)|: F \S+\] (.*)|^(\w*Error\b.*)", re.M)
+_MAX_REASON = 400  # Characters of XLA's message, which can quote a whole module.
+
+_idle: defaultdict[int, list["_Worker"]] = defaultdict(list)  # By the id of the owning process.
+_lifelines: WeakSet[BinaryIO] = WeakSet()
 
 
 class RefusedError(Exception):
-    """XLA raised or aborted. The text is its reason, on one line."""
+    """XLA raised, aborted or ran out of time. `line` is that of a syntax error, or else 0."""
+
+    def __init__(self, reason: str, line: int = 0) -> None:
+        if syntax := re.search(r"was parsing (\d+):\d+: error: (.*)", reason):
+            line, reason = int(syntax[1]), syntax[2].partition(". Allowed attributes")[0]
+        super().__init__(printable(" ".join(reason[:_MAX_REASON].split())))
+        self.line = line
 
 
 def release() -> str:
@@ -35,66 +51,128 @@ def release() -> str:
 
 
 def convert(module: str | bytes) -> Any:
-    """Returns a module's bytes for its text, or its text for its bytes."""
+    """Returns a module's bytes for its text, or its text for its bytes. Raises `RefusedError`."""
     release()
-    idle = _idle[os.getpid()]  # A fork must leave its parent's workers alone.
+    worker = _ready_worker()
     try:
-        worker = idle.pop()
-    except IndexError:
-        worker = _Worker()
-    try:
-        done, answer = worker.ask(module)
+        succeeded, answer = worker.ask(module)
     except BaseException:
         worker.stop()
         raise
-    idle.append(worker)
-    if not done:
-        raise _refusal(answer)
+    _idle[os.getpid()].append(worker)
+    if not succeeded:
+        raise RefusedError(answer)
     return answer
+
+
+def _ready_worker() -> "_Worker":
+    """Returns an idle worker that is still alive, or else a new worker."""
+    while True:
+        try:
+            worker, is_new = _idle[os.getpid()].pop(), False
+        except IndexError:
+            worker, is_new = _Worker(), True
+        try:
+            if worker.is_ready():
+                return worker
+            if is_new:
+                raise _cannot_start(worker.cause_of_death())
+        except BaseException:
+            worker.stop()
+            raise
+        worker.stop()
 
 
 class _Worker:
     def __init__(self) -> None:
+        if getattr(sys, "frozen", False) or not sys.executable or _IN_WORKER in os.environ:
+            raise _cannot_start("this application is frozen or embedded, and has no interpreter")
+        # The source is passed as text, because a zipapp has no file that Python could run.
+        source = pkgutil.get_data(__package__, "worker.py") or b""
+        inherited, kept = os.pipe()
+        self._lifeline = os.fdopen(kept, "wb", buffering=0)
+        _lifelines.add(self._lifeline)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process: Any = subprocess.Popen(
-            [sys.executable, "-P", _WORKER],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            start_new_session=True,  # Ctrl-C is for the caller, who may go on afterwards.
-        )
+        try:
+            self._process: Any = subprocess.Popen(
+                [sys.executable, "-P", "-c", source.decode(), str(inherited), *_search_path()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                pass_fds=[] if sys.platform == "win32" else [inherited],
+                env=os.environ | {"PYTHONPATH": "", _IN_WORKER: "1"},
+                start_new_session=True,  # Ctrl-C is for the caller, who may go on afterwards.
+            )
+        except OSError as error:
+            self._lifeline.close()
+            self._log.close()
+            raise _cannot_start(str(error)) from None
+        finally:
+            os.close(inherited)
+
+    def is_ready(self) -> bool:
+        """Announces a request. Skips whatever Python printed while it started."""
+        with suppress(OSError):
+            self._send(b"?")
+            return any(line.endswith(READY) for line in self._process.stdout)
+        return False
 
     def ask(self, module: str | bytes) -> Any:
         self._log.seek(0)
         self._log.truncate()
+        cpu_seconds = BASE_CPU_SECONDS + CPU_SECONDS_PER_BYTE * len(module)
         try:
-            self._process.stdin.write(marshal.dumps(module))
-            self._process.stdin.flush()
+            self._send(marshal.dumps((module, cpu_seconds)))
             return marshal.load(self._process.stdout)
-        except (EOFError, BrokenPipeError):
-            status = self._process.wait()
+        except (EOFError, OSError):
+            raise RefusedError(f"jaxlib aborted: {self.cause_of_death()}") from None
+
+    def cause_of_death(self) -> str:
+        status = self._process.wait()
         self._log.seek(0)
-        found = _COMPLAINT.search(self._log.read().decode(errors="replace"))
-        reason = "".join(found.groups("")) if found else f"exit status {status}"
-        raise _refusal(f"jaxlib aborted: {reason}")
+        log = self._log.read().decode(errors="replace")
+        if "Timeout (" in log or (sys.platform != "win32" and status == -signal.SIGPROF):
+            return "it ran past its deadline, which only an invalid module reaches"
+        logged = _LOGGED_REASON.search(log)
+        return "".join(logged.groups("")) if logged else f"exit status {status}"
 
     def stop(self) -> None:
         self._process.kill()
-        with suppress(BrokenPipeError), self._log, self._process:
+        with suppress(OSError), self._lifeline, self._log, self._process:
             pass
 
-
-def _refusal(message: str) -> RefusedError:
-    if syntax := re.search(r"was parsing (\d+):\d+: error: (.*)", message):
-        message = f"line {syntax[1]}: {syntax[2]}"
-    return RefusedError(printable(" ".join(message[:_SHOWN].split())))
+    def _send(self, data: bytes) -> None:
+        self._process.stdin.write(data)
+        self._process.stdin.flush()
 
 
-_idle: defaultdict[int, list[_Worker]] = defaultdict(list)
+def _search_path() -> list[str]:
+    """Returns `sys.path` without the current folder, unless jaxlib is installed there."""
+    current = None
+    with suppress(OSError):  # The current folder may have been deleted.
+        current = Path.cwd()
+    jaxlib_home = Path(*sys.modules["jaxlib"].__path__).resolve().parent
+    folders = map(Path, sys.path)
+    kept = [str(each) for each in folders if each.is_absolute() and each.resolve() != current]
+    return [str(jaxlib_home), *kept] if jaxlib_home == current else [*kept, str(jaxlib_home)]
+
+
+def _cannot_start(reason: str) -> Error:
+    cause = f"HLO text needs jaxlib in a second Python process, which can't start: {reason}"
+    return Error(printable(cause), "a module that is saved as protobuf needs no such process")
 
 
 @atexit.register
-def _stop_all() -> None:
+def _stop_idle_workers() -> None:
     for worker in _idle.pop(os.getpid(), []):
         worker.stop()
+
+
+def _close_lifelines() -> None:
+    """A forked child must not keep its parent's workers alive."""
+    for lifeline in _lifelines:
+        lifeline.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_lifelines)

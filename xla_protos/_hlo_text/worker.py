@@ -1,33 +1,79 @@
-"""The program that `process` runs: it answers requests until its input ends."""
+"""The program that calls jaxlib's parser and printer. `process` starts it, and sends requests.
 
+For each request, the caller writes one byte and waits for `READY`. It then writes the marshalled
+pair (text or module bytes, CPU seconds allowed), and reads the pair (succeeded, answer).
+
+XLA holds the GIL while it runs, so no Python thread or handler could stop it. The kernel does, by
+signals whose default action ends the process.
+"""
+
+import faulthandler
 import marshal
 import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+READY = b"xla_protos is ready\n"
+CLOCK_SECONDS_PER_CPU_SECOND = 20  # Bounds a call that blocks, and any call on Windows.
 
-def _serve() -> None:
+
+def _end_with_parent(lifeline: int) -> None:
+    """Asks for SIGIO when the pipe `lifeline`, which only the parent holds open, is closed."""
+    import fcntl
+
+    for number in (signal.SIGIO, signal.SIGPROF):  # The parent may have ignored or blocked them.
+        signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+@contextmanager
+def _deadline(cpu_seconds: float) -> Iterator[None]:
+    faulthandler.dump_traceback_later(cpu_seconds * CLOCK_SECONDS_PER_CPU_SECOND, exit=True)
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+        if sys.platform != "win32":
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _serve(lifeline: str, *search_path: str) -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not get among the answers.
+    if sys.platform != "win32":
+        _end_with_parent(int(lifeline))
+    sys.path[:] = search_path
     from jaxlib import xla_client
 
     hlo = getattr(xla_client, "hlo", None) or xla_client._xla
     options = hlo.HloPrintOptions()
     options.print_large_constants = True
 
-    def answer(question: str | bytes) -> Any:
-        if isinstance(question, str):
-            return hlo.hlo_module_from_text(question).as_serialized_hlo_module_proto()
-        return hlo.HloModule.from_serialized_hlo_module_proto(question).to_string(options)
+    def convert(module: str | bytes) -> Any:
+        if isinstance(module, str):
+            return hlo.hlo_module_from_text(module).as_serialized_hlo_module_proto()
+        return hlo.HloModule.from_serialized_hlo_module_proto(module).to_string(options)
 
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        question = marshal.load(sys.stdin.buffer)
-        try:
-            answers.write(marshal.dumps((True, answer(question))))
-        except Exception as error:
-            answers.write(marshal.dumps((False, str(error))))
+    while sys.stdin.buffer.read(1):
+        answers.write(READY)
         answers.flush()
+        module, cpu_seconds = marshal.load(sys.stdin.buffer)
+        try:
+            with _deadline(cpu_seconds):
+                answer = True, convert(module)
+        except Exception as error:
+            answer = False, str(error)
+        marshal.dump(answer, answers)
+        answers.flush()
+        del module, answer  # An idle worker holds no module.
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(*sys.argv[1:])

@@ -67,4 +67,5 @@ def _holder(file: OpenFile, message: Message) -> Message:
     if message.proto.DESCRIPTOR is not EXECUTABLE:
         return message
     program = open_program(message.proto, file.job).with_config
-    return wrapper_class(program.DESCRIPTOR).wrap(program)
+    holder: Message = wrapper_class(program.DESCRIPTOR).wrap(program)
+    return holder

@@ -1,29 +1,46 @@
-"""HLO text, through XLA's own parser and printer, with nothing lost on the way."""
+"""Converts between modules and HLO text, through XLA's own parser and printer.
+
+Printing gives XLA stand-ins for what it would refuse or abridge. It then parses the text back, adds
+a note for each field that HLO has no syntax for, and compares the result with the module.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import count
+from typing import Any
+
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos import xla
-from xla_protos._codecs import binary
-from xla_protos._codecs.unknown import refuse_to_drop
+from xla_protos._codecs import binary, parts
+from xla_protos._codecs.unknown import UnknownField, refuse_to_drop, unknown_in
 from xla_protos._hlo_text import parsing, process
-from xla_protos._hlo_text.parsing import NOTE, STAND_IN, instructions_by_name
+from xla_protos._hlo_text.corrections import instructions, with_signed_zeros
+from xla_protos._hlo_text.lexing import split_code
 from xla_protos._schema.errors import ContentError, DecodeError
-from xla_protos._schema.history import RELEASES, release_key
+from xla_protos._schema.history import RELEASES, release_key, span
 from xla_protos._schema.pool import Field, Proto, copy_of, is_repeated
+from xla_protos._schema.reduced import pruned_class
 from xla_protos.hlo._check import check
 from xla_protos.hlo._comparing.diff import diff
-from xla_protos.hlo._comparing.fingerprint import MODULE_IGNORES
 from xla_protos.hlo._ids import LOCAL_MASK
 from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._references import MODULE, Role, fields_with
 from xla_protos.hlo._releases.for_release import for_release
 from xla_protos.hlo._releases.oldest_forms import is_blank
+from xla_protos.hlo._types import InstructionPb, ModulePb
+from xla_protos.pb2.xla.service.hlo_pb2 import HloModuleProto
 
-_NO_LITERAL = "is a constant with no literal"
+_STAND_IN = "xla_protos.stand_in"
+_PRINTED_STAND_IN = (
+    rf'(?m)custom-call\(\), custom_call_target="{_STAND_IN}"'
+    r"(?:, literal=\S+ (.*?)(?=, [\w-]+=|$))?"
+)
 # Text spells these out in other ways, or they mean nothing without the ids.
-_NEVER_NOTED = {"id", "entry_computation_id", "entry_computation_name", "payloads"}
-_SHOWN = 3
+_NEVER_NOTED = {"id", "payloads", *fields_with(MODULE, Role.COMPUTATION_ID, Role.DERIVED)}
+_NO_LITERAL = "is a constant with no literal"
+_MAX_LISTED = 3
 _REMEDY = "its message can still be saved, or printed with message.to_text()"
 
 
@@ -31,40 +48,89 @@ def from_text(text: str | bytes) -> Module:
     """Returns the module that HLO text describes. It needs the extra `hlo-text`.
 
     A constant that the text elides as `{...}` has no literal. Raises `DecodeError` if XLA can't
-    parse the text, with the line of a syntax error.
+    parse the text, with the line of a syntax error, and `ContentError` if it has several modules.
     """
-    return _wrapped(parsing.parse(text))
+    modules = parsing.parse_all(text)
+    if len(modules) > 1:
+        raise ContentError(
+            f"this text holds {len(modules)} HLO modules", "open it with hlo.load_all"
+        )
+    return _as_module(modules[0])
 
 
-def to_text(module: Module, *, skip_unknown: bool = False) -> str:
+def to_text(module: Module, *, skip_unknown: bool = False, verify: bool = True) -> str:
     """Returns HLO text, from which `from_text` gives the module back. It needs `hlo-text`.
 
     Raises `ContentError` if XLA can't read the module, or if its text would mean something else.
     Fields that the schema lacks raise `UnknownFieldError`; `skip_unknown` agrees to drop them.
+    `verify=False` is several times quicker: it doesn't read the text back, and so leaves out
+    whatever XLA doesn't print, such as `device_assignment`.
     """
+    release = min(process.release(), RELEASES[-1], key=release_key)
     original = proto_of_module(module)
+    is_known = not verify and _is_known_to(release, original)
+    if not is_known:
+        original = _without_unknown_fields(original, skip_unknown)
+    if verify or is_known:
+        try:
+            return _text(original, original, verify)
+        except ContentError:
+            if problems := [each for each in check(module) if each.message != _NO_LITERAL]:
+                cause = f"XLA cannot read this module: {_listed(problems)}"
+                raise ContentError(cause, _REMEDY) from None
+    # This XLA may not know the module's ids or encodings, but every XLA knows the oldest.
+    return _text(original, proto_of_module(for_release(_as_module(original), release)), verify)
+
+
+def _is_known_to(release: str, module: ModulePb) -> bool:
+    """Says whether the module has no field that is unknown, or newer than the release."""
+    merged = parts.decoded(_merging_class(release), binary.serialize(module))
+    return merged is not None and not parts.unknown_bytes(merged)
+
+
+@cache
+def _merging_class(release: str) -> Proto:
+    """Returns a module type with no later field. Its lists of messages decode as one message."""
+    return pruned_class(
+        HloModuleProto.DESCRIPTOR,
+        keeps=lambda field: release_key(span(field.full_name).first) <= release_key(release),
+        repeats=lambda field: is_repeated(field) and not field.message_type,
+    )
+
+
+def _without_unknown_fields(module: ModulePb, skip_unknown: bool) -> ModulePb:
+    unknown = unknown_in(module, inside_any=False)
+    if not unknown:
+        return module
+    if not (skip_unknown or all(_is_vestige(module, field) for field in unknown)):
+        refuse_to_drop(module, "HLO text", inside_any=False)
+    known: ModulePb = copy_of(module)
+    known.DiscardUnknownFields()
+    return known
+
+
+def _is_vestige(module: ModulePb, field: UnknownField) -> bool:
+    """An old XLA always wrote an empty `dynamic_parameter_binding`, and each layout's `format`."""
+    if field == ("", 9):
+        values: Any = UnknownFieldSet(module)
+        return all(value.data == b"" for value in values if value.field_number == field.number)
+    return field.number == 4 and field.path.endswith(".layout")
+
+
+def _text(original: ModulePb, printable: ModulePb, verify: bool) -> str:
+    """Prints `printable`, which means the same as `original`."""
     release = process.release()
-    if problems := [problem for problem in check(module) if problem.message != _NO_LITERAL]:
-        raise ContentError(f"XLA cannot read this module: {_listed(problems)}", _REMEDY)
-    if skip_unknown:
-        original = copy_of(original)
-        original.DiscardUnknownFields()
-    refuse_to_drop(original, "HLO text", inside_any=False)
     try:
-        return _whole_text(original, original, release)
-    except ContentError:
-        # This XLA may not know the module's ids or encodings, but every one knows the oldest.
-        known = min(release, RELEASES[-1], key=release_key)
-        return _whole_text(original, for_release(_wrapped(original), known).message.proto, release)
-
-
-def _whole_text(original: Proto, restated: Proto, release: str) -> str:
-    try:
-        text = _printed(copy_of(restated))
+        text = _printed(printable)
+        if not verify:
+            return text
         parsed = parsing.parse(text)
     except (process.RefusedError, DecodeError) as error:
-        raise ContentError(f"jaxlib {release} cannot print this module: {error}", _REMEDY) from None
-    notes = "".join(f"{NOTE}{_one_line(note)}\n" for note in _notes(original, parsed))
+        reason = error.cause if isinstance(error, DecodeError) else error
+        raise ContentError(
+            f"jaxlib {release} cannot print this module: {reason}", _REMEDY
+        ) from None
+    notes = "".join(f"{parsing.NOTE}{_one_line(note)}\n" for note in _notes(original, parsed))
     parsing.restore_noted(parsed, notes)
     if losses := list(_losses(original, parsed)):
         cause = f"the text that jaxlib {release} prints would lose this: {_listed(losses)}"
@@ -72,49 +138,76 @@ def _whole_text(original: Proto, restated: Proto, release: str) -> str:
     return text + notes
 
 
-def _printed(module: Proto) -> str:
-    """Prints a copy, with stand-ins for what XLA would refuse or abridge."""
+def _printed(module: ModulePb) -> str:
+    if any(map(_needs_stand_in, instructions(module))):
+        module = _with_stand_ins(module)
+    lines = process.convert(binary.serialize(module)).split("\n")
+    text = "\n".join(_signed(line) if "-0" in line else line for line in lines)
+    if _STAND_IN not in text:
+        return text
+    text = re.sub(rf"\n *%{_STAND_IN}\.\d+ = .*", "", text)
+    return re.sub(_PRINTED_STAND_IN, lambda match: f"constant({match[1] or '{...}'})", text)
+
+
+def _signed(line: str) -> str:
+    code, restore = split_code(line)
+    return restore(with_signed_zeros(code))
+
+
+def _needs_stand_in(instruction: InstructionPb) -> bool:
+    """XLA refuses a constant with no literal or of one-bit integers, and abridges a start."""
+    opcode = instruction.opcode
+    if opcode != "constant":
+        return opcode == "async-start"
+    literal = instruction.literal
+    return not instruction.HasField("literal") or bool(literal.s1s or literal.u1s)
+
+
+def _with_stand_ins(original: ModulePb) -> ModulePb:
+    module: ModulePb = copy_of(original)
     wrapped: set[int] = set()
-    for instruction in instructions_by_name(module).values():
-        if instruction.opcode == "constant" and not instruction.HasField("literal"):
-            instruction.opcode, instruction.custom_call_target = "custom-call", STAND_IN
-            instruction.custom_call_api_version = xla.CustomCallApiVersion.API_VERSION_ORIGINAL
-        elif instruction.opcode == "async-start":
-            wrapped.update(instruction.called_computation_ids)
+    for item in filter(_needs_stand_in, instructions(module)):
+        if item.opcode == "async-start":
+            wrapped.update(item.called_computation_ids)
+            continue
+        item.opcode, item.custom_call_target = "custom-call", _STAND_IN
+        item.custom_call_api_version = "API_VERSION_ORIGINAL"  # type: ignore[assignment]
+        if item.HasField("literal"):
+            item.literal.s8s = item.literal.u1s + item.literal.s1s.replace(b"\x01", b"\xff")
+            item.literal.shape.element_type = "S8"  # type: ignore[assignment]
+            item.literal.shape.layout.ClearField("element_size_in_bits")
     _add_fillers(module, wrapped)
-    text = parsing.with_signed_zeros(process.convert(binary.serialize(module)))
-    text = re.sub(rf"(?m)^ *%{STAND_IN}\.\d+ = .*\n", "", text)
-    return text.replace(f'custom-call(), custom_call_target="{STAND_IN}"', "constant({...})")
+    return module
 
 
-def _add_fillers(module: Proto, wrapped: set[int]) -> None:
-    """XLA prints a lone async operation as `OP-start`, which drops names and may not parse."""
-    # An id with no computation's in its high bits must be unique in the whole module.
-    ids = (item.id for computation in module.computations for item in computation.instructions)
+def _add_fillers(module: ModulePb, wrapped: set[int]) -> None:
+    """Adds an unused instruction to each wrapped computation, so that XLA prints it in full."""
+    # An id that isn't wide must be unique in the whole module.
+    ids = (item.id for item in instructions(module))
     unused = count(max((number for number in ids if number <= LOCAL_MASK), default=0) + 1)
     for computation in module.computations:
         if computation.id not in wrapped:
             continue
         number = max((item.id for item in computation.instructions), key=LOCAL_MASK.__and__) + 1
         number = next(unused) if number <= LOCAL_MASK else number
-        name = f"{STAND_IN}.{computation.id}"
-        filler = computation.instructions.add(name=name, opcode="tuple", id=number)
-        filler.shape.element_type = xla.PrimitiveType.TUPLE
+        name = f"{_STAND_IN}.{computation.id}"
+        shape = {"element_type": "TUPLE"}
+        computation.instructions.add(name=name, opcode="tuple", id=number, shape=shape)
         if computation.id in module.schedule.sequences:
             module.schedule.sequences[computation.id].instruction_ids.insert(0, number)
 
 
 def _notes(original: Proto, parsed: Proto) -> Iterator[Proto]:
-    """Yields a part of a module for each of its own fields, and each annotation, that is gone."""
+    """Yields a partial module for each module field, and each annotation, that `parsed` lacks."""
     for name, value in _missing(original, parsed).items():
         if name not in _NEVER_NOTED:
             yield type(original)(**{name: value})
-    twins = instructions_by_name(parsed)
-    for name, instruction in instructions_by_name(original).items():
+    twins = parsing.instructions_by_name(parsed)
+    for name, instruction in parsing.instructions_by_name(original).items():
         twin = twins.get(name, instruction)
         lost = {
             field: missing
-            for field in parsing.ANNOTATIONS
+            for field in parsing.NOTED_FIELDS
             if (mine := getattr(instruction, field)) != (theirs := getattr(twin, field))
             and (missing := _missing(mine, theirs))
         }
@@ -135,7 +228,8 @@ def _says_nothing(field: Field, value: Proto) -> bool:
     """An empty message can say something: an empty sharding is a replicated one."""
     if is_repeated(field) or not field.message_type:
         return False
-    return is_blank(field.name, value) or (field.name in MODULE_IGNORES and not value.ByteSize())
+    is_table = field.name in fields_with(MODULE, Role.TABLE, Role.ANNOTATION)
+    return is_blank(field.name, value) or (is_table and not value.ByteSize())
 
 
 def _one_line(note: Proto) -> str:
@@ -143,18 +237,19 @@ def _one_line(note: Proto) -> str:
     return " ".join(line.lstrip(" ") for line in lines if line)
 
 
-def _losses(original: Proto, parsed: Proto) -> Iterator[object]:
+def _losses(original: ModulePb, parsed: ModulePb) -> Iterator[object]:
     """XLA fills in defaults, such as layouts, so what only the parsed module has is no loss."""
-    for change in diff(_wrapped(original), _wrapped(parsed)):
+    for change in diff(_as_module(original), _as_module(parsed)):
         lost = [difference for difference in change.differences if difference.left is not None]
         if lost or change.kind != "changed":
             yield change._replace(differences=lost)
 
 
-def _wrapped(module: Proto) -> Module:
+def _as_module(module: ModulePb) -> Module:
     return Module(xla.HloModuleProto.wrap(module))
 
 
 def _listed(items: Sequence[object]) -> str:
-    more = f"; and {len(items) - _SHOWN:,} more" * (len(items) > _SHOWN)
-    return "; ".join(map(str, items[:_SHOWN])) + more
+    listed = "; ".join(map(str, items[:_MAX_LISTED]))
+    more = len(items) - _MAX_LISTED
+    return f"{listed}; and {more:,} more" if more > 0 else listed

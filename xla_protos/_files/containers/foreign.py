@@ -1,4 +1,4 @@
-"""Names the files that sit beside XLA's protobufs but are none, and says what to use instead."""
+"""Recognizes files that sit beside XLA's messages but hold none, so as to refuse them by name."""
 
 import re
 from collections.abc import Callable
@@ -6,9 +6,11 @@ from collections.abc import Callable
 from xla_protos._files.reading import Source
 
 COMMENTS = rb"(?:\xef\xbb\xbf)?(?>\s++|(?://|#)[^\n]*+|/\*(?s:.*?)\*/)*+"
-# In text format, too, a field may be named `module`. What follows it there has no dot.
+# A field in protobuf text may also be named `module`, but the word after its brace has no dot.
 _MLIR = rb'module\s*(?:@|attributes|\{\s*(?:\w+\.|["%/]))|func\.func\s|"builtin\.module"'
+_LIBTPU_ENDINGS = (".flagfile", "tpu_comp_env.txt", "target_arguments.txt", "transfer_stats.txt")
 
+# For each pattern that a file starts with: what the file is, and what to do about it.
 FORMATS = {
     rb"ML\xefR|" + COMMENTS + rb"(?:" + _MLIR + rb")": (
         "MLIR, which is not protobuf",
@@ -28,5 +30,11 @@ FORMATS = {
 }
 
 
+def is_from_libtpu(file_name: str) -> bool:
+    """Says whether libtpu adds a file of this name to a dump."""
+    return file_name.endswith(_LIBTPU_ENDINGS)
+
+
 def starting(opening: bytes) -> Callable[[Source], object]:
+    """Returns a test for files that start with the pattern `opening` and are not protobuf."""
     return lambda source: re.match(opening, source.data) and not source.could_be_message

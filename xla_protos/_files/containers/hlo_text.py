@@ -1,25 +1,47 @@
-"""HLO text as a container: how to recognize it. `_hlo_text` parses it."""
+"""HLO text as a container, alone or in PyTorch/XLA's `XLA_SAVE_TENSORS_FILE`."""
 
 import re
-from itertools import pairwise
+from collections.abc import Iterator
 
 from xla_protos._codecs.transcoding import checked_text
 from xla_protos._files.containers.foreign import COMMENTS
 from xla_protos._files.reading import Source
-from xla_protos._hlo_text import parsing
+from xla_protos._schema.errors import DecodeError
 from xla_protos._schema.pool import Proto
-from xla_protos.pb2.xla.service import hlo_pb2
 
-_OPENING = COMMENTS + rb"(?:HloModule|ENTRY)\s"
+# A computation starts with its signature, or with a brace and then `name = shape`.
+_COMPUTATION = rb"%?[\w.-]++\s*+(?:\([^\n]*\)\s*->|\{" + COMMENTS + rb"[\w.% -]++=\s*(?:\(|\w+\[))"
+_HLO = COMMENTS + rb"(?:(?:HloModule|ENTRY|FileNames)\s|" + _COMPUTATION + rb")"
+_PYTORCH = COMMENTS + rb"(?:\[\w+\]\s+)?TensorsGraphInfo:"
 
 
 def recognizes(source: Source) -> object:
-    return re.match(_OPENING, source.data)
+    return re.match(_HLO, source.data) or re.match(_PYTORCH, source.data)
 
 
 def peel(source: Source) -> Proto:
+    """Returns an HloModuleProto, or an HloModuleGroupProto if the text has several modules."""
+    from xla_protos._hlo_text.parsing import parse_all  # Most programs never read HLO text.
+    from xla_protos.pb2.xla.service.hlo_pb2 import HloModuleGroupProto
+
     text = checked_text(source.data)
-    starts = [found.start() for found in re.finditer(r"(?m)^HloModule\s", text)][1:]
-    spans = pairwise([0, *starts, len(text)])
-    modules = [parsing.parse(text[start:end]) for start, end in spans]
-    return modules[0] if len(modules) == 1 else hlo_pb2.HloModuleGroupProto(hlo_modules=modules)
+    parts = _pytorch_graphs(text) if re.match(_PYTORCH, source.data) else [(text, 1)]
+    modules = [module for part, line in parts for module in parse_all(part, line)]
+    return modules[0] if len(modules) == 1 else HloModuleGroupProto(hlo_modules=modules)
+
+
+def _pytorch_graphs(text: str) -> Iterator[tuple[str, int]]:
+    """Yields the text of each graph, and the number of its first line."""
+    preamble, *sections = text.split("\n## BEGIN_GRAPH")
+    if text.count("\n## END_GRAPH") < max(len(sections), text.count("TensorsGraphInfo:")):
+        raise DecodeError("this file of PyTorch/XLA's is cut short: a graph has no END_GRAPH")
+    line = preamble.count("\n") + 2
+    for section in sections:
+        graph = re.split(r"\n(?:Graph Hash:|## END_GRAPH)", section, maxsplit=1)[0]
+        if not graph.lstrip().startswith("HloModule"):
+            raise DecodeError(
+                "it holds PyTorch/XLA's lazy IR or StableHLO, which is not HLO",
+                "save it with XLA_SAVE_TENSORS_FMT=hlo",
+            )
+        yield graph, line
+        line += section.count("\n") + 1
