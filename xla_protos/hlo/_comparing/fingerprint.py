@@ -21,7 +21,6 @@ from xla_protos.hlo._types import ComputationPb, InstructionPb
 from xla_protos.pb2.xla.service.hlo_pb2 import HloScheduleProto
 
 _Sequence: TypeAlias = HloScheduleProto.InstructionSequence
-MODULE_IGNORES = contents.IGNORED_IN_MODULE
 # The ignored fields that nearly every instruction sets.
 _ON_EVERY_INSTRUCTION = ("name", "id", "operand_ids", "metadata")
 _clear_field: Callable[[InstructionPb, Any], None] = InstructionPb.ClearField
