@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -186,6 +187,7 @@ def test_ctrl_c_cancels_the_call():
     ):
         assert server.stdout.readline() == "profiling\n"
         client.send_signal(signal.SIGINT)
+        assert select.select([client.stdout], [], [], 50)[0], "the client hangs"
         assert client.stdout.readline() == "interrupted\n"
         assert server.stdout.readline() == "cancelled\n"
 

@@ -2,6 +2,8 @@
 
 import math
 import re
+import time
+from concurrent import futures
 from typing import TYPE_CHECKING
 
 from xla_protos._schema.errors import Error, excerpt, needing, printable
@@ -14,6 +16,8 @@ from xla_protos.tensorflow.profiler import XSpace
 
 if TYPE_CHECKING:
     import grpc
+
+    from xla_protos.pb2.tsl.profiler.protobuf.profiler_service_pb2_grpc import ProfilerServiceStub
 
 _ADDRESS = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})")
 _CHANNEL_OPTIONS = [
@@ -44,14 +48,19 @@ def capture(address: str, seconds: float = 2) -> XSpace:
         raise ValueError(f"expected a positive number of seconds, below a million, got {seconds}")
     with needing("grpc", "capturing a profile"):
         import grpc
+    from xla_protos.pb2.tsl.profiler.protobuf.profiler_service_pb2_grpc import ProfilerServiceStub
 
-    # Closing the channel cancels a call in progress, and the server then stops profiling.
-    with grpc.insecure_channel(f"dns:///{address}", _CHANNEL_OPTIONS) as channel:
-        _check_server(channel, address)
-        try:
-            response = _profile(channel, address, seconds)
-        except grpc.RpcError as error:
-            raise _explained(error, address) from None
+    # A KeyboardInterrupt inside gRPC can leave a channel that never closes, so a thread makes the
+    # calls. Closing the channel cancels them, and the server then stops profiling.
+    with (
+        futures.ThreadPoolExecutor(1) as thread,
+        grpc.insecure_channel(f"dns:///{address}", _CHANNEL_OPTIONS) as channel,
+    ):
+        stub = ProfilerServiceStub(channel)  # Not in the thread: on a closed channel, this crashes.
+        job = thread.submit(_profile, channel, stub, address, seconds)
+        while not job.done():
+            time.sleep(0.02)  # Ctrl-C interrupts a sleep on every platform.
+    response = job.result()
     if response.empty_trace:
         cause = f"the program at {address} ran nothing in {seconds:g} s"
         raise CaptureError(cause, "capture while it is at work, or for longer")
@@ -83,19 +92,22 @@ def _check_server(channel: "grpc.Channel", address: str) -> None:
         raise CaptureError(cause, "the program needs jaxlib 0.9.0 or later")
 
 
-def _profile(channel: "grpc.Channel", address: str, seconds: float) -> ProfileResponse:
+def _profile(
+    channel: "grpc.Channel", stub: "ProfilerServiceStub", address: str, seconds: float
+) -> ProfileResponse:
     import grpc
 
-    from xla_protos.pb2.tsl.profiler.protobuf.profiler_service_pb2_grpc import ProfilerServiceStub
-
+    _check_server(channel, address)
     request = ProfileRequest(emit_xspace=True)
     request.opts.duration_ms = math.ceil(seconds * 1000)  # The other options keep XLA's defaults.
     timeout = seconds + _MAX_COLLECTION_SECONDS
-    call = ProfilerServiceStub(channel).Profile.future(request, timeout=timeout)
+    call = stub.Profile.future(request, timeout=timeout)
     while True:
         try:
             response: ProfileResponse = call.result(timeout=_HEARTBEAT_SECONDS)
             return response
+        except grpc.RpcError as error:
+            raise _explained(error, address) from None
         except grpc.FutureTimeoutError:
             pass
         # A gRPC server hangs up on frequent keepalive pings, so the heartbeat is an ordinary call.
