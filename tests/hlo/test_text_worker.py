@@ -137,6 +137,10 @@ def test_a_noisy_start(fake, tmp_path):
     assert script(body) == "True\n"
 
 
+def test_closed_standard_streams(fake):
+    script("os.closerange(0, 3)\nassert process.convert('a') == process.convert('b')")
+
+
 def test_a_jaxlib_that_cannot_be_imported(fake):
     (fake / "jaxlib" / "xla_client.py").write_text("import no_such_library")
     failed = python("-c", f"{PRELUDE}process.convert('a')", check=False, timeout=120)

@@ -110,7 +110,7 @@ def restore_wrapped_attributes(code: str, parse: Parser) -> HloModuleProto:
         return module
     with suppress(RefusedError):  # Unlike XLA, a person may not give each instruction one line.
         written = {each.name: each for each in parse(_STEP.sub(without_step, code)).computations}
-        for computation in wrapped_computations(module):
+        for computation in _wrapped_computations(module):
             if computation.name in written:
                 fields = _root(written[computation.name]).ListFields()
                 kept = {field.name: value for field, value in fields if field.name in _COPIED}
@@ -120,7 +120,7 @@ def restore_wrapped_attributes(code: str, parse: Parser) -> HloModuleProto:
     return module
 
 
-def wrapped_computations(module: HloModuleProto) -> list[HloComputationProto]:
+def _wrapped_computations(module: HloModuleProto) -> list[HloComputationProto]:
     """Returns the computations that an `async-start` calls."""
     called = {
         callee

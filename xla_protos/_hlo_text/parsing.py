@@ -77,6 +77,8 @@ def _diagnose(text: str, error: process.RefusedError) -> tuple[str, str]:
             return f"is from an XLA older than jaxlib {release}", remedy
     if "Unknown opcode" in reason or "unexpected attribute" in reason:
         return f"is wrong, or has a name that is newer than jaxlib {release}", ""
+    if "exit status" in reason:  # XLA gave no reason, as when memory runs out.
+        return "could not be parsed", ""
     return "is wrong", ""
 
 

@@ -90,6 +90,9 @@ class _Worker:
         # The source is passed as text, because a zipapp has no file that Python could run.
         source = pkgutil.get_data(__package__, "worker.py") or b""
         inherited, kept = os.pipe()
+        copies = [inherited]
+        while inherited <= 2:  # A standard stream is closed, but the worker needs its number.
+            copies.append(inherited := os.dup(inherited))
         self._lifeline = os.fdopen(kept, "wb", buffering=0)
         _lifelines.add(self._lifeline)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -108,7 +111,8 @@ class _Worker:
             self._log.close()
             raise _cannot_start(str(error)) from None
         finally:
-            os.close(inherited)
+            for copy in copies:
+                os.close(copy)
 
     def is_ready(self) -> bool:
         """Announces a request. Skips whatever Python printed while it started."""

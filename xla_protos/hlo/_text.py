@@ -30,7 +30,8 @@ from xla_protos.hlo._references import MODULE, Role, fields_with
 from xla_protos.hlo._releases.for_release import for_release
 from xla_protos.hlo._releases.oldest_forms import is_blank
 from xla_protos.hlo._types import InstructionPb, ModulePb
-from xla_protos.pb2.xla.service.hlo_pb2 import HloModuleProto
+from xla_protos.pb2.xla.service.hlo_pb2 import API_VERSION_ORIGINAL, HloModuleProto
+from xla_protos.pb2.xla.xla_data_pb2 import S8
 
 _STAND_IN = "xla_protos.stand_in"
 _PRINTED_STAND_IN = (
@@ -171,10 +172,10 @@ def _with_stand_ins(original: ModulePb) -> ModulePb:
             wrapped.update(item.called_computation_ids)
             continue
         item.opcode, item.custom_call_target = "custom-call", _STAND_IN
-        item.custom_call_api_version = "API_VERSION_ORIGINAL"  # type: ignore[assignment]
+        item.custom_call_api_version = API_VERSION_ORIGINAL
         if item.HasField("literal"):
             item.literal.s8s = item.literal.u1s + item.literal.s1s.replace(b"\x01", b"\xff")
-            item.literal.shape.element_type = "S8"  # type: ignore[assignment]
+            item.literal.shape.element_type = S8
             item.literal.shape.layout.ClearField("element_size_in_bits")
     _add_fillers(module, wrapped)
     return module
