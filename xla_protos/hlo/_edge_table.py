@@ -65,5 +65,6 @@ def edge_table(
         if not is_bound.all():
             edge = is_bound.argmin()
             raise dangling(f"{name_of(users[edge])}: operand_ids", references[edge])
-    positions = np.arange(len(users)) - np.searchsorted(users, users)
+    counts = np.bincount(users)
+    positions = np.arange(len(users)) - (np.cumsum(counts) - counts)[users]
     return {"user": users, "operand": operands, "position": positions}
