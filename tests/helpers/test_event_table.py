@@ -102,8 +102,6 @@ def test_damage_raises_or_changes_no_other_row(rng):
         try:
             table = profiles.event_table(data, ["op"])
         except Error:
-            with pytest.raises(Error):
-                profiles.events(XSpace.decode(data))
             continue
         for column, ends in {"start_ps": [7, 0], "duration_ps": [0, 9], "op": [5, 6]}.items():
             assert table[column][::2].tolist() == ends

@@ -118,6 +118,7 @@ class _PlaneReader:
         for column, name in self._stat_columns.items():
             wanted_ids = [key for key in used_ids if self._resolver.stat_names[key] == name]
             matches = np.flatnonzero(np.isin(stat_ids, wanted_ids, kind="sort"))
+            # As in `Resolver.stats`, an event's first stat of a name counts.
             firsts = matches[np.diff(event_of_stat[matches], prepend=-1) != 0]
             own = map(self._value, _take(stats, firsts))
             values = np.array([shared.get(name) for shared in shared_stats], object)[kind_of_event]
@@ -130,7 +131,7 @@ def _all_stats(events: list[bytes]) -> tuple[Proto, Array, Array]:
     """Returns the events' stats, still encoded, with the id of each and the row of its event.
 
     The events are joined into one, with a separator stat between them, which stays in the list.
-    Each must have parsed on its own, so that none can swallow a separator.
+    Each event must already have parsed on its own, so that none can swallow a separator.
     """
     joined = _EncodedStats(stats=[_SEPARATOR]).SerializeToString().join(events)
     stats = _EncodedStats.FromString(joined).stats

@@ -1,7 +1,5 @@
 """Reads a profile's planes and lines from a file, and leaves the events encoded."""
 
-from functools import cache
-
 from xla_protos._codecs import binary
 from xla_protos._files.load import OpenFile
 from xla_protos._schema.errors import naming
@@ -14,6 +12,15 @@ SPACE = profiler.XSpace._pb2.DESCRIPTOR
 LINE = profiler.XLine._pb2.DESCRIPTOR
 EVENTS: Field = LINE.fields_by_name["events"]
 
+_Outline = pruned_class(
+    SPACE,
+    lambda field: field.name in ("planes", "name", "lines") or field.containing_type is LINE,
+    as_bytes=[EVENTS],
+)
+_ModuleName = pruned_class(
+    POOL.FindMessageTypeByName("xla.HloProto"), lambda field: field.name in ("hlo_module", "name")
+)
+
 
 def read_planes(file: OpenFile, skip_unknown: bool) -> list[Proto]:
     """Returns the planes of an XSpace, each with only its `name` and `lines`. Events are bytes."""
@@ -21,16 +28,16 @@ def read_planes(file: OpenFile, skip_unknown: bool) -> list[Proto]:
     if file.built is not None or file.reading.skipped:
         data = file.decode(None, skip_unknown).proto.SerializeToString()
     try:
-        return list(_outline_class().FromString(data).planes)
+        return list(_Outline.FromString(data).planes)
     except binary.PARSE_ERRORS:
         file.decode()  # Raises the error that `load` would, with the path to the damage.
         raise
 
 
 def without_lines(plane: Proto) -> Proto:
-    """Returns a real XPlane with the metadata of a plane from `read_planes`, which it empties.
+    """Removes the lines from a plane of `read_planes`, and returns the rest as a real XPlane.
 
-    The reduced plane has carried its metadata along as unknown fields.
+    The reduced plane holds its metadata as unknown fields.
     """
     plane.ClearField("lines")
     return binary.parse(profiler.XPlane._pb2, plane.SerializeToString())
@@ -42,19 +49,5 @@ def summarize(file: OpenFile, skip_unknown: bool) -> tuple[list[tuple[str, int]]
     counts = [(plane.name, sum(len(line.events) for line in plane.lines)) for plane in planes]
     with naming(file.label):
         holders = (without_lines(plane) for plane in planes if plane.name == METADATA_PLANE)
-        modules = [binary.parse(_name_class(), data) for data in encoded_hlo_protos(holders)]
+        modules = [binary.parse(_ModuleName, data) for data in encoded_hlo_protos(holders)]
     return counts, [hlo_proto.hlo_module.name for hlo_proto in modules]
-
-
-@cache
-def _outline_class() -> Proto:
-    def keeps(field: Field) -> bool:
-        return field.name in ("planes", "name", "lines") or field.containing_type is LINE
-
-    return pruned_class(SPACE, keeps, as_bytes=[EVENTS])
-
-
-@cache
-def _name_class() -> Proto:
-    root = POOL.FindMessageTypeByName("xla.HloProto")
-    return pruned_class(root, lambda field: field.name in ("hlo_module", "name"))
