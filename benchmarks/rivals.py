@@ -95,6 +95,8 @@ def modules(path: Path, scratch: Path) -> Iterator[Row]:
     yield row("hlo.check", data, lambda data: hlo.check(_ours(data)), peers.jaxlib_module)
     printer = _by_the_clock(lambda data: peers.jaxlib_module(data).to_string())
     yield row("hlo.to_text", data, _by_the_clock(lambda data: hlo.to_text(_ours(data))), printer)
+    unverified = _by_the_clock(lambda data: hlo.to_text(_ours(data), verify=False))
+    yield row("hlo.to_text, verify=False", data, unverified, printer)
     yield row(
         "hlo.from_text",
         lambda: peers.jaxlib_module(data()).to_string(),
