@@ -59,7 +59,7 @@ def event_columns(planes: list[Proto], stat_columns: dict[str, str]) -> dict[str
     planes.clear()
 
     def per_line(field: str, dtype: type) -> Array:
-        values = np.array([getattr(line, field) for line in lines], dtype)
+        values: Array = np.array([getattr(line, field) for line in lines], dtype)
         return np.repeat(values, [line.size for line in lines])
 
     offsets = table["start_ps"]
