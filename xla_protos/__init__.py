@@ -35,7 +35,7 @@ except ImportError as error:
 
 _old_pickles.register()
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ContentError",
     "DecodeError",
