@@ -71,7 +71,7 @@ def main() -> None:
     programs = ["transformer", "convnet", "sharded", "solver", "experts"]
     forms, inputs = ["lowered", "compiled"], _CHECKOUT / "build" / "inputs" / jax.__version__
     add("files", nargs="*", type=Path, help="more files for the text and JSON rows")
-    add("--quick", action="store_true", help="one program at 5 MB, in about five minutes")
+    add("--quick", action="store_true", help="one program at 5 MB, in several minutes")
     add("--programs", nargs="+", choices=programs, default=programs, help="what to make")
     add("--forms", nargs="+", choices=forms, default=forms, help="how far to take it")
     add("--sizes", nargs="+", type=float, default=[0.1, 5, 50], help="module sizes, in MB")
@@ -82,7 +82,7 @@ def main() -> None:
     add("--tensorflow", default=sys.executable, metavar="PYTHON", help="a Python that has it")
     add("--inputs", type=Path, default=inputs, help="keeps the inputs")
     if parser.parse_args().quick:
-        parser.set_defaults(programs=["experts"], sizes=[5], profile_sizes=[10], patience=1.5)
+        parser.set_defaults(programs=["experts"], sizes=[5], profile_sizes=[10], patience=4)
     options = parser.parse_args()
     os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"  # For `sharded`.
     print(rows.HEADING, flush=True)
