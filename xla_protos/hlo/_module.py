@@ -158,7 +158,7 @@ class Module:
         return call_stack(self._proto(), proto_of(instruction, Instruction))
 
     def user_source(self, instruction: Instruction) -> Frame | None:
-        """Returns the innermost frame outside installed packages and the standard library, if any."""
+        """Returns the innermost frame outside installed packages and Python's library, or None."""
         return user_frame(self.source(instruction))
 
     def backend_config(self, instruction: Instruction) -> bytes:
