@@ -240,3 +240,23 @@ def test_ctrl_c_in_a_plain_edit_or_a_question_leaves_no_stale_answer():
             break
         assert answers(module) == answers(hlo.Module(module.message.clone())), moment
     assert moment > 100
+
+
+@pytest.mark.parametrize("was_asked", [False, True])
+def test_a_block_sees_edits_through_proto(was_asked):
+    module = program()
+    total, fusion = module.instruction("sum"), module.instruction("fusion")
+    for change in (
+        lambda: total.proto.operand_ids.__setitem__(1, fusion.id),
+        lambda: module.entry.proto.instructions.append(
+            op("abs", "new", id=99, operand_ids=[total.id]).proto
+        ),
+        lambda: module.message.proto.computations.sort(key=lambda each: -each.id),
+        lambda: setattr(module.entry.proto, "name", "renamed"),
+    ):
+        if was_asked:
+            answers(module)
+        with module.edit():
+            change()
+        assert hlo.check(module) == []
+        assert answers(module) == answers(hlo.Module(module.message.clone()))

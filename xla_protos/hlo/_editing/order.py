@@ -7,6 +7,7 @@ from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.watching import will_edit
 from xla_protos.hlo._ids import topological_order
 from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
+from xla_protos.hlo._index.edges import Edges
 from xla_protos.hlo._index.listing import Listing, Rank
 from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.hlo._references import thread_of
@@ -15,30 +16,26 @@ from xla_protos.hlo._references import thread_of
 def order_instructions(index: ModuleIndex, computation: ComputationIndex) -> None:
     """Stores a computation's inputs before their readers, and brings its sequence up to date."""
     views, proto = computation.views, computation.computation.proto
-    inputs = computation.all_input_ranks()
-    order = computation.topological_ranks(inputs)
+    order = computation.topological_ranks()
     if proto.id in index.module.schedule.sequences:
         ids = index.module.schedule.sequences[proto.id].instruction_ids
         listed = list(map(computation.ids().find, ids[:]))
         scheduled = [rank for rank in dict.fromkeys(listed) if rank is not None]
-        updated = _reschedule(scheduled, order, inputs, computation.rank(computation.root()))
+        updated = _reschedule(
+            scheduled, order, computation.edges(), computation.rank(computation.root())
+        )
         if updated != listed:
             ids[:] = [views[rank].proto.id for rank in updated]
     _store_in_order(proto, "instructions", computation, order)
 
 
-def _reschedule(
-    scheduled: list[Rank], order: list[Rank], inputs: dict[Rank, list[Rank]], root: Rank
-) -> list[Rank]:
+def _reschedule(scheduled: list[Rank], order: list[Rank], edges: Edges, root: Rank) -> list[Rank]:
     """Adds the unscheduled instructions to a sequence, and mends it where new edges forbid it.
 
     A new instruction runs right after its last input, so that it reads a buffer before anything
     overwrites the buffer. If it has no scheduled input, it runs just before its first reader.
     """
-    readers: dict[Rank, list[Rank]] = {rank: [] for rank in order}
-    for rank in order:
-        for needed in inputs[rank]:
-            readers[needed].append(rank)
+    inputs = edges.inputs
     old_places = {rank: place for place, rank in enumerate(scheduled)}
     places, new_after, isolated = old_places.copy(), defaultdict(list), []
     for rank in order:
@@ -46,7 +43,7 @@ def _reschedule(
             places[rank] = max((places[needed] for needed in inputs[rank]), default=-1)
             if places[rank] >= 0:
                 new_after[places[rank]].append(rank)
-            elif not readers[rank]:
+            elif not edges.uses.get(rank):
                 isolated.append(rank)
     draft = [each for rank in scheduled for each in (rank, *new_after.get(places[rank], ()))]
     end = len(draft) - 1 if draft[-1:] == [root] else len(draft)
@@ -60,7 +57,7 @@ def _reschedule(
     inputs_advanced = topological_order(draft, inputs.__getitem__)
     if not breaks(inputs_advanced):
         return inputs_advanced
-    backward = topological_order(reversed(draft), readers.__getitem__)
+    backward = topological_order(reversed(draft), lambda rank: sorted(edges.readers(rank)))
     readers_delayed = topological_order(reversed(backward), inputs.__getitem__)
     return min(inputs_advanced, readers_delayed, key=breaks)
 

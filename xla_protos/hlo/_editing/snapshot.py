@@ -38,6 +38,10 @@ class ComputationChange:
         self.edited = [(item, copy) for item, copy in kept if not equal(item, copy)]
         self._is_same_list = list(now) == list(before)
 
+    def touched(self) -> list[InstructionPb]:
+        """Returns the live instructions that are new or were edited."""
+        return [*self.added, *(item for item, _ in self.edited)]
+
     def changes_graph(self) -> bool:
         """Says whether more changed than names, metadata and attributes."""
         live, saved = self.live, self.saved

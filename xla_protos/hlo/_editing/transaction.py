@@ -5,13 +5,14 @@ block ends, the module is compared with its snapshot, so every change is seen, h
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from xla_protos._codecs.binary import equal
 from xla_protos._schema.errors import ContentError
 from xla_protos._schema.pool import Proto, copy_of
+from xla_protos._wrappers.watching import will_edit
 from xla_protos.hlo._editing import order
 from xla_protos.hlo._editing.allocators import IdAllocator, NameAllocator
 from xla_protos.hlo._editing.replacements import Replacements
@@ -115,8 +116,7 @@ class Transaction:
             or module.schedule.sequences.get(each.id) != saved.schedule.sequences.get(each.id)
         ]
         calls_changed = self._listing_changed() or any(c.changes_calls() for c in changes.values())
-        discard_index(module)  # The index hears of no edit through `.proto`.
-        index = current_index(module)
+        index = self._index_with(changes.values())
         self._update_instructions(index, changes.values())
 
         entry = index.of(index.entry())
@@ -140,6 +140,22 @@ class Transaction:
         ):
             self._drop_buffer_assignments()
 
+    def _index_with(self, changes: Collection[ComputationChange]) -> ModuleIndex:
+        """Brings the index up to date, as it has not heard of changes made through `.proto`."""
+        module = self._module
+        index = current_index(module)
+        if index.computations.is_current() and all(
+            (change.live.id, change.live.name) == (change.saved.id, change.saved.name)
+            and index.of(Computation.wrap(change.live)).is_current()
+            for change in changes
+        ):
+            for change in changes:
+                for item in change.touched():
+                    will_edit(item, None)
+        else:
+            discard_index(module)
+        return current_index(module)
+
     def _listing_changed(self) -> bool:
         """Says whether the module lists other computations, or schedules other ones."""
         module, saved = self._module, self._snapshot.saved
@@ -155,7 +171,7 @@ class Transaction:
         edited, touched = self._added.copy(), []
         for change in changes:
             edited += [(change.live.id, now, before) for now, before in change.edited]
-            touched += [*change.added, *(now for now, _ in change.edited)]
+            touched += change.touched()
         for computation_id, now, before in edited:
             self.replacements.update_operand_aliases(computation_id, now, before)
             if now.name != before.name and now.metadata.scheduling_name:

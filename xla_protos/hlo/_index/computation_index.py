@@ -30,7 +30,8 @@ class ComputationIndex(Listing[Instruction]):
     def edges(self) -> Edges:
         """Raises `ContentError` if any id in the computation dangles."""
         if self._edges is None:
-            self._edges = Edges(self.all_input_ranks())
+            views = self.views.items()
+            self._edges = Edges({rank: self.input_ranks(item.proto) for rank, item in views})
         return self._edges
 
     def rank(self, instruction: Instruction) -> Rank:
@@ -55,9 +56,6 @@ class ComputationIndex(Listing[Instruction]):
             ranks += ids.resolve(controls[:], instruction, "control_predecessor_ids")
         return ranks
 
-    def all_input_ranks(self) -> dict[Rank, list[Rank]]:
-        return {rank: self.input_ranks(item.proto) for rank, item in self.views.items()}
-
     def root(self) -> Instruction:
         return self.resolve([self.computation.root_id], self.computation, "root_id")[0]
 
@@ -65,11 +63,11 @@ class ComputationIndex(Listing[Instruction]):
         found = self.find("opcode", "parameter")
         return sorted(found, key=lambda item: (item.parameter_number, self.rank(item)))
 
-    def topological_ranks(self, inputs: dict[Rank, list[Rank]]) -> list[Rank]:
+    def topological_ranks(self) -> list[Rank]:
         """Returns the stored order, with each instruction after its inputs. Raises for a cycle."""
         return topological_order(
             self.views,
-            inputs.__getitem__,
+            self.edges().inputs.__getitem__,
             lambda reader, needed: refuse_cycle(self.views[reader], self.views[needed]),
         )
 

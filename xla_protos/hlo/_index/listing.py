@@ -98,6 +98,10 @@ class Listing(Generic[T]):
     def find(self, field: str, value: Hashable) -> Collection[T]:
         return self.lookups.find(field, value, self.views.values)
 
+    def is_current(self) -> bool:
+        """Says whether the field still has these very items, in this order."""
+        return list(self.ranks) == list(map(id, self._stored[:]))
+
     def read_appended(self) -> list[T]:
         """Adds the items that the field has after the known ones, and returns them."""
         new = self._log.watch(self._stored[len(self.views) :], self._cls)
