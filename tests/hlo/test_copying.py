@@ -80,7 +80,7 @@ def test_a_changed_copy_of_an_own_instruction_is_this_modules():
     module = lowered(total)
     [reduce] = module.instructions("reduce")
     renamed = reduce.clone()
-    renamed.name = "again"
+    renamed.name, renamed.metadata.op_name = "again", "mine"
     with module.edit() as edit:
         added = edit.add(module.entry, renamed)
         edit.replace_uses(reduce, added)
@@ -151,3 +151,23 @@ def test_a_look_alike_that_another_module_handed_out_is_refused():
             edit.add_computation(other.computations()[2])
         with pytest.raises(ContentError, match="from_module"):
             edit.add("main", other.entry.instructions[4])
+
+
+@pytest.mark.parametrize("take", [lambda m: m.entry, lambda m: m.entry.clone()])
+def test_an_identical_entry_with_other_callees_is_refused(take):
+    def loop(step):
+        return lowered(lambda x: oracle.jax.lax.fori_loop(0, 3, lambda _, v: step(v), x))
+
+    host = loop(lambda v: v + 2)
+    with host.edit() as edit, pytest.raises(ContentError, match="from_module"):
+        edit.add_computation(take(loop(lambda v: v * 2)))
+
+
+def test_what_lost_its_origin_is_this_modules_once_that_is_said():
+    module = program()
+    again = xla.HloInstructionProto.decode(module.instruction("call").encode_to_vec())
+    with module.edit() as edit:
+        with pytest.raises(ContentError, match="from_module"):
+            edit.add("main", again)
+        edit.add("main", again, from_module=module)
+    assert len(module.callers("called")) == 2

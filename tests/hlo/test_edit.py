@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 from support.programs import STYLES, alias, chain, names, op, program, tuple_of
 from support.samples import shape
@@ -357,3 +359,36 @@ def test_a_deduplicated_name_follows_a_rename():
     with module.edit():
         module.instruction("abs").name = "magnitude"
     assert module.instruction("neg").metadata.deduplicated_name == "magnitude"
+
+
+@pytest.mark.parametrize("earlier", ["rolled back", "aliased", "replaced"])
+def test_an_operand_alias_follows_its_operand_after_an_earlier_pass(earlier):
+    module = program()
+    x, y, c = named(module, "x y c")
+    aliasing = [xla.OutputOperandAliasing(operand_index=1)]
+    with module.edit() as edit:
+        new = op(
+            "custom-call", "new", output_operand_aliasing=None if earlier == "aliased" else aliasing
+        )
+        item = edit.add("main", new, [x, y, c])
+    with module.edit() as edit:
+        with suppress(KeyError), module.edit() as inner:
+            if earlier == "rolled back":
+                inner.remove(item)
+                raise KeyError
+            if earlier == "aliased":
+                item.output_operand_aliasing = aliasing
+            else:
+                inner.set_operands(item, [x, inner.add("main", op("copy"), [y]), c])
+        item = module.instruction("new")
+        item.operand_ids.pop(0)
+    assert operand_aliases(item) == [0]
+
+
+def test_a_copy_that_is_appended_by_hand_gets_its_scheduling_name():
+    module = program()
+    copy = op("abs", "mine", id=99, operand_ids=[module.instruction("x").id])
+    copy.metadata = xla.OpMetadata(scheduling_name="old")
+    with module.edit():
+        module.entry.instructions.append(copy)
+    assert module.instruction("mine").metadata.scheduling_name == "mine"

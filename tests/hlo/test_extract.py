@@ -105,3 +105,6 @@ def test_the_end_of_an_async_operation_needs_its_start(opcode):
     module.instruction("call").opcode = opcode
     with pytest.raises(ContentError, match="'call' without 'fusion'"):
         hlo.extract(module, module.instruction("call"))
+    module.instruction("fusion").opcode = opcode.replace("-done", "-start")
+    with pytest.raises(ContentError, match="'fusion' without 'call'"):
+        hlo.extract(module, module.instruction("fusion"))

@@ -96,6 +96,18 @@ def test_a_count_that_the_edit_sets_stays():
     assert module.run_count(module.instruction("next")) == 3
 
 
+def test_a_later_pass_outdates_the_count_that_an_earlier_pass_set():
+    module = oracle.parse(LOOP)
+    count = xla.WhileLoopBackendConfig.from_text("known_trip_count { n: 5 }")
+    with module.edit():
+        with module.edit() as edit:
+            set_constant("bound", 5)(module, edit)
+            module.set_config(module.instruction("loop"), count)
+        with module.edit() as edit:
+            set_constant("bound", 3)(module, edit)
+    assert module.run_count(module.instruction("next")) is None
+
+
 def test_a_copy_keeps_the_count_only_with_its_initial_value():
     module, host = (
         oracle.parse(LOOP),
@@ -106,9 +118,12 @@ def test_a_copy_keeps_the_count_only_with_its_initial_value():
     assert configs(host) == [json.loads(COUNT)]
     loop = module.instruction("loop")
     assert configs(hlo.extract(module, loop)) == [{"tpu": 1}]
+    with_start = [module.instruction(name) for name in ("start", "first", "initial", "loop")]
+    assert configs(hlo.extract(module, with_start)) == [json.loads(COUNT)]
     with module.edit() as edit:
         edit.add(module.entry, loop, [loop])
-    assert configs(module)[1] == {"tpu": 1}
+    assert configs(module) == [json.loads(COUNT), {"tpu": 1}]
+    assert len(module.computations()) == 5  # A compiled loop must not share its body.
 
 
 @oracle.needs(0, 10, 2)

@@ -37,9 +37,10 @@ class _Keywords:
 class Message:
     """A typed view of one standard protobuf message, which is `proto`."""
 
-    __slots__ = ("proto",)
+    __slots__ = ("_cloned_from", "proto")
     __signature__ = _Keywords()
     proto: protobuf.Message
+    _cloned_from: object  # See `watcher_of`.
     _pb2: ClassVar[Any]
     _setters: ClassVar[dict[str, Any]] = {}
     _oneof_of: ClassVar[dict[str, str]] = {}  # The oneof of each case, and of itself.
@@ -109,6 +110,8 @@ class Message:
         """Returns an independent copy."""
         wrapper = _new(type(self))
         wrapper.proto = copy_of(self.proto)
+        if WATCHERS:
+            wrapper._cloned_from = watcher_of(self)
         return wrapper
 
     def clone_from(self, source: Self) -> None:
@@ -288,3 +291,11 @@ def proto_of(message: _Wrapper[_Pb2], expected: type[Message] = Message) -> _Pb2
     if not is_expected:
         raise wrong_message(message, expected)
     return message.proto
+
+
+def watcher_of(message: Message) -> object:
+    """Returns the watcher of a message, or of the message that it is a clone of, or else None.
+
+    Each module has its own watcher, so this tells which module an instruction came from.
+    """
+    return WATCHERS.get(id(message.proto)) or getattr(message, "_cloned_from", None)

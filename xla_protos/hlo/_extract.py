@@ -1,21 +1,22 @@
 """Copies a part of a module into a module of its own."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.pool import copy_of
+from xla_protos.hlo._editing.stack_frames import StackFrameCopier
 from xla_protos.hlo._ids import LOCAL_MASK
 from xla_protos.hlo._index.computation_index import ComputationIndex
 from xla_protos.hlo._index.listing import Rank
 from xla_protos.hlo._module import Module, proto_of_module
-from xla_protos.hlo._references import MODULE, Role, fields_with
-from xla_protos.hlo._types import ComputationPb, Instruction, InstructionPb, ModulePb
+from xla_protos.hlo._references import stack_locations
+from xla_protos.hlo._types import Computation, ComputationPb, Instruction, InstructionPb, ModulePb
 from xla_protos.pb2.xla import xla_data_pb2
 
-# The fields of a module that hold for any part of it. The others are about its entry.
-_INHERITED = ("is_dynamic", "device_type", "device_assignment")
-_ALL_SETTINGS = fields_with(MODULE, Role.CONTENT, Role.SIGNATURE)
+# How the opcodes end of the async steps that have a later step, and of those with an earlier one.
+_ASYNC_BEGINNINGS = ("-start", "send", "recv", "async-update")
+_ASYNC_CONTINUATIONS = ("-done", "async-update")
 
 
 def extract(module: Module, instructions: Instruction | Iterable[Instruction]) -> Module:
@@ -25,7 +26,7 @@ def extract(module: Module, instructions: Instruction | Iterable[Instruction]) -
     first use. Its result is each one that is the root, is used outside or is unused, in stored
     order: a tuple if there are several. A whole computation keeps its own result, and the whole
     entry gives the same program. Raises `ContentError` if there are no instructions, if they are
-    from several computations, or if one finishes an async operation whose start is left out.
+    from several computations, or if they are only some of the steps of an async operation.
     """
     source = proto_of_module(module)
     given = [instructions] if isinstance(instructions, Instruction) else list(instructions)
@@ -39,33 +40,57 @@ def extract(module: Module, instructions: Instruction | Iterable[Instruction]) -
             raise ContentError(f"can't extract {names} together: their computations differ")
     chosen = {rank: parent.views[rank] for rank in sorted(map(parent.rank, given))}
     is_whole = len(chosen) == len(parent.views)
-    is_whole_entry = is_whole and parent.computation.id == module.entry.id
+    name = f"{source.name}.{given[0].name}"
+    if is_whole and parent.computation.id == module.entry.id:
+        return _whole_module(source, name)
 
-    result = Module(xla.HloModuleProto(name=f"{source.name}.{given[0].name}"))
+    draft: ComputationPb = copy_of(parent.computation.proto) if is_whole else _part(parent, chosen)
+    draft.name, draft.execution_thread = "main", ""
+    result = Module(_empty_module_like(module.message, name))
     with result.edit() as edit:
-        target = proto_of_module(result)
-        _copy_fields(source, target, _ALL_SETTINGS if is_whole_entry else _INHERITED)
-        if source.HasField("schedule"):
-            target.schedule.SetInParent()
-        copier = edit._copier(module)
-        if is_whole_entry:
-            unused = [each for each in module.computations() if not index.callers(each)]
-            copier.draft_computations(c.proto for c in unused if c.id != parent.computation.id)
-        copier.draft_computations([parent.computation.proto if is_whole else _part(parent, chosen)])
-        copier.store()
-        entry = result.computations()[-1]
-        target.entry_computation_id = entry.id
-        if not is_whole_entry:
-            entry.name = edit._transaction().names.allocate(
-                "main", result._index().computations.find
-            )
-            entry.clear_field("execution_thread")
+        entry = edit.add_computation(Computation.wrap(draft), from_module=module)
+        result.message.entry_computation_id = entry.id
     return result
 
 
-def _copy_fields(source: ModulePb, target: ModulePb, names: Iterable[str]) -> None:
-    wanted = {field.name: value for field, value in source.ListFields() if field.name in names}
-    target.MergeFrom(ModulePb(**wanted))
+def _whole_module(source: ModulePb, name: str) -> Module:
+    """Returns a copy without the stack frames that no instruction has."""
+    copy: ModulePb = copy_of(source)
+    copy.name = name
+    copy.ClearField("stack_frame_index")
+    frames, new_ids = StackFrameCopier(copy), dict[int, int]()
+    for item in (item for computation in copy.computations for item in computation.instructions):
+        if old_id := item.metadata.stack_frame_id:
+            if old_id not in new_ids:
+                new_ids[old_id] = frames.copy(source, stack_locations(source, item))
+            item.metadata.stack_frame_id = new_ids[old_id]
+    return Module(xla.HloModuleProto.wrap(copy))
+
+
+def _empty_module_like(source: xla.HloModuleProto, name: str) -> xla.HloModuleProto:
+    """Keeps the fields that hold for any part of a module. The others are about its entry."""
+    return xla.HloModuleProto(
+        name=name,
+        is_dynamic=source.is_dynamic,
+        device_type=source.device_type,
+        device_assignment=source.device_assignment,
+        schedule=source.schedule and xla.HloScheduleProto(),
+    )
+
+
+def _refuse_half_an_async_operation(
+    parent: ComputationIndex, chosen: Container[Rank], item: Instruction
+) -> None:
+    users = parent.users(item) if item.opcode.endswith(_ASYNC_BEGINNINGS) else []
+    steps = [user for user in users if user.opcode.endswith(_ASYNC_CONTINUATIONS)]
+    if item.opcode.endswith(_ASYNC_CONTINUATIONS):
+        steps += parent.operands(item)[:1]
+    for step in steps:
+        if parent.rank(step) not in chosen:
+            raise ContentError(
+                f"can't extract {excerpt(item.name)} without {excerpt(step.name)}, as they are"
+                " steps of one async operation"
+            )
 
 
 def _part(parent: ComputationIndex, chosen: dict[Rank, Instruction]) -> ComputationPb:
@@ -76,11 +101,8 @@ def _part(parent: ComputationIndex, chosen: dict[Rank, Instruction]) -> Computat
     for item in chosen.values():
         if item.opcode == "parameter":
             continue
-        outside = {parent.rank(i): i for i in parent.operands(item) if parent.rank(i) not in chosen}
-        if outside and item.opcode.endswith(("-done", "async-update")):
-            start = excerpt(parent.operands(item)[0].name)
-            raise ContentError(f"can't extract {excerpt(item.name)} without {start}, its start")
-        inputs |= outside
+        _refuse_half_an_async_operation(parent, chosen, item)
+        inputs |= {parent.rank(i): i for i in parent.operands(item) if parent.rank(i) not in chosen}
         body.append(copy := copy_of(item.proto))
         awaited = copy.control_predecessor_ids
         awaited[:] = [each for each in awaited if parent.ids().find(each) in chosen]

@@ -110,6 +110,8 @@ ROLES: dict[str, dict[Role, str]] = {
 
 # Opcodes whose callee is a part of the instruction, so that no other instruction may call it.
 OWNS_CALLEE = frozenset({"fusion", "async-start"})
+# Once a module is compiled, XLA demands the same of these.
+OWNS_CALLEE_ONCE_COMPILED = frozenset({"while", "conditional"})
 
 
 @cache

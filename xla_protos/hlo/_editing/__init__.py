@@ -1,5 +1,6 @@
 """`module.edit()`.
 
 `edit` has the steps, and `transaction` what happens around them: `snapshot` sees what changed and
-can undo it, and `order`, `signature` and `trip_counts` update what the changes made untrue.
+can undo it, and `order`, `signature`, `operand_aliases` and `trip_counts` update what the changes
+made untrue. `copying` makes the copies that the steps add.
 """

@@ -12,13 +12,14 @@ from xla_protos import xla
 from xla_protos._schema.errors import ContentError, excerpt
 from xla_protos._schema.opcodes import refuse_unknown
 from xla_protos._schema.pool import copy_of
-from xla_protos._wrappers.watching import WATCHERS
+from xla_protos._wrappers.message import watcher_of
 from xla_protos.hlo._ids import LOCAL_MASK, InstructionIdTable, topological_order
 from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
 from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.hlo._references import (
     INPUT_FIELDS,
     OWNS_CALLEE,
+    OWNS_CALLEE_ONCE_COMPILED,
     FileLocation,
     Role,
     clear_fields,
@@ -32,27 +33,31 @@ from xla_protos.hlo._types import Computation, ComputationPb, Instruction, Instr
 if TYPE_CHECKING:
     from xla_protos.hlo._editing.transaction import Transaction
 
+_NEVER_SHARES_CALLEES = OWNS_CALLEE | OWNS_CALLEE_ONCE_COMPILED
 # Shardy's attributes of instructions name the meshes in this attribute of their module.
 _MESHES = "xla.sdy.meshes"
 
 
 class Copier:
-    """Serves one step. It makes drafts first, and changes the module only in `store`.
+    """Copies one instruction or computation. It changes the module only in `store`.
 
-    `source` is the index of the module that the originals are from. Without it, they are this
-    module's own or are made by hand.
+    `source` is the index of `from_module`, if that was given.
     """
 
-    def __init__(self, transaction: "Transaction", source: ModuleIndex | None) -> None:
+    def __init__(
+        self,
+        transaction: "Transaction",
+        original: Instruction | Computation,
+        source: ModuleIndex | None,
+    ) -> None:
         self._transaction, self._target = transaction, transaction.index()
         self._source = source or self._target
-        self._is_source_given = source is not None
         self.is_foreign = self._source.module is not self._target.module
-        self._is_computation_from_elsewhere = False
+        self._is_source_given = source is not None
+        self._is_source_unknown = source is None and not _is_own(original, self._target)
         self._drafts: list[ComputationPb] = []
         self._new_ids: dict[int, int] = {}  # Of the callees that were copied, by their old ids.
         self._sequences: dict[int, list[int]] = {}
-        self._loops: list[Instruction] = []  # Originals, in the source module.
         self._stacks: dict[int, list[FileLocation]] = {}  # By the source's frame ids.
         self._needs_meshes = False
 
@@ -61,15 +66,10 @@ class Copier:
         self._draft_callees([original])
         return self._translated(original)
 
-    def draft_computations(self, originals: Iterable[ComputationPb]) -> None:
-        """Drafts whole computations. The last of them is the last that `store` adds."""
-        for original in originals:
-            is_known = id(original) in WATCHERS
-            self._is_computation_from_elsewhere = is_known and not self._target.log.watches(
-                original
-            )
-            self._draft_callees(original.instructions)
-            self._draft_computation(original)
+    def draft_computation(self, original: ComputationPb) -> None:
+        """Drafts a computation, which `store` adds after its callees."""
+        self._draft_callees(original.instructions)
+        self._draft_computation(original)
 
     def label(
         self, draft: InstructionPb, computation_id: int, within: ComputationIndex | None
@@ -84,8 +84,6 @@ class Copier:
     def store(self, *instructions: InstructionPb) -> None:
         """Adds the drafted computations, and the stack frames of those and of `instructions`."""
         module = self._target.module
-        for loop in self._loops:
-            self._transaction.trip_counts.trust(self._source, loop)
         copy_stack = partial(self._transaction.stack_frames.copy, self._source.module)
         frame_ids = {old: copy_stack(stack) for old, stack in self._stacks.items()}
         for item in [*instructions, *(i for draft in self._drafts for i in draft.instructions)]:
@@ -100,8 +98,7 @@ class Copier:
                 module.schedule.sequences[draft.id].instruction_ids.extend(
                     self._sequences[draft.id]
                 )
-            added = self._transaction.index().of(draft.id)
-            self._transaction.note_added(added, added.views.values())
+            self._transaction.note_added(self._transaction.index().of(draft.id).views.values())
 
     def _draft_callees(self, callers: Iterable[InstructionPb]) -> None:
         def callees_of(computation_id: int) -> list[int]:
@@ -121,9 +118,16 @@ class Copier:
         """Within one module, a callee is shared unless it belongs to its caller."""
         found = []
         for caller in callers:
-            self._refuse_if_from_elsewhere(caller)
+            if self._is_source_unknown and (
+                caller.called_computation_ids or interned_payloads(caller)
+            ):
+                raise ContentError(
+                    f"{excerpt(caller.name)} refers to callees or configs by id, and doesn't seem"
+                    " to be from this module",
+                    "pass the module that it is from as from_module=",
+                )
             for callee in self._source.callees(caller):
-                is_owned = caller.opcode in OWNS_CALLEE and self._source.callers(callee)
+                is_owned = caller.opcode in _NEVER_SHARES_CALLEES and self._source.callers(callee)
                 if (self.is_foreign or is_owned) and callee.id not in self._new_ids:
                     found.append(callee.id)
         return found
@@ -176,23 +180,21 @@ class Copier:
         callee_ids = draft.called_computation_ids
         callee_ids[:] = [self._new_ids.get(old, old) for old in callee_ids]
         _complete_layouts(draft)
-        if original.opcode == "while" and self._source.has(original):
-            self._loops.append(Instruction.wrap(original))
+        if original.opcode == "while":
+            for namesake in self._source.find("id", original.id):
+                self._transaction.trip_counts.trust(self._source, namesake)
         if self.is_foreign:
             for path, payload in interned_payloads(draft):
                 payload.value = payload_bytes(self._source.module, draft, path, payload)
             if (frame_id := draft.metadata.stack_frame_id) and frame_id not in self._stacks:
                 self._stacks[frame_id] = stack_locations(self._source.module, draft)
             self._note_meshes(draft)
-        elif not self._is_from_elsewhere(original):
-            return draft
-        theirs, ours = (each.module.cross_program_prefetches for each in modules)
-        if not (self.is_foreign and theirs == ours):
+        if self.is_foreign or self._is_source_unknown:
             clear_fields(draft, Role.PREFETCH_INDEX)
-        if draft.HasField("metadata"):
-            clear_fields(draft.metadata, Role.INSTRUCTION_NAME)
-            if not self.is_foreign:
-                clear_fields(draft.metadata, Role.STACK_FRAME_ID)
+            if draft.HasField("metadata"):
+                clear_fields(draft.metadata, Role.INSTRUCTION_NAME)
+        if self._is_source_unknown and draft.HasField("metadata"):
+            clear_fields(draft.metadata, Role.STACK_FRAME_ID)
         return draft
 
     def _note_meshes(self, draft: InstructionPb) -> None:
@@ -207,35 +209,20 @@ class Copier:
                 )
             self._needs_meshes = True
 
-    def _refuse_if_from_elsewhere(self, original: InstructionPb) -> None:
-        has_references = original.called_computation_ids or interned_payloads(original)
-        if has_references and self._is_from_elsewhere(original):
-            raise ContentError(
-                f"{excerpt(original.name)} is from another module, to which its callees or configs"
-                " belong",
-                "pass that module as from_module=",
-            )
 
-    def _is_from_elsewhere(self, original: InstructionPb) -> bool:
-        """Says whether an instruction with no `from_module` is plainly another module's.
+def _is_own(original: Instruction | Computation, target: ModuleIndex) -> bool:
+    """Says whether the ids in an original can be read as the target's.
 
-        It is if another `Module` has handed out it or its computation. It is also if XLA made it,
-        as a wide id or metadata beside an id shows, and this module has no original for it.
-        """
-        if self._is_source_given:
-            return False
-        if self._is_computation_from_elsewhere or id(original) in WATCHERS:
-            return not self._target.log.watches(original)
-        is_from_xla = original.id > LOCAL_MASK or (original.id and original.metadata.ByteSize())
-        namesakes = self._transaction.instructions_with_id(original.id)
-        return bool(is_from_xla) and not any(_may_be_copy(original, own) for own in namesakes)
-
-
-def _may_be_copy(item: InstructionPb, own: InstructionPb) -> bool:
-    """Says whether `item` could be a clone of an instruction with its id, maybe renamed since."""
-    if item.name == own.name:
-        return item.metadata.op_name == own.metadata.op_name
-    return item.opcode == own.opcode and item.metadata == own.metadata
+    They can if the target's `Module` handed out the original, or what it is a clone of, and if it
+    was made by hand. Content can't prove more, as similar programs have the same ids and names.
+    """
+    if watcher := watcher_of(original):
+        return watcher is target.log.watcher
+    if isinstance(original, Instruction):
+        return not original.id
+    return not original.has_field("program_shape") and not any(
+        item.id > LOCAL_MASK or item.HasField("metadata") for item in original.proto.instructions
+    )
 
 
 def _complete_layouts(draft: InstructionPb) -> None:

@@ -66,7 +66,7 @@ class Edit:
         depth = len(self._savepoints) - 1
         try:
             if kind is None:
-                self._transaction().end_block(self._savepoints[-1], succeeded=True)
+                self._transaction().commit(self._savepoints[-1])
                 self._savepoints.pop()
         finally:
             self._roll_back_to(depth)
@@ -83,17 +83,18 @@ class Edit:
 
         It keeps its name if that is free, and its `operand_ids` unless `operands` is given. An
         array with no layout becomes row-major. A parameter becomes the computation's last. A
-        fusion gets a body of its own. For an instruction of another module, pass `from_module`, and
-        its callees, configs and source lines come along.
+        fusion, loop or conditional shares no callee. For an instruction of another module, pass
+        `from_module`, and its callees, configs and source lines come along.
 
         Raises `ContentError` for an operand from another computation, a dangling id, a recursive
         call, or callees or configs of a module that was not passed.
         """
         operands = None if operands is None else list(operands)
-        transaction, copier = self._transaction(), self._copier(from_module)
+        original = proto_of(instruction, Instruction)
+        transaction, copier = self._transaction(), self._copier(instruction, from_module)
         index = transaction.index()
         within = index.of(computation)
-        draft = copier.draft_instruction(proto_of(instruction, Instruction))
+        draft = copier.draft_instruction(original)
         draft.name = draft.name or draft.opcode
         if copier.is_foreign:
             draft.ClearField("control_predecessor_ids")
@@ -103,7 +104,7 @@ class Edit:
             draft.operand_ids[:] = [item.id for item in self._members(within, draft, operands)]
         within.input_ranks(draft)  # Raises for a dangling id.
         if not copier.is_foreign:
-            _refuse_recursion(index, within.computation, instruction.proto)
+            _refuse_recursion(index, within.computation, original)
         if draft.opcode == "parameter":
             self._number_parameter(within, draft)
         copier.label(draft, within.computation.id, within)
@@ -111,7 +112,7 @@ class Edit:
         within.computation.instructions.append(Instruction.wrap(draft))
         within = transaction.index().of(within.computation)
         added = next(reversed(within.views.values()))
-        transaction.note_added(within, [added])
+        transaction.note_added([added])
         return added
 
     def replace_uses(
@@ -134,6 +135,7 @@ class Edit:
         # No reader of `old` can come before a `new` that needs only what `old` does.
         if not {old_rank, *edges.inputs[old_rank]}.issuperset(edges.inputs[new_rank]):
             _refuse_cycles(within, readers, [new_rank])
+        # What `old` waited for passes to `new`, or else to the readers, unless `new` reads `old`.
         heirs = readers
         if old_rank in edges.inputs[new_rank]:
             heirs = []
@@ -142,6 +144,10 @@ class Edit:
 
         transaction = self._transaction()
         transaction.index().change(lambda: within.replace_inputs(uses, new))
+        for reader, position in uses:
+            transaction.operand_aliases.note_replaced(
+                within.views[reader].proto, position, old.id, new.id
+            )
         awaited = within.resolve(
             old.proto.control_predecessor_ids[:], old, "control_predecessor_ids"
         )
@@ -162,7 +168,10 @@ class Edit:
         within = self._owner(instruction)
         ranks = list(map(within.rank, self._members(within, instruction, operands)))
         _refuse_cycles(within, [within.rank(instruction)], ranks)
+        aliases = self._transaction().operand_aliases
+        aliases.update(instruction.proto)
         instruction.operand_ids[:] = [item.id for item in operands]
+        aliases.update(instruction.proto)
 
     def set_root(self, instruction: Instruction) -> None:
         """Makes an instruction the result of its computation.
@@ -206,8 +215,9 @@ class Edit:
         `from_module`, and its callees, configs and source lines come along. Raises `ContentError`
         for a dangling id, a cycle, or callees or configs of a module that was not passed.
         """
-        copier = self._copier(from_module)
-        copier.draft_computations([proto_of(computation, Computation)])
+        original = proto_of(computation, Computation)
+        copier = self._copier(computation, from_module)
+        copier.draft_computation(original)
         copier.store()
         return next(reversed(self._transaction().index().computations.views.values()))
 
@@ -232,13 +242,13 @@ class Edit:
 
     def _roll_back_to(self, depth: int) -> None:
         while len(self._savepoints) > depth:
-            self._transaction().end_block(self._savepoints[-1], succeeded=False)
+            self._transaction().roll_back(self._savepoints[-1])
             self._savepoints.pop()
 
-    def _copier(self, from_module: "Module | None") -> Copier:
+    def _copier(self, original: Instruction | Computation, from_module: "Module | None") -> Copier:
         if from_module is not None and not hasattr(from_module, "_index"):
             raise TypeError(f"from_module must be an hlo.Module, not {type(from_module).__name__}")
-        return Copier(self._transaction(), from_module._index() if from_module else None)
+        return Copier(self._transaction(), original, from_module._index() if from_module else None)
 
     def _owner(self, instruction: Instruction) -> ComputationIndex:
         try:
@@ -259,7 +269,7 @@ class Edit:
         return items
 
     def _number_parameter(self, within: ComputationIndex, draft: InstructionPb) -> None:
-        """The numbers of removed parameters stay unused until the block ends."""
+        """Gives a new parameter the next number, past those of any that this block removed."""
         count = len(within.find("opcode", "parameter"))
         if draft.parameter_number not in (0, count):
             raise ContentError(
@@ -282,7 +292,8 @@ def _refuse_recursion(index: ModuleIndex, computation: Computation, caller: Inst
 
     def callees(computation_id: int) -> Iterator[int]:
         for item in index.of(computation_id).views.values():
-            yield from item.proto.called_computation_ids or [computation_id]
+            yield computation_id  # Lets the other search take a turn at every instruction.
+            yield from item.proto.called_computation_ids
 
     def callers(computation_id: int) -> Iterator[int]:
         found = index.find("called_computation_ids", computation_id)

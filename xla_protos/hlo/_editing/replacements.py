@@ -1,7 +1,6 @@
 """Remembers which instruction took the place of which, so that aliases can follow their values."""
 
 from xla_protos.hlo._ids import LOCAL_MASK
-from xla_protos.hlo._types import InstructionPb
 
 
 class Replacements:
@@ -23,24 +22,3 @@ class Replacements:
         while (computation_id, local_id) in self.successors:
             local_id = self.successors[computation_id, local_id]
         return local_id
-
-    def update_operand_aliases(
-        self, computation_id: int, now: InstructionPb, before: InstructionPb
-    ) -> None:
-        """Has each entry of `output_operand_aliasing` follow its operand, unless it was edited."""
-        aliases = now.output_operand_aliasing
-        if aliases != before.output_operand_aliasing:
-            return
-        old_ids, new_ids = ([n & LOCAL_MASK for n in each.operand_ids] for each in (before, now))
-        positions = {local_id: at for at, local_id in reversed(list(enumerate(new_ids)))}
-        for number, alias in reversed(list(enumerate(aliases))):
-            at = alias.operand_index
-            if not 0 <= at < len(old_ids):
-                continue
-            successors = [self.latest(computation_id, old_ids[at]), old_ids[at]]
-            if at < len(new_ids) and new_ids[at] in successors:
-                continue
-            if moved := [positions[each] for each in successors if each in positions]:
-                alias.operand_index = moved[0]
-            elif len(new_ids) < len(old_ids):  # Otherwise another operand has taken its place.
-                del aliases[number]

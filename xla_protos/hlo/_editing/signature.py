@@ -111,7 +111,8 @@ class Signature:
         old_host = copy_of(host)
         update_program_shape(host, before, parameters, root)
         listed = parameters.rearranged(old_host.parameters, before.parameters)
-        former = parameters.rearranged(self._parameter_shapes, self._parameter_shapes)
+        numbers = parameters.final_numbers(was_edited=False)
+        former = {numbers.get(n): shape for n, shape in enumerate(self._parameter_shapes)}
         slots = [(host.parameters[n], listed[n], former.get(n)) for n in listed]
         for shape, asked_for, former_shape in [
             *slots,

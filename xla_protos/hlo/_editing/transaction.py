@@ -11,20 +11,20 @@ from weakref import WeakValueDictionary
 
 from xla_protos._codecs.binary import equal
 from xla_protos._schema.errors import ContentError
-from xla_protos._schema.pool import Proto, copy_of
+from xla_protos._schema.pool import Proto
 from xla_protos._wrappers.watching import will_edit
 from xla_protos.hlo._editing import order
 from xla_protos.hlo._editing.allocators import IdAllocator, NameAllocator
+from xla_protos.hlo._editing.operand_aliases import OperandAliases
 from xla_protos.hlo._editing.replacements import Replacements
 from xla_protos.hlo._editing.signature import Parameters, Signature, update_program_shape
 from xla_protos.hlo._editing.snapshot import ComputationChange, Snapshot
 from xla_protos.hlo._editing.stack_frames import StackFrameCopier
 from xla_protos.hlo._editing.trip_counts import TripCounts
 from xla_protos.hlo._holders import only_module, path_to_module
-from xla_protos.hlo._index.computation_index import ComputationIndex
 from xla_protos.hlo._index.edit_log import Key
 from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index
-from xla_protos.hlo._types import Computation, Instruction, InstructionPb
+from xla_protos.hlo._types import Computation, Instruction
 from xla_protos.pb2.xla.service.hlo_pb2 import HloProto
 
 _OPEN: WeakValueDictionary[Key, "Transaction"] = WeakValueDictionary()  # By module.
@@ -40,8 +40,11 @@ class Savepoint(NamedTuple):
 
 def savepoint_for(holder: Proto) -> Savepoint:
     """Returns a savepoint in the open transaction on `holder`'s module, or else in a new one."""
-    snapshot = Snapshot(only_module(holder))
-    transaction = _OPEN.get(id(snapshot.module)) or Transaction(holder, snapshot)
+    module = only_module(holder)
+    if transaction := _OPEN.get(id(module)):
+        transaction.checkpoint()
+    snapshot = Snapshot(module)
+    transaction = transaction or Transaction(holder, snapshot)
     return Savepoint(transaction, snapshot, transaction.replacements.successors.copy())
 
 
@@ -54,13 +57,14 @@ class Transaction:
         self._index = index = current_index(holder)
         self.names, self.replacements = NameAllocator(), Replacements()
         self.stack_frames = StackFrameCopier(self._module)
-        self.trip_counts = TripCounts(index)
+        instructions = [item.proto for item in index.instructions()]
+        self.trip_counts = TripCounts(index, instructions)
+        self.operand_aliases = OperandAliases()
+        self.operand_aliases.note(instructions)
         self.removed_parameters = Counter[int]()  # By computation id.
         self._signature = Signature(index, snapshot)
         self._ids: IdAllocator | None = None
-        self._added: list[tuple[int, InstructionPb, InstructionPb]] = []
         self._dropped_assignments: list[tuple[HloProto, Proto]] = []
-        self._saved_index: ModuleIndex | None = None
 
     def join(self, holder: Proto) -> None:
         """Starts a block, which was opened through the `Module` of this holder."""
@@ -78,36 +82,42 @@ class Transaction:
         self._ids = self._ids or IdAllocator(self.index())
         return self._ids
 
-    def instructions_with_id(self, instruction_id: int) -> Iterable[InstructionPb]:
-        """Yields the instructions that have this id, and then those that had it at the start."""
-        yield from (item.proto for item in self.index().find("id", instruction_id))
-        self._saved_index = self._saved_index or current_index(self._snapshot.saved)
-        yield from (item.proto for item in self._saved_index.find("id", instruction_id))
-
-    def note_added(self, owner: ComputationIndex, items: Iterable[Instruction]) -> None:
-        """The snapshot lacks new instructions, so what later edits may outdate is saved here."""
+    def note_added(self, items: Collection[Instruction]) -> None:
+        """Records what later edits may make untrue about new instructions."""
+        self.operand_aliases.note(item.proto for item in items)
         for item in items:
-            proto = item.proto
-            if proto.opcode == "while":
+            if item.opcode == "while":
                 self.trip_counts.note(self.index(), item)
-            if proto.output_operand_aliasing or proto.metadata.scheduling_name:
-                self._added.append((owner.computation.id, proto, copy_of(proto)))
 
-    def end_block(self, savepoint: Savepoint, succeeded: bool) -> None:
-        is_outermost = savepoint.snapshot is self._snapshot
-        if not succeeded:
-            savepoint.snapshot.restore()
-            self.replacements.successors = savepoint.replacements
-            for holder, assignment in self._dropped_assignments:
-                holder.buffer_assignment.CopyFrom(assignment)
-        elif is_outermost and not equal(self._module, self._snapshot.saved):
-            self._commit()
-        if is_outermost:
+    def checkpoint(self) -> None:
+        """Comes where an inner block starts or ends, as one pass may outdate what another set."""
+        index = self.index()
+        self.operand_aliases.update_all()
+        self.operand_aliases.note(item.proto for item in index.instructions())
+        self.trip_counts.trust_edited_counts(index)
+
+    def commit(self, savepoint: Savepoint) -> None:
+        if savepoint.snapshot is not self._snapshot:
+            self.checkpoint()
+            return
+        if not equal(self._module, self._snapshot.saved):
+            self._update_all()
+        _OPEN.pop(id(self._module), None)
+
+    def roll_back(self, savepoint: Savepoint) -> None:
+        savepoint.snapshot.restore()
+        for holder, assignment in self._dropped_assignments:
+            holder.buffer_assignment.CopyFrom(assignment)
+        if savepoint.snapshot is self._snapshot:
             _OPEN.pop(id(self._module), None)
+        else:
+            self.replacements.successors = savepoint.replacements
+            self.operand_aliases.note(i for c in self._module.computations for i in c.instructions)
 
-    def _commit(self) -> None:
+    def _update_all(self) -> None:
         """Updates or drops all that the changes made untrue."""
         module, saved = self._module, self._snapshot.saved
+        self.operand_aliases.update_all()
         changes = {id(change.live): change for change in self._snapshot.changes()}
         rewired = [
             each
@@ -117,7 +127,8 @@ class Transaction:
         ]
         calls_changed = self._listing_changed() or any(c.changes_calls() for c in changes.values())
         index = self._index_with(changes.values())
-        self._update_instructions(index, changes.values())
+        _update_names(index, changes.values())
+        self.trip_counts.drop_untrue(index, [i for c in changes.values() for i in c.touched()])
 
         entry = index.of(index.entry())
         entry_parameters = Parameters(entry, changes.get(id(entry.computation.proto)))
@@ -165,23 +176,6 @@ class Transaction:
             or set(module.schedule.sequences) != set(saved.schedule.sequences)
         )
 
-    def _update_instructions(
-        self, index: ModuleIndex, changes: Iterable[ComputationChange]
-    ) -> None:
-        edited, touched = self._added.copy(), []
-        for change in changes:
-            edited += [(change.live.id, now, before) for now, before in change.edited]
-            touched += change.touched()
-        for computation_id, now, before in edited:
-            self.replacements.update_operand_aliases(computation_id, now, before)
-            if now.name != before.name and now.metadata.scheduling_name:
-                now.metadata.scheduling_name = now.name
-        if renames := {old.name: now.name for _, now, old in edited if now.name != old.name}:
-            for metadata in (item.proto.metadata for item in index.instructions()):
-                if metadata.deduplicated_name and metadata.deduplicated_name in renames:
-                    metadata.deduplicated_name = renames[metadata.deduplicated_name]
-        self.trip_counts.drop_untrue(index, touched)
-
     def _drop_buffer_assignments(self) -> None:
         """An assignment would describe another program, and only XLA can make a true one."""
         for outermost in self._holders:
@@ -190,3 +184,17 @@ class Transaction:
                 if is_ours and holder.HasField("buffer_assignment"):
                     self._dropped_assignments.append((holder, holder.buffer_assignment))
                     holder.ClearField("buffer_assignment")
+
+
+def _update_names(index: ModuleIndex, changes: Iterable[ComputationChange]) -> None:
+    """Updates the metadata that repeats the name of a new or renamed instruction."""
+    renames = {}
+    for change in changes:
+        renamed = [(now, before) for now, before in change.edited if now.name != before.name]
+        renames.update({before.name: now.name for now, before in renamed if before.name})
+        for item in [*change.added, *(now for now, _ in renamed)]:
+            if item.metadata.scheduling_name:
+                item.metadata.scheduling_name = item.name
+    for view in index.instructions() if renames else ():
+        if (metadata := view.proto.metadata).deduplicated_name in renames:
+            metadata.deduplicated_name = renames[metadata.deduplicated_name]

@@ -40,31 +40,38 @@ _NOT_CONTENT = [role for role in Role if role is not Role.CONTENT]
 class TripCounts:
     """Remembers each count that was in a module, with the slice that it was true for."""
 
-    def __init__(self, index: ModuleIndex) -> None:
+    def __init__(self, index: ModuleIndex, instructions: list[InstructionPb]) -> None:
         self._true: set[tuple[str, Facts]] = set()
-        self._first_counts: dict[Key, tuple[Instruction, str]] = {}
-        for loop in _loops(i for c in index.module.computations for i in c.instructions[:]):
+        self._last_counts: dict[Key, tuple[Instruction, str]] = {}
+        for loop in _loops(instructions):
             self.trust(index, loop)
             self.note(index, loop)
+
+    def trust_edited_counts(self, index: ModuleIndex) -> None:
+        """Trusts each count that an edit has set, for the loop as it is now."""
+        for loop, last_count in list(self._last_counts.values()):
+            if last_count != _count(index.module, loop.proto) and index.has(loop.proto):
+                self.trust(index, loop)
+                self.note(index, loop)
 
     def trust(self, index: ModuleIndex, loop: Instruction) -> None:
         """Takes the count of a loop, in this module or another, as true."""
         with suppress(ContentError):  # A loop with a dangling id has no true count.
-            if count := _count(index.module, loop.proto):
+            if loop.opcode == "while" and (count := _count(index.module, loop.proto)):
                 self._true.add((count, _Slice(index, loop).facts()))
 
     def note(self, index: ModuleIndex, loop: Instruction) -> None:
         """Records a loop's count, so that a later one is known to be the editor's own."""
-        self._first_counts[id(loop.proto)] = loop, _count(index.module, loop.proto)
+        self._last_counts[id(loop.proto)] = loop, _count(index.module, loop.proto)
 
     def drop_untrue(self, index: ModuleIndex, touched: list[InstructionPb]) -> None:
         """Goes through the loops that had a count, and any among the new or edited instructions."""
-        counted = [loop for loop, count in self._first_counts.values() if count]
+        counted = [loop for loop, count in self._last_counts.values() if count]
         loops = {id(loop.proto): loop for loop in [*counted, *_loops(touched)]}
         for loop in loops.values():
             count = _count(index.module, loop.proto)
-            _, first_count = self._first_counts.get(id(loop.proto), (loop, count))
-            is_inherited = count and count == first_count and index.has(loop.proto)
+            _, last_count = self._last_counts.get(id(loop.proto), (loop, count))
+            is_inherited = count and count == last_count and index.has(loop.proto)
             if is_inherited and not self._is_true(index, loop, count):
                 config = _config(index.module, loop.proto)
                 kept = {key: value for key, value in config.items() if key not in _DERIVED_KEYS}

@@ -71,8 +71,8 @@ class Edges:
         low, high = levels[reader], levels[new_input]
         if high < low:
             return False
-        # A path between the two stays within their levels. An edge that leaves them is given as
-        # a loop, so that each search still pauses at every edge.
+        # A path between the two stays within their levels. For an edge that leaves them, a search
+        # gets the rank that it is at, so that it still pauses at every edge.
         closed_side = two_way_search(
             reader,
             new_input,

@@ -30,27 +30,23 @@ class EditLog:
         self.lock = threading.RLock()  # Held while the log or its index changes.
         self.index: Callable[[], Any] = lambda: None  # A weak reference to the latest index.
         self._views: dict[Key, Any] = {}
-        self._watcher = partial(_record, self.edits)
+        self.watcher = partial(_record, self.edits)
         tables = self.holders, self._views
-        weakref.finalize(self, _unregister, id(module), weakref.ref(self), self._watcher, tables)
+        weakref.finalize(self, _unregister, id(module), weakref.ref(self), self.watcher, tables)
 
     def watch(self, protos: Iterable[Proto], cls: type[T]) -> dict[Key, T]:
         """Watches messages of one type, and returns the one view of each, in their order."""
         known, wrap = self._views, cls.wrap
         views = {id(proto): known.get(id(proto)) or wrap(proto) for proto in protos}
         known.update(views)
-        WATCHERS.update(dict.fromkeys(views, self._watcher))
+        WATCHERS.update(dict.fromkeys(views, self.watcher))
         return views
 
     def watch_holders(self, holders: Iterable[Proto]) -> None:
         """Watches the module, and the messages around it, whose edits may replace the module."""
         for holder in holders:
             self.holders[id(holder)] = holder
-            WATCHERS[id(holder)] = self._watcher
-
-    def watches(self, proto: Proto) -> bool:
-        """Says whether a computation or instruction is in this module, or once was."""
-        return id(proto) in self._views
+            WATCHERS[id(holder)] = self.watcher
 
 
 def existing_log(module: Proto) -> EditLog | None:

@@ -50,7 +50,7 @@ def discard_index(module: ModulePb) -> None:
 
 
 class ModuleIndex:
-    """Its answers hold only while `pending` is empty. Each computation is read on first use."""
+    """The tables are true only while no edit is `pending`. A computation is read on first use."""
 
     def __init__(self, module: ModulePb, log: EditLog) -> None:
         log.edits.clear()

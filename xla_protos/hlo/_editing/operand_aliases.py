@@ -1,0 +1,56 @@
+"""Has each entry of `output_operand_aliasing` follow its operand to another position."""
+
+from collections.abc import Iterable
+
+from xla_protos._schema.pool import copy_of
+from xla_protos.hlo._ids import LOCAL_MASK
+from xla_protos.hlo._index.edit_log import Key
+from xla_protos.hlo._types import InstructionPb
+
+
+class OperandAliases:
+    """Remembers each aliasing instruction as it was when its aliases were last known to be true."""
+
+    def __init__(self) -> None:
+        self._last_true: dict[Key, tuple[InstructionPb, InstructionPb]] = {}  # Live, and a copy.
+
+    def note(self, instructions: Iterable[InstructionPb]) -> None:
+        """Takes the aliases of these instructions as true."""
+        for item in instructions:
+            if item.opcode in ("custom-call", "fusion") and item.output_operand_aliasing:
+                self._last_true[id(item)] = item, copy_of(item)
+
+    def update(self, instruction: InstructionPb) -> None:
+        """Follows the changes to an instruction's operands, unless its aliases were edited too."""
+        _, before = self._last_true.get(id(instruction), (instruction, instruction))
+        is_edited = instruction.output_operand_aliasing != before.output_operand_aliasing
+        if not is_edited and instruction.operand_ids != before.operand_ids:
+            _follow(instruction, before)
+        self.note([instruction])
+
+    def note_replaced(self, reader: InstructionPb, position: int, old_id: int, new_id: int) -> None:
+        """Records that an operand was replaced in place, so that its alias stays with it."""
+        _, before = self._last_true.get(id(reader), (reader, None))
+        if before is not None and before.operand_ids[position : position + 1] == [old_id]:
+            before.operand_ids[position] = new_id
+
+    def update_all(self) -> None:
+        for instruction, _ in list(self._last_true.values()):
+            self.update(instruction)
+
+
+def _follow(now: InstructionPb, before: InstructionPb) -> None:
+    old_ids, new_ids = ([n & LOCAL_MASK for n in each.operand_ids] for each in (before, now))
+    first_positions = {local_id: at for at, local_id in reversed(list(enumerate(new_ids)))}
+    aliases = now.output_operand_aliasing
+    for number in reversed(range(len(aliases))):
+        position = aliases[number].operand_index
+        if (
+            not 0 <= position < len(old_ids)
+            or old_ids[position] in new_ids[position : position + 1]
+        ):
+            continue
+        if old_ids[position] in first_positions:
+            aliases[number].operand_index = first_positions[old_ids[position]]
+        elif len(new_ids) < len(old_ids):  # Otherwise another operand has taken its place.
+            del aliases[number]
