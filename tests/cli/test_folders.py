@@ -103,3 +103,9 @@ def test_a_memory_profile_gives_its_bytes_by_kind(command):
     buffers = sum(range(4, 4 * 150, 4))  # The profile is of arrays of 1 to 149 floats.
     out = command("info", FAULTS / "device_memory.pb")[1]
     assert f"  buffer: {buffers:,} bytes\n  executable: 0 bytes\n" in out
+
+
+def test_pytorchs_file_is_listed_only_if_it_holds_hlo(command):
+    out = command("info", CHECKOUT / "tests/hlo/data/text")[1]
+    assert "save_tensors.hlo.0: HLO text" in out
+    assert "save_tensors_ir.txt" not in out

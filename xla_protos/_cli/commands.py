@@ -37,7 +37,8 @@ def show(options: Namespace) -> int:
         if options.hlo:
             from xla_protos import hlo
 
-            text = hlo.to_text(opened.module, skip_unknown=options.skip_unknown)
+            modules = opened.modules or [opened.module]  # The latter says why there is none.
+            text = "\n".join(hlo.to_text(m, skip_unknown=options.skip_unknown) for m in modules)
         elif options.json:
             text = f"{opened.message.to_json(skip_unknown=options.skip_unknown)}\n"
         else:

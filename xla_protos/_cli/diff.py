@@ -87,7 +87,8 @@ def _exactly(left: Opened, right: Opened) -> tuple[list[str], str]:
         hint = "" if agree else _TRY_HLO
         lines += [f"{part}: differs" for part in parts]
     if not lines and not _are_identical(left, right):
-        lines = ["the serialized program differs"]
+        detail = ", but not in what it computes" if hint == _OTHER_KEY else ""
+        lines = [f"the serialized program differs{detail}"]
     return lines, hint
 
 

@@ -121,6 +121,6 @@ def _is_hlo_text(path: Path) -> bool:
     is_gzip = suffixes_of(path.name).compression == "gzip"
     try:
         with gzip.open(path) if is_gzip else path.open("rb") as file:
-            return bool(hlo_text.recognizes(Source(file.read(CHUNK), Job())))
+            return hlo_text.holds_hlo(Source(file.read(CHUNK), Job()))
     except (gzip.BadGzipFile, EOFError, zlib.error):
         return False

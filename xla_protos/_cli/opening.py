@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from xla_protos._cli.terminal import progress
 from xla_protos._files.containers.executables.program import is_program
 from xla_protos._files.load import StrPath, open_file
+from xla_protos._schema.errors import ContentError
 from xla_protos._wrappers.message import Message
 from xla_protos.hlo._holders import modules_in
 
@@ -87,7 +88,14 @@ class Opened:
     def module(self) -> "Module":
         from xla_protos.hlo._load import module_in
 
-        return self.executable.module if self.executable else module_in(self.file, self.message)
+        try:
+            return self.executable.module if self.executable else module_in(self.file, self.message)
+        except ContentError as error:
+            if "load_all" in error.remedy:
+                error.remedy = (
+                    "`show --hlo` prints them all, from which you can save the one you want"
+                )
+            raise
 
     @property
     def modules(self) -> "list[Module]":

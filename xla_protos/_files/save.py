@@ -72,7 +72,9 @@ def _check_name(name: str) -> None:
     if name.lower().endswith(CONTAINER_ENDINGS):
         raise EncodeError("that is a container's name, and containers are only read", remedy)
     if name.lower().endswith(".hlo"):
-        raise EncodeError("that is a name for HLO text, which hlo.to_text gives", remedy)
+        raise EncodeError(
+            "that is a name for HLO text, which hlo.to_text and `show --hlo` give", remedy
+        )
     if not suffixes_of(name).encoding:
         raise EncodeError("the suffix names no encoding", remedy)
 

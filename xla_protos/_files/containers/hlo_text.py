@@ -19,6 +19,11 @@ def recognizes(source: Source) -> object:
     return re.match(_HLO, source.data) or re.match(_PYTORCH, source.data)
 
 
+def holds_hlo(source: Source) -> bool:
+    """Tells from the start of a file whether it has HLO text, and not PyTorch/XLA's own IR."""
+    return bool(re.match(_HLO, source.data) or (recognizes(source) and b"HloModule" in source.data))
+
+
 def peel(source: Source) -> Proto:
     """Returns an HloModuleProto, or an HloModuleGroupProto if the text has several modules."""
     from xla_protos._hlo_text.parsing import parse_all  # Most programs never read HLO text.
