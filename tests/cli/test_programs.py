@@ -55,10 +55,6 @@ def test_every_subcommand_opens_hlo_text(command):
     assert "negate(" in Path("b.txt").read_text()
     assert command("diff", "--hlo", "a.txt", "b.txt") == (0, "", "")
     assert command("check", "a.txt") == (0, "", "")
-    status, out, _ = command("show", "--hlo", "a.txt")
-    assert (status, "HloModule m," in out, "HloModule n," in out) == (0, True, True)
-    status, _, error = command("diff", "--hlo", "a.txt", "a.txt")
-    assert (status, "show --hlo" in error) == (2, True)
 
 
 def test_show_hlo_drops_unknown_fields_only_when_told(command):
@@ -100,6 +96,10 @@ def test_info_and_check_read_hlo_text_with_several_modules(command):
     out = command("info", "a.txt")[1]
     assert ("module m: " in out, "module n: " in out) == (True, True)
     assert command("check", "a.txt") == (0, "", "")
+    status, out, _ = command("show", "--hlo", "a.txt")
+    assert (status, "HloModule m," in out, "HloModule n," in out) == (0, True, True)
+    status, _, error = command("diff", "--hlo", "a.txt", "a.txt")
+    assert (status, "show --hlo" in error) == (2, True)
 
 
 def test_info_on_a_profile_decodes_no_event_and_check_reads_its_modules(command, monkeypatch):
