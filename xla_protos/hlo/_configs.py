@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xla_protos._schema.errors import ContentError, DecodeError, excerpt
 from xla_protos._schema.pool import POOL, Descriptor
@@ -39,6 +39,15 @@ def config_bytes(module: ModulePb, instruction: InstructionPb) -> bytes:
         return instruction.backend_config
     payload = instruction.backend_config_payload
     return payload_bytes(module, instruction, "backend_config_payload", payload)
+
+
+def plain_json(data: bytes) -> dict[str, Any]:
+    """Reads a config with no schema, so that any key is fine. Empty if it is no JSON object."""
+    try:
+        config = json.loads(data)
+    except (ValueError, RecursionError):
+        return {}
+    return config if isinstance(config, dict) else {}
 
 
 def types_for(instruction: InstructionPb) -> tuple[str, ...]:

@@ -4,11 +4,11 @@ The entry computation runs once. Any other runs the sum, over its call sites, of
 count times the calls that the site makes. None stands for a count that the module doesn't give.
 """
 
-import json
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from xla_protos.hlo._configs import plain_json
 from xla_protos.hlo._ids import topological_order
 from xla_protos.hlo._types import Instruction
 
@@ -63,9 +63,10 @@ def _calls_made(module: "Module", site: Instruction, callee_id: int) -> int | No
 
 def _trip_count(config: bytes) -> int | None:
     """Reads plain JSON, as `Module.config` would stop at the keys of a TPU or a newer XLA."""
+    fields = plain_json(config)
+    known: Any = fields.get("known_trip_count", fields.get("knownTripCount"))
     try:
-        fields = json.loads(config)
-        count = str(fields.get("known_trip_count", fields.get("knownTripCount")).get("n", 0))
+        count = str(known.get("n", 0))
         return int(count) if count.isdecimal() else None
     except (ValueError, AttributeError, RecursionError):
         return None

@@ -91,10 +91,9 @@ def _loops(items: Iterable[InstructionPb]) -> list[Instruction]:
 
 def _config(module: ModulePb, loop: InstructionPb) -> dict[str, Any]:
     try:
-        config = json.loads(_configs.config_bytes(module, loop))
-    except (ValueError, RecursionError):
+        return _configs.plain_json(_configs.config_bytes(module, loop))
+    except ContentError:  # Its payload's id dangles.
         return {}
-    return config if isinstance(config, dict) else {}
 
 
 def _count(module: ModulePb, loop: InstructionPb) -> str:
