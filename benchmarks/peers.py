@@ -11,7 +11,7 @@ from typing import Any
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
 from benchmarks.measure import Cost, NotInstalledError, process
-from xla_protos._schema.pool import FILES
+from xla_protos._core.schema.pool import FILES
 
 
 def importing(python: str, statement: str) -> Callable[[], Cost]:

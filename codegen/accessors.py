@@ -1,7 +1,7 @@
 """Generates the property of each field: a plain getter and setter, with their docstring.
 
 Each getter is a function of its own, because CPython specializes a function for the class that it
-last saw. A field's *rule*, from `xla_protos._wrappers.rules`, checks and converts its values.
+last saw. A field's *rule*, from `xla_protos._core.wrappers.rules`, checks and converts its values.
 """
 
 import runpy
@@ -12,7 +12,7 @@ from codegen import names
 from codegen.annotations import block, docstring, field_types, oneof_types
 from codegen.schema import Element, Field, Message
 
-_MIGRATIONS = Path(__file__).parents[1] / "xla_protos/_codecs/old_releases/migrations.py"
+_MIGRATIONS = Path(__file__).parents[1] / "xla_protos/_core/codecs/old_releases/migrations.py"
 _RENUMBERED_ENUMS = runpy.run_path(str(_MIGRATIONS))["RENUMBERED_ENUMS"]  # Needs no build.
 _SCALAR_RULES = {"bool": "BoolRule", "float": "FloatRule"}
 _LIST_VIEWS = {"scalar": "Repeated", "enum": "RepeatedEnums", "message": "RepeatedMessages"}

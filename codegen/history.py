@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from xla_protos._schema import history_records as _records
+    from xla_protos._core.schema import history_records as _records
 else:  # The package can't be imported until it is built.
     _spec = importlib.util.spec_from_file_location(
-        "history_records", Path(__file__).parents[1] / "xla_protos/_schema/history_records.py"
+        "history_records", Path(__file__).parents[1] / "xla_protos/_core/schema/history_records.py"
     )
     _records = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(_records)

@@ -20,7 +20,7 @@ from codegen.schema import camel_case
 _ROOT = '''\
 """Standard protobuf classes for XLA's schema, by file. They live in the private pool `POOL`."""
 
-from xla_protos._schema.pool import POOL, add_schema
+from xla_protos._core.schema.pool import POOL, add_schema
 
 __all__ = ["POOL"]
 
@@ -32,7 +32,7 @@ add_schema(
 )
 '''
 _IMPORT_GRPC = """
-from xla_protos._schema.errors import requires_extra as _requires_extra
+from xla_protos._core.schema.errors import requires_extra as _requires_extra
 
 with _requires_extra("grpc", "a gRPC service"):
     import grpc
@@ -82,7 +82,7 @@ def _module(file: FileDescriptorProto) -> Iterator[str]:
             yield f"from {pb2_module(dependency)} import *"
         else:
             yield f"import {pb2_module(dependency)} as _"
-    yield "from xla_protos._schema.pool import export as _export\n"
+    yield "from xla_protos._core.schema.pool import export as _export\n"
     yield f"_export({file.name!r}, globals())"
 
 

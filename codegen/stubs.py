@@ -26,11 +26,11 @@ from collections import abc as _abc
 
 from typing_extensions import deprecated as _deprecated
 
-from xla_protos._wrappers.enums import Enum as _Enum
-from xla_protos._wrappers.maps import Map as _Map
-from xla_protos._wrappers.message import Message as _Message
-from xla_protos._wrappers.oneofs import Oneof as _Oneof
-from xla_protos._wrappers.sequences import Repeated as _Repeated
+from xla_protos._core.wrappers.enums import Enum as _Enum
+from xla_protos._core.wrappers.maps import Map as _Map
+from xla_protos._core.wrappers.message import Message as _Message
+from xla_protos._core.wrappers.oneofs import Oneof as _Oneof
+from xla_protos._core.wrappers.sequences import Repeated as _Repeated
 """
 _DEPRECATED_DECORATOR = f"@_deprecated({DEPRECATED!r})"
 # A descriptor stands in for a deprecated property, as mypy ignores @deprecated on a getter.

@@ -14,16 +14,16 @@ from __future__ import annotations
 
 from collections import abc
 
-from xla_protos._wrappers import fields as _fields, rules as _rules
-from xla_protos._wrappers.enums import Enum as _Enum
-from xla_protos._wrappers.maps import Map
-from xla_protos._wrappers.message import Message as _Message
-from xla_protos._wrappers.message_lists import RepeatedMessages
-from xla_protos._wrappers.oneofs import Cases as _Cases, Oneof as _Oneof
-from xla_protos._wrappers.renumbered_enums import RenumberedEnumRule as _RenumberedEnumRule
-from xla_protos._wrappers.sequences import Repeated, RepeatedEnums
-from xla_protos._wrappers.views import shared_view as _shared_view
-from xla_protos._wrappers.watching import WATCHERS as _WATCHERS, will_edit as _will_edit"""
+from xla_protos._core.wrappers import fields as _fields, rules as _rules
+from xla_protos._core.wrappers.enums import Enum as _Enum
+from xla_protos._core.wrappers.maps import Map
+from xla_protos._core.wrappers.message import Message as _Message
+from xla_protos._core.wrappers.message_lists import RepeatedMessages
+from xla_protos._core.wrappers.oneofs import Cases as _Cases, Oneof as _Oneof
+from xla_protos._core.wrappers.renumbered_enums import RenumberedEnumRule as _RenumberedEnumRule
+from xla_protos._core.wrappers.sequences import Repeated, RepeatedEnums
+from xla_protos._core.wrappers.views import shared_view as _shared_view
+from xla_protos._core.wrappers.watching import WATCHERS as _WATCHERS, will_edit as _will_edit"""
 
 
 def generate(files: list[File]) -> Iterator[tuple[str, str]]:
@@ -50,7 +50,7 @@ def _package(package: str, files: list[File], subpackages: list[str]) -> str:
     entries = sorted((types | {name: name for name in subpackages}).items())
     lines = [
         f'"""Typed wrappers of the proto package {package.partition(".")[2]}."""\n',
-        "from xla_protos._wrappers.packages import lazy as _lazy\n",
+        "from xla_protos._core.wrappers.packages import lazy as _lazy\n",
         "_HOMES = {",
         *(f"    {name!r}: {module!r}," for name, module in entries),
         "}",

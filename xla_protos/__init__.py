@@ -7,7 +7,7 @@ protobuf classes behind them are in `xla_protos.pb2`.
 from typing import TYPE_CHECKING
 
 from xla_protos import _old_pickles
-from xla_protos._schema.errors import (
+from xla_protos._core.schema.errors import (
     ContentError,
     DecodeError,
     EncodeError,
@@ -17,11 +17,11 @@ from xla_protos._schema.errors import (
     UnknownFieldError,
     UnknownFieldWarning,
 )
-from xla_protos._wrappers.enums import Enum
-from xla_protos._wrappers.maps import Map
-from xla_protos._wrappers.message import Message
-from xla_protos._wrappers.packages import lazy as _lazy
-from xla_protos._wrappers.sequences import Repeated
+from xla_protos._core.wrappers.enums import Enum
+from xla_protos._core.wrappers.maps import Map
+from xla_protos._core.wrappers.message import Message
+from xla_protos._core.wrappers.packages import lazy as _lazy
+from xla_protos._core.wrappers.sequences import Repeated
 
 try:
     from xla_protos.pb2 import POOL as _POOL  # noqa: F401
@@ -58,19 +58,19 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from xla_protos._codecs.unknown import UnknownField
+    from xla_protos._core.codecs.unknown import UnknownField
+    from xla_protos._core.wrappers.differences import Difference, diff
+    from xla_protos._core.wrappers.unknown_fields import unknown_fields
     from xla_protos._files.load import load
     from xla_protos._files.save import save
-    from xla_protos._wrappers.differences import Difference, diff
-    from xla_protos._wrappers.unknown_fields import unknown_fields
 else:
     __getattr__, __dir__ = _lazy(
         globals(),
         {
-            "Difference": "_wrappers.differences",
-            "diff": "_wrappers.differences",
-            "UnknownField": "_codecs.unknown",
-            "unknown_fields": "_wrappers.unknown_fields",
+            "Difference": "_core.wrappers.differences",
+            "diff": "_core.wrappers.differences",
+            "UnknownField": "_core.codecs.unknown",
+            "unknown_fields": "_core.wrappers.unknown_fields",
             "load": "_files.load",
             "save": "_files.save",
         },

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from xla_protos._codecs import wire
-from xla_protos._schema.pool import Proto
+from xla_protos._core.codecs import wire
+from xla_protos._core.schema.pool import Proto
 from xla_protos.pb2.xla.xla_data_pb2 import TileProto
 
 Array: TypeAlias = NDArray[Any]

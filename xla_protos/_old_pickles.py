@@ -11,8 +11,18 @@ from types import ModuleType
 _MOVED = {
     "xla_protos._runtime.differences": ("Difference", "xla_protos"),
     "xla_protos._runtime.unknown": ("UnknownField", "xla_protos"),
+    "xla_protos._codecs.unknown": ("UnknownField", "xla_protos"),
+    "xla_protos._wrappers.differences": ("Difference", "xla_protos"),
     "xla_protos.hlo._checking.whole": ("Problem", "xla_protos.hlo"),
+    "xla_protos.hlo._collectives": ("Collective", "xla_protos.hlo"),
 }
+# The former packages of those modules, which `import` asks for first.
+_PACKAGES = (
+    "xla_protos._runtime",
+    "xla_protos._codecs",
+    "xla_protos._wrappers",
+    "xla_protos.hlo._checking",
+)
 
 
 class _FormerModule(ModuleType):
@@ -25,8 +35,4 @@ class _FormerModule(ModuleType):
 
 
 def register() -> None:
-    """Adds the stand-ins, and their packages, which `import` asks for first."""
-    for name in _MOVED:
-        sys.modules[name] = _FormerModule(name)
-        package = name.rpartition(".")[0]
-        sys.modules[package] = _FormerModule(package)
+    sys.modules.update({name: _FormerModule(name) for name in (*_MOVED, *_PACKAGES)})

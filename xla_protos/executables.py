@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xla_protos import hlo, xla
+from xla_protos._core.wrappers.message import Message
+from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos._files.containers.executables.program import open_program
+from xla_protos._files.errors import errors_in_file
 from xla_protos._files.layers import DEFAULT_MAX_BYTES, LoadState
 from xla_protos._files.load import OpenFile, StrPath, open_content, open_file
-from xla_protos._schema.errors import errors_in_file
-from xla_protos._wrappers.message import Message
-from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.xla import cpu, gpu
 
 __all__ = ["Executable", "load", "loads"]

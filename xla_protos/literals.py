@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from xla_protos import xla
-from xla_protos._codecs import binary, wire
-from xla_protos._codecs.literal_data import store
-from xla_protos._schema.elements import ELEMENTS, Element, element_and_count
-from xla_protos._schema.errors import ContentError, requires_extra
-from xla_protos._wrappers.message import proto_of
+from xla_protos._core.codecs import binary, wire
+from xla_protos._core.schema.errors import ContentError, requires_extra
+from xla_protos._core.wrappers.message import proto_of
+from xla_protos._elements import ELEMENTS, Element, element_and_count, store
 from xla_protos.pb2.xla.xla_data_pb2 import LiteralProto as LiteralPb
 from xla_protos.pb2.xla.xla_data_pb2 import PrimitiveType
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from xla_protos import xla
-from xla_protos._codecs.wire import MAX_DEPTH
-from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos._wrappers.message import proto_of
+from xla_protos._core.codecs.wire import MAX_DEPTH
+from xla_protos._core.schema.errors import ContentError, excerpt
+from xla_protos._core.wrappers.message import proto_of
 from xla_protos.pb2.xla.service.hlo_pb2 import HloPassMetadata
 
 __all__ = ["PassRun", "flatten", "tree"]

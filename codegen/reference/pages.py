@@ -108,7 +108,7 @@ class _Pages:
 
     def type_page(self, top: Message | Enum, file: File) -> Iterator[str]:
         if top.full_name in _ALIASES:
-            yield f"[](){{#xla_protos.hlo._types.{_ALIASES[top.full_name]}}}"
+            yield f"[](){{#xla_protos.hlo._base.types.{_ALIASES[top.full_name]}}}"
         yield _heading("#", top)
         yield f"```python\nfrom {names.wrapper_package(file)} import {top.name}\n```"
         yield from self._type(top, "##")

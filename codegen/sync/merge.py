@@ -16,7 +16,7 @@ from codegen.sync.members import as_record, put_back
 from codegen.sync.successors import Successors
 
 _Member = TypeVar("_Member", bound=Value)
-# The table in xla_protos/_codecs/old_releases/migrations.py.
+# The table in xla_protos/_core/codecs/old_releases/migrations.py.
 Migrations: TypeAlias = Mapping[tuple[str, str], object]
 
 # XLA's numbers are all below 1,000, and protobuf's own start at 19,000.

@@ -14,7 +14,7 @@ from codegen.sync.opcodes import record_opcodes
 from codegen.sync.render import render
 from codegen.sync.report import page
 
-MIGRATIONS = "xla_protos/_codecs/old_releases/migrations.py"
+MIGRATIONS = "xla_protos/_core/codecs/old_releases/migrations.py"
 
 
 def update(

@@ -13,14 +13,14 @@ from support.old_messages import CASES
 
 import xla_protos
 from xla_protos import DecodeError, UnknownFieldError, UnknownFieldWarning, hlo, xla
-from xla_protos._codecs import binary
-from xla_protos._codecs.old_releases.apply import PROOF_OF_CURRENT_LAYOUT
-from xla_protos._codecs.old_releases.migrations import LAYOUTS, MIGRATIONS
-from xla_protos._codecs.old_releases.old_types import with_old_layout, with_old_names
-from xla_protos._codecs.parts import holds
-from xla_protos._schema.history import REUSES, release_key, span
-from xla_protos._schema.pool import POOL
-from xla_protos._wrappers.packages import wrapper_class
+from xla_protos._core.codecs import binary
+from xla_protos._core.codecs.old_releases.apply import PROOF_OF_CURRENT_LAYOUT
+from xla_protos._core.codecs.old_releases.migrations import LAYOUTS, MIGRATIONS
+from xla_protos._core.codecs.old_releases.old_types import with_old_layout, with_old_names
+from xla_protos._core.codecs.parts import holds
+from xla_protos._core.schema.history import REUSES, release_key, span
+from xla_protos._core.schema.pool import POOL
+from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos.xla import cpu, gpu
 
 DATA = Path(__file__).with_name("data")

@@ -14,8 +14,8 @@ from support import delimited, python
 
 import xla_protos
 from xla_protos import DecodeError, xla
-from xla_protos._codecs.wire import read_varint
-from xla_protos._schema.history import span
+from xla_protos._core.codecs.wire import read_varint
+from xla_protos._core.schema.history import span
 
 DATA = Path(__file__).with_name("data")
 Options, Command = xla.CompileOptionsProto, xla.DebugOptions.CommandBufferCmdType

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from codegen.sync.opcodes import candidates, opcodes_among
 from xla_protos import ContentError
-from xla_protos._schema.history import OPCODE_SPANS, RELEASES
-from xla_protos._schema.opcodes import OPCODES, refuse_unknown
+from xla_protos._core.schema.history import OPCODE_SPANS, RELEASES
+from xla_protos.hlo._base.opcodes import OPCODES, refuse_unknown
 
 
 def test_the_record_has_just_the_opcodes_of_the_installed_jaxlib():

@@ -17,8 +17,8 @@ from codegen.sync.recover import recover
 from codegen.sync.render import render
 from codegen.sync.report import page
 from xla_protos import xla
-from xla_protos._schema.history import span
-from xla_protos._schema.pool import POOL, is_repeated
+from xla_protos._core.schema.history import span
+from xla_protos._core.schema.pool import POOL, is_repeated
 from xla_protos.xla import gpu
 
 PROTOS = CHECKOUT / "protos"

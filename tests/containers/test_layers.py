@@ -17,7 +17,7 @@ import pytest
 from support import containers, python, samples
 
 from xla_protos import DecodeError, MissingExtraError, executables, hlo, load, xla
-from xla_protos._codecs.wire import varint
+from xla_protos._core.codecs.wire import varint
 from xla_protos._files import compression
 
 HLO = samples.hlo_proto()

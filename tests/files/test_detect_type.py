@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import delimited, samples, stray
 
 from xla_protos import DecodeError, load, xla
-from xla_protos._codecs.text_reader import TextReader
+from xla_protos._core.codecs.text_reader import TextReader
 from xla_protos.xla import cpu
 
 ENCODERS = ["encode_to_vec", "to_text", "to_json"]

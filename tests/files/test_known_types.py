@@ -4,9 +4,9 @@ import pytest
 from support import CHECKOUT, delimited, samples, stray
 
 from xla_protos import DecodeError, hlo, load, xla
+from xla_protos._core.schema.pool import POOL, types_within
+from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos._files.known_types import MARKS, marked_types, named_type
-from xla_protos._schema.pool import POOL, types_within
-from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.tensorflow.profiler import XSpace
 from xla_protos.tensorflow.tfprof.pprof import Profile
 from xla_protos.xla import cpu

@@ -9,7 +9,7 @@ from support import DATA, delimited, nested_shape, samples, stray
 from support.messages import ALL_TYPES, messages
 
 from xla_protos import DecodeError, Error, UnknownFieldError, UnknownFieldWarning, load, xla
-from xla_protos._schema.pool import is_well_known
+from xla_protos._core.schema.pool import is_well_known
 from xla_protos.pb2.xla.service import hlo_pb2
 from xla_protos.stream_executor import GpuTargetConfigProto
 from xla_protos.tensorflow.tfprof.pprof import Profile

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import PURE_PYTHON, oracle, python, samples
 
 from xla_protos import ContentError, hlo, xla
-from xla_protos._schema.elements import ELEMENTS
+from xla_protos._elements import ELEMENTS
 from xla_protos.literals import from_numpy, to_numpy
 
 Literal = xla.LiteralProto

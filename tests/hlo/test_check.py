@@ -12,7 +12,7 @@ from support.programs import STYLES, alias, op, program
 from support.samples import shape
 
 from xla_protos import Error, hlo, xla
-from xla_protos._schema.pool import is_repeated
+from xla_protos._core.schema.pool import is_repeated
 
 
 def put(name, /, **fields):

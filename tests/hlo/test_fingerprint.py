@@ -11,7 +11,7 @@ from support import messages, python, samples, stray
 from support.graphs import RANDOMS, build, disguised, random_module, random_text
 
 from xla_protos import ContentError, hlo, xla
-from xla_protos._schema.pool import is_map, is_repeated
+from xla_protos._core.schema.pool import is_map, is_repeated
 from xla_protos.xla import cpu, gpu, xtile
 
 

@@ -11,8 +11,8 @@ from support import messages, oracle, run, stray
 from support.graphs import RANDOMS, build, disguised, random_module
 
 from xla_protos import ContentError, hlo, xla
-from xla_protos._schema.history import RELEASES, release_key, span
-from xla_protos._schema.pool import is_repeated
+from xla_protos._core.schema.history import RELEASES, release_key, span
+from xla_protos._core.schema.pool import is_repeated
 
 jax, jnp, lax = oracle.jax, oracle.jax.numpy, oracle.jax.lax
 OLD_PYTHON = os.environ.get("XLA_PROTOS_OLD_PYTHON")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.programs import STYLES, answers, chain, names, op, program, tuple_of
 
 from xla_protos import NotFoundError, hlo, xla
-from xla_protos._wrappers.watching import WATCHERS
+from xla_protos._core.wrappers.watching import WATCHERS
 
 
 def plain_edit(message, random):

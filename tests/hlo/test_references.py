@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xla_protos import ContentError, xla
-from xla_protos._schema.pool import POOL
-from xla_protos.hlo._ids import InstructionIdTable, topological_order
-from xla_protos.hlo._references import ROLES, Role, fields_with
+from xla_protos._core.schema.pool import POOL
+from xla_protos.hlo._base.ids import InstructionIdTable, topological_order
+from xla_protos.hlo._base.references import ROLES, Role, fields_with
 
 
 @pytest.mark.parametrize("message", ROLES)

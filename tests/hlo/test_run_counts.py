@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xla_protos import NotFoundError, hlo, load, profiles, xla
-from xla_protos.hlo._run_counts import computation_run_counts
+from xla_protos.hlo._queries.run_counts import computation_run_counts
 from xla_protos.tensorflow.profiler import XSpace
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import oracle
 
 from xla_protos import ContentError, hlo, xla
-from xla_protos._schema.elements import ELEMENTS
+from xla_protos._elements import ELEMENTS
 
 
 def parsed(text):

@@ -6,7 +6,7 @@ import pytest
 from support import samples
 
 from xla_protos import ContentError, hlo, xla
-from xla_protos.hlo._sources import source_label
+from xla_protos.hlo._queries.sources import source_label
 from xla_protos.tensorflow.profiler import XSpace
 
 Index = xla.StackFrameIndexProto

@@ -8,7 +8,7 @@ from support import delimited, samples
 from support.messages import fill
 
 from xla_protos import ContentError, DecodeError, UnknownFieldWarning, hlo, load, save, xla
-from xla_protos._schema.pool import is_repeated
+from xla_protos._core.schema.pool import is_repeated
 
 
 def columns_of(descriptor, depth):

@@ -10,7 +10,7 @@ import pytest
 
 import xla_protos
 from xla_protos import hlo, passes, profiles, xla
-from xla_protos._wrappers.packages import wrapper_class
+from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos.pb2 import POOL
 
 ROOT = os.environ.get("XLA_PROTOS_CORPUS") or pytest.skip("no corpus", allow_module_level=True)

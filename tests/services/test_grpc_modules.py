@@ -8,7 +8,7 @@ from google.protobuf.message_factory import GetMessageClass
 from support import python
 
 from codegen.names import pb2_module
-from xla_protos._schema.pool import FILES
+from xla_protos._core.schema.pool import FILES
 
 SERVICES = [service for file in FILES for service in file.services_by_name.values()]
 

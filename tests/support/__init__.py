@@ -6,7 +6,7 @@ from pathlib import Path
 
 from google.protobuf.internal import api_implementation
 
-from xla_protos._codecs import wire
+from xla_protos._core.codecs import wire
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 DATA = CHECKOUT / "examples" / "data"

@@ -9,7 +9,7 @@ import cramjam
 
 from support import delimited, samples
 from xla_protos import xla
-from xla_protos._codecs.wire import varint
+from xla_protos._core.codecs.wire import varint
 from xla_protos._files.containers.riegeli.highwayhash import highway_hash
 from xla_protos.xla import cpu, gpu
 

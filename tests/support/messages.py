@@ -6,8 +6,9 @@ from google.protobuf.descriptor import FieldDescriptor as F
 from google.protobuf.message_factory import GetMessageClass
 from hypothesis import strategies as st
 
-from xla_protos._schema.pool import POOL, all_types, is_map, is_repeated
-from xla_protos._wrappers.packages import wrapper_class
+from xla_protos._core.schema.pool import POOL, is_map, is_repeated
+from xla_protos._core.wrappers.packages import wrapper_class
+from xla_protos._files.known_types import all_types
 
 ALL_TYPES = all_types()
 _RANGES = {

@@ -10,7 +10,7 @@ from hypothesis import given
 from support.messages import ALL_TYPES, messages, random_message
 
 import xla_protos
-from xla_protos._schema.pool import is_map, is_repeated
+from xla_protos._core.schema.pool import is_map, is_repeated
 from xla_protos.pb2 import POOL
 
 

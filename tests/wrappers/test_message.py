@@ -14,7 +14,7 @@ from google.protobuf import any_pb2, message
 from support import PURE_PYTHON, delimited, nested_shape, stray
 
 from xla_protos import DecodeError, EncodeError, Error, xla
-from xla_protos._codecs import wire
+from xla_protos._core.codecs import wire
 from xla_protos.pb2.xla import xla_data_pb2
 from xla_protos.tensorflow.tfprof.pprof import Profile
 

@@ -10,11 +10,11 @@ from typing import NoReturn
 from xla_protos import __version__
 from xla_protos._cli import commands
 from xla_protos._cli.terminal import ERROR_STATUS, complain
+from xla_protos._core.schema.errors import Error, UnknownFieldWarning
+from xla_protos._core.wrappers.message import Message
+from xla_protos._core.wrappers.packages import wrapper_class
+from xla_protos._files.known_types import all_types, type_named
 from xla_protos._files.layers import DEFAULT_MAX_BYTES
-from xla_protos._schema.errors import Error, UnknownFieldWarning
-from xla_protos._schema.pool import all_types, type_named
-from xla_protos._wrappers.message import Message
-from xla_protos._wrappers.packages import wrapper_class
 
 _DESCRIPTION = "Describes, converts, compares and checks the files that XLA writes."
 

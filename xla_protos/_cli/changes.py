@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from xla_protos import hlo, xla
 from xla_protos._cli.terminal import shorten
-from xla_protos._schema.errors import ContentError, Error
-from xla_protos._wrappers.differences import contrast
-from xla_protos._wrappers.summary import summarize
+from xla_protos._core.schema.errors import ContentError, Error
+from xla_protos._core.wrappers.differences import contrast
+from xla_protos._core.wrappers.summary import summarize
+from xla_protos.hlo._base.types import Instruction, ShapePb
 from xla_protos.hlo._comparing.wording import VALUE_WIDTH, difference_text
-from xla_protos.hlo._releases.oldest_forms import restate_sharding
-from xla_protos.hlo._sources import source_label
-from xla_protos.hlo._types import Instruction, ShapePb
+from xla_protos.hlo._older_xla.oldest_forms import restate_sharding
+from xla_protos.hlo._queries.sources import source_label
 
 _SOURCE_WIDTH = 72
 _NAMES_WIDTH = 160

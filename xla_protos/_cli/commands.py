@@ -5,8 +5,9 @@ from pathlib import Path
 
 from xla_protos._cli.opening import InputFile
 from xla_protos._cli.terminal import for_each, progress, say, say_text
+from xla_protos._core.schema.errors import Error
+from xla_protos._files.errors import errors_in_file
 from xla_protos._files.save import check_target, save
-from xla_protos._schema.errors import Error, errors_in_file
 
 
 def info(options: Namespace) -> int:

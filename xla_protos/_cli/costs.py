@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from xla_protos import hlo, xla
 from xla_protos._cli.terminal import counted, format_bytes
-from xla_protos._schema.errors import ContentError
-from xla_protos.hlo._run_counts import computation_run_counts
+from xla_protos._core.schema.errors import ContentError
+from xla_protos.hlo._queries.run_counts import computation_run_counts
 
 
 def allocated_bytes(hlo_proto: xla.HloProto) -> int:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from xla_protos._cli.opening import InputFile
 from xla_protos._cli.terminal import complain, say
-from xla_protos._schema.errors import DecodeError, errors_in_file
-from xla_protos._wrappers.differences import Difference, diff
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.wrappers.differences import Difference, diff
+from xla_protos._files.errors import errors_in_file
 
 if TYPE_CHECKING:
     from xla_protos.executables import Executable

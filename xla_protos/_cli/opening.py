@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from xla_protos._cli.terminal import progress
+from xla_protos._core.schema.errors import ContentError
+from xla_protos._core.wrappers.message import Message
 from xla_protos._files.containers.executables.program import is_program
 from xla_protos._files.load import StrPath, open_file
-from xla_protos._schema.errors import ContentError
-from xla_protos._wrappers.message import Message
-from xla_protos.hlo._holders import modules_in
+from xla_protos.hlo._base.holders import modules_in
 
 if TYPE_CHECKING:
     from xla_protos.executables import Executable

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from xla_protos import hlo, xla
 from xla_protos._cli.changes import shape_text, sharding_text
 from xla_protos._cli.terminal import counted, shorten
-from xla_protos._wrappers.differences import contrast
+from xla_protos._core.wrappers.differences import contrast
+from xla_protos.hlo._base.shape_trees import ShapeIndex, leaves
+from xla_protos.hlo._base.types import ShapePb
 from xla_protos.hlo._comparing.wording import VALUE_WIDTH
-from xla_protos.hlo._shape_trees import ShapeIndex, leaves
-from xla_protos.hlo._sources import source_label
-from xla_protos.hlo._types import ShapePb
+from xla_protos.hlo._queries.sources import source_label
 
 
 class _Array(NamedTuple):

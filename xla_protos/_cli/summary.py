@@ -13,10 +13,10 @@ from xla_protos._cli.costs import allocated_bytes, collective_traffic
 from xla_protos._cli.opening import InputFile
 from xla_protos._cli.signatures import signature_changes
 from xla_protos._cli.terminal import format_bytes, shorten
-from xla_protos._schema.errors import listed, printable
+from xla_protos._core.schema.errors import listed, printable
+from xla_protos.hlo._base.devices import GROUPED
+from xla_protos.hlo._base.references import INSTRUCTION, MODULE, Role, fields_with
 from xla_protos.hlo._comparing.wording import difference_text
-from xla_protos.hlo._devices import GROUPED
-from xla_protos.hlo._references import INSTRUCTION, MODULE, Role, fields_with
 
 _Located = list[tuple[hlo.Change, str]]  # Each change with its source line.
 

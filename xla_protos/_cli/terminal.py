@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from xla_protos._codecs import binary
-from xla_protos._schema.errors import Error, printable
+from xla_protos._core.codecs import binary
+from xla_protos._core.schema.errors import Error, printable
 
 T = TypeVar("T")
 ERROR_STATUS = 2  # As for diff(1), where 1 means that the files differ.

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
+from xla_protos._core.schema.errors import DecodeError, requires_extra
 from xla_protos._files.layers import CHUNK, Layer
-from xla_protos._schema.errors import DecodeError, requires_extra
 
 _MAGIC: dict[str, bytes | tuple[bytes, ...]] = {
     "gzip": b"\x1f\x8b",

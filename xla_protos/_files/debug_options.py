@@ -7,7 +7,7 @@ declaration and `save` by number, which tells the two apart where the strings th
 import re
 from itertools import pairwise
 
-from xla_protos._schema.pool import POOL
+from xla_protos._core.schema.pool import POOL
 
 _OPTION = rb"(?:xla|legacy)_\w++"
 # A quote ends a string only at the end of a line, or before a comment or another option.

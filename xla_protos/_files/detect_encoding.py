@@ -2,10 +2,10 @@
 
 import re
 
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.pool import Descriptor, is_well_known
 from xla_protos._files.fit import CONTROL_BYTES, measure, wire_error
 from xla_protos._files.suffixes import suffixes_of
-from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import Descriptor, is_well_known
 
 _BOM = rb"(?:\xef\xbb\xbf)?"
 _BLANK = re.compile(_BOM + rb"\s*+")

@@ -11,12 +11,12 @@ from typing import TypeAlias
 
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._codecs import binary
-from xla_protos._codecs.transcoding import Reading, fields_by_name
+from xla_protos._core.codecs import binary
+from xla_protos._core.codecs.transcoding import Reading, fields_by_name
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.pool import Descriptor
 from xla_protos._files.fit import Fit, measure, wire_error
-from xla_protos._files.known_types import KNOWN_TYPES, MODULE_MARKS, marked_types
-from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import Descriptor, all_types
+from xla_protos._files.known_types import KNOWN_TYPES, MODULE_MARKS, all_types, marked_types
 
 # Almost any two fields fit some type, so a rival type must explain more than this many.
 _COINCIDENTAL_FIELDS = 2
@@ -91,9 +91,9 @@ class _TextContent:
         self._is_json = is_json
         # Each reader compiles its patterns on import, which a binary file should not pay for.
         if is_json:
-            from xla_protos._codecs.json_reader import JsonReader as Reader
+            from xla_protos._core.codecs.json_reader import JsonReader as Reader
         else:
-            from xla_protos._codecs.text_reader import TextReader as Reader  # type: ignore[assignment]
+            from xla_protos._core.codecs.text_reader import TextReader as Reader  # type: ignore[assignment]
         self._reader = Reader(data)
         self.readings: dict[Descriptor, Reading] = {}
         self._errors: dict[Descriptor, DecodeError] = {}

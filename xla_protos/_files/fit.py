@@ -12,10 +12,10 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from xla_protos._codecs import wire
-from xla_protos._codecs.parts import try_decode
+from xla_protos._core.codecs import wire
+from xla_protos._core.codecs.parts import try_decode
+from xla_protos._core.schema.pool import Descriptor, Field, is_map, is_repeated
 from xla_protos._files.known_types import marked_types
-from xla_protos._schema.pool import Descriptor, Field, is_map, is_repeated
 
 CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 

@@ -7,8 +7,8 @@ fills, and that no other type has together.
 import re
 from functools import cache
 
+from xla_protos._core.schema.pool import FILES, POOL, Descriptor, find_message_type
 from xla_protos._files.suffixes import without_compression
-from xla_protos._schema.pool import POOL, Descriptor
 
 # Each pattern matches the end of a file's name, in lower case. The first match wins.
 FILE_NAMES = {
@@ -118,3 +118,17 @@ def marked_types() -> dict[Descriptor, list[set[str]]]:
         POOL.FindMessageTypeByName(name): [set(option.split()) for option in marks.split("|")]
         for name, marks in MARKS.items()
     }
+
+
+def type_named(name: str) -> Descriptor | None:
+    """Returns the message type with this full name, or with this name in the package `xla`."""
+    return find_message_type(name) or find_message_type(f"xla.{name}")
+
+
+@cache
+def all_types() -> list[Descriptor]:
+    """Returns every message type, nested ones too."""
+    types = [descriptor for file in FILES for descriptor in file.message_types_by_name.values()]
+    for descriptor in types:
+        types += [nested for nested in descriptor.nested_types if not nested.GetOptions().map_entry]
+    return types

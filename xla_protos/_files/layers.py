@@ -6,10 +6,10 @@ from functools import cached_property
 from itertools import islice
 from typing import BinaryIO, TypeAlias
 
-from xla_protos._codecs import wire
+from xla_protos._core.codecs import wire
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.pool import Descriptor
 from xla_protos._files.fit import wire_error
-from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import Descriptor
 
 DEFAULT_MAX_BYTES = 2**31
 CHUNK = 1 << 20

@@ -5,19 +5,20 @@ import re
 import stat
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, overload
 
-from xla_protos._codecs.transcoding import Reading
+from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.pool import Descriptor
+from xla_protos._core.wrappers.message import Message
+from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos._files import debug_options
 from xla_protos._files.containers import foreign
 from xla_protos._files.containers.table import peel
 from xla_protos._files.detect_encoding import OPENING_BYTES, detect_encoding
 from xla_protos._files.detect_type import read_binary, read_text
-from xla_protos._files.known_types import named_type
+from xla_protos._files.errors import errors_in_file
+from xla_protos._files.known_types import named_type, type_named
 from xla_protos._files.layers import DEFAULT_MAX_BYTES, Layer, LoadState, Progress, read_unseekable
 from xla_protos._files.suffixes import without_compression
-from xla_protos._schema.errors import DecodeError, errors_in_file
-from xla_protos._schema.pool import Descriptor, type_named
-from xla_protos._wrappers.message import Message
-from xla_protos._wrappers.packages import wrapper_class
 
 M = TypeVar("M", bound=Message)
 StrPath: TypeAlias = str | os.PathLike[str]

@@ -3,10 +3,10 @@
 import os
 from typing import TypeAlias
 
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.wrappers.message import Message
 from xla_protos._files.layers import LoadState
 from xla_protos._files.load import OpenFile, StrPath, open_content, open_file
-from xla_protos._schema.errors import DecodeError
-from xla_protos._wrappers.message import Message
 
 PathOrBytes: TypeAlias = StrPath | bytes | bytearray | memoryview
 

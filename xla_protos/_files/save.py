@@ -9,14 +9,15 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from xla_protos._codecs import wire
-from xla_protos._codecs.skeleton import is_too_deep
+from xla_protos._core.codecs import wire
+from xla_protos._core.codecs.skeleton import is_too_deep
+from xla_protos._core.schema.errors import DecodeError, EncodeError
+from xla_protos._core.schema.pool import Descriptor, is_repeated
+from xla_protos._core.wrappers.message import Message, proto_of
+from xla_protos._files.errors import errors_in_file
 from xla_protos._files.layers import LoadState
 from xla_protos._files.load import StrPath, open_content
 from xla_protos._files.suffixes import COMPRESSIONS, CONTAINER_ENDINGS, ENCODINGS, suffixes_of
-from xla_protos._schema.errors import DecodeError, EncodeError, errors_in_file
-from xla_protos._schema.pool import Descriptor, is_repeated
-from xla_protos._wrappers.message import Message, proto_of
 
 
 def save(message: Message, path: StrPath, *, skip_unknown: bool = False) -> None:

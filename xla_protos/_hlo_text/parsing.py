@@ -8,16 +8,16 @@ import re
 from functools import cache
 from itertools import pairwise
 
-from xla_protos._codecs import binary
-from xla_protos._codecs.parts import instructions_of
-from xla_protos._codecs.transcoding import as_text
+from xla_protos._core.codecs import binary
+from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.transcoding import as_text
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.history import OPCODE_SPANS, release_key, span
+from xla_protos._core.schema.history_records import Span
+from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos._hlo_text import process
 from xla_protos._hlo_text.corrections import parse_corrected
 from xla_protos._hlo_text.lexing import STRING_OR_COMMENT, split_code
-from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.history import OPCODE_SPANS, release_key, span
-from xla_protos._schema.history_records import Span
-from xla_protos._wrappers.packages import wrapper_class
 from xla_protos.pb2.xla.service.hlo_pb2 import HloInstructionProto, HloModuleProto
 from xla_protos.pb2.xla.xla_data_pb2 import OpMetadata, PrimitiveType
 

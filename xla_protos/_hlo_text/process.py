@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from weakref import WeakSet
 
+from xla_protos._core.schema.errors import Error, printable, requires_extra
 from xla_protos._hlo_text.worker import READY
-from xla_protos._schema.errors import Error, printable, requires_extra
 
 # XLA parses or prints a megabyte in under a tenth of a second.
 BASE_CPU_SECONDS, CPU_SECONDS_PER_BYTE = 5.0, 5e-6

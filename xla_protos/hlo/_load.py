@@ -1,14 +1,14 @@
 """Opens the HLO modules in a file of any kind."""
 
 from xla_protos import profiles, xla
+from xla_protos._core.wrappers.message import Message
+from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos._files.containers.executables.program import open_program
 from xla_protos._files.containers.executables.serialized import EXECUTABLE
+from xla_protos._files.errors import errors_in_file
 from xla_protos._files.layers import DEFAULT_MAX_BYTES
 from xla_protos._files.load import OpenFile, StrPath, open_file
-from xla_protos._schema.errors import errors_in_file
-from xla_protos._wrappers.message import Message
-from xla_protos._wrappers.packages import wrapper_class
-from xla_protos.hlo._holders import modules_in
+from xla_protos.hlo._base.holders import modules_in
 from xla_protos.hlo._module import Module
 from xla_protos.tensorflow import profiler
 

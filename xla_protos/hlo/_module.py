@@ -3,23 +3,23 @@
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from xla_protos import profiles, xla
-from xla_protos._schema.errors import ContentError, Error, excerpt
-from xla_protos._schema.opcodes import Opcode, refuse_unknown
-from xla_protos._schema.pool import Proto
-from xla_protos._schema.public import public_in
-from xla_protos._wrappers.message import Message, proto_of
-from xla_protos._wrappers.packages import wrapper_class
-from xla_protos.hlo import _configs
-from xla_protos.hlo._holders import only, only_module
+from xla_protos._core.schema.errors import ContentError, Error, excerpt
+from xla_protos._core.schema.pool import Proto
+from xla_protos._core.schema.public import public_in
+from xla_protos._core.wrappers.message import Message, proto_of
+from xla_protos._core.wrappers.packages import wrapper_class
+from xla_protos.hlo._base.holders import only, only_module
+from xla_protos.hlo._base.opcodes import Opcode, refuse_unknown
+from xla_protos.hlo._base.types import Computation, Instruction, ModulePb
 from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index, look_up
-from xla_protos.hlo._sources import Frame, call_stack, user_frame
-from xla_protos.hlo._types import Computation, Instruction, ModulePb
+from xla_protos.hlo._queries import configs
+from xla_protos.hlo._queries.sources import Frame, call_stack, user_frame
 
 # Most programs only read a module's graph, so the methods that need these import them.
 if TYPE_CHECKING:
-    from xla_protos._codecs.transcoding import Reading
-    from xla_protos.hlo._collectives import Collective
+    from xla_protos._core.codecs.transcoding import Reading
     from xla_protos.hlo._editing.edit import Edit
+    from xla_protos.hlo._queries.collectives import Collective
 
 M = TypeVar("M", bound=Message)
 
@@ -161,7 +161,7 @@ class Module:
 
     def backend_config(self, instruction: Instruction) -> bytes:
         """Returns the backend's settings, mostly JSON, wherever they are stored."""
-        return _configs.config_bytes(self._proto(), proto_of(instruction, Instruction))
+        return configs.config_bytes(self._proto(), proto_of(instruction, Instruction))
 
     @overload
     def config(self, instruction: Instruction, *, skip_unknown: bool = False) -> Message | None: ...
@@ -185,13 +185,13 @@ class Module:
         if type is not None and not issubclass(type, Message):
             raise TypeError(f"expected a message class, such as gpu.GpuBackendConfig, got {type}")
         proto = proto_of(instruction, Instruction)
-        data = _configs.config_bytes(self._proto(), proto)
+        data = configs.config_bytes(self._proto(), proto)
         if not data:
             return None
-        key = data, _configs.types_for(proto) if type is None else type._pb2.DESCRIPTOR
+        key = data, configs.types_for(proto) if type is None else type._pb2.DESCRIPTOR
         try:
             if key not in self._config_readings:
-                self._config_readings[key] = _configs.read(*key)
+                self._config_readings[key] = configs.read(*key)
             if (reading := self._config_readings[key]) is None:
                 return None
             config: Message = wrapper_class(reading.descriptor).wrap(reading.finish(skip_unknown))
@@ -206,7 +206,7 @@ class Module:
         Raises `ContentError` for a message of a type that XLA would not read there, and
         `UnknownFieldError` for one with unknown fields, which JSON can't hold.
         """
-        _configs.write(proto_of(instruction, Instruction), config)
+        configs.write(proto_of(instruction, Instruction), config)
 
     def collectives(self) -> list["Collective"]:
         """Returns each collective once, computation by computation and in schedule order.
@@ -214,7 +214,7 @@ class Module:
         One in a loop's body is listed once, however often it runs. Raises `ContentError` for
         groups or a shape that make no sense.
         """
-        from xla_protos.hlo._collectives import collectives
+        from xla_protos.hlo._queries.collectives import collectives
 
         return collectives(self)
 
@@ -223,7 +223,7 @@ class Module:
 
         Raises `ContentError` if the module has no `device_assignment`, as before it is compiled.
         """
-        from xla_protos.hlo._collectives import device_groups
+        from xla_protos.hlo._queries.collectives import device_groups
 
         return device_groups(self, collective)
 
@@ -233,7 +233,7 @@ class Module:
         It is None wherever the module doesn't say: under a conditional, in a reducer, in a loop's
         condition, and in a loop with no known trip count.
         """
-        from xla_protos.hlo._run_counts import run_count
+        from xla_protos.hlo._queries.run_counts import run_count
 
         return run_count(self, instruction)
 

@@ -13,24 +13,24 @@ from typing import Any
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos import xla
-from xla_protos._codecs import binary
-from xla_protos._codecs.parts import instructions_of
-from xla_protos._codecs.skeleton import has_only_known_fields
-from xla_protos._codecs.unknown import UnknownField, refuse_to_drop, unknown_in
+from xla_protos._core.codecs import binary
+from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.skeleton import has_only_known_fields
+from xla_protos._core.codecs.unknown import UnknownField, refuse_to_drop, unknown_in
+from xla_protos._core.schema.errors import ContentError, DecodeError, listed
+from xla_protos._core.schema.history import RELEASES, release_key
+from xla_protos._core.schema.pool import Field, Proto, copy_of, is_repeated
 from xla_protos._hlo_text import parsing, process
 from xla_protos._hlo_text.corrections import with_signed_zeros
 from xla_protos._hlo_text.lexing import split_code
-from xla_protos._schema.errors import ContentError, DecodeError, listed
-from xla_protos._schema.history import RELEASES, release_key
-from xla_protos._schema.pool import Field, Proto, copy_of, is_repeated
-from xla_protos.hlo._check import NO_LITERAL, check
+from xla_protos.hlo._base.ids import LOCAL_MASK
+from xla_protos.hlo._base.references import MODULE, Role, fields_with
+from xla_protos.hlo._base.types import InstructionPb, ModulePb
+from xla_protos.hlo._check.rules import NO_LITERAL, check
 from xla_protos.hlo._comparing.diff import diff
-from xla_protos.hlo._ids import LOCAL_MASK
 from xla_protos.hlo._module import Module, proto_of_module
-from xla_protos.hlo._references import MODULE, Role, fields_with
-from xla_protos.hlo._releases.for_release import in_oldest_forms
-from xla_protos.hlo._releases.oldest_forms import means_unset
-from xla_protos.hlo._types import InstructionPb, ModulePb
+from xla_protos.hlo._older_xla.for_release import in_oldest_forms
+from xla_protos.hlo._older_xla.oldest_forms import means_unset
 from xla_protos.pb2.xla.service.hlo_pb2 import API_VERSION_ORIGINAL
 from xla_protos.pb2.xla.xla_data_pb2 import S8
 

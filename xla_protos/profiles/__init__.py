@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from xla_protos._wrappers.packages import lazy as _lazy
+from xla_protos._core.wrappers.packages import lazy as _lazy
 
 __all__ = ["CaptureError", "Event", "Stat", "capture", "event_table", "events", "hlo_protos"]
 

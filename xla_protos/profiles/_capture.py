@@ -6,8 +6,8 @@ import time
 from concurrent import futures
 from typing import TYPE_CHECKING
 
-from xla_protos._schema.errors import Error, excerpt, printable, requires_extra
-from xla_protos._schema.public import public_in
+from xla_protos._core.schema.errors import Error, excerpt, printable, requires_extra
+from xla_protos._core.schema.public import public_in
 from xla_protos.pb2.tsl.profiler.protobuf.profiler_service_pb2 import (
     ProfileRequest,
     ProfileResponse,

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from google.protobuf import message
 
-from xla_protos._codecs import binary
 from xla_protos._columns import Array, Columns
-from xla_protos._schema.errors import excerpt
-from xla_protos._schema.pool import Proto
-from xla_protos._schema.reduced import reduced_class
+from xla_protos._core.codecs import binary
+from xla_protos._core.schema.errors import excerpt
+from xla_protos._core.schema.pool import Proto
+from xla_protos._core.schema.reduced import reduced_class
 from xla_protos.pb2.tsl.profiler.protobuf.xplane_pb2 import XStat
 from xla_protos.profiles._events import Event, Resolver
 from xla_protos.profiles._outline import EVENTS, LINE, SPACE, without_lines

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from xla_protos._core.schema.errors import excerpt, requires_extra
+from xla_protos._files.errors import errors_in_file
 from xla_protos._files.layers import DEFAULT_MAX_BYTES
 from xla_protos._files.path_or_bytes import PathOrBytes, open_path_or_bytes
-from xla_protos._schema.errors import errors_in_file, excerpt, requires_extra
 from xla_protos.profiles._events import Event
 from xla_protos.profiles._outline import read_planes
 from xla_protos.tensorflow import profiler

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from xla_protos import xla
-from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos._schema.public import public_in
-from xla_protos._wrappers.message import proto_of
+from xla_protos._core.schema.errors import ContentError, excerpt
+from xla_protos._core.schema.public import public_in
+from xla_protos._core.wrappers.message import proto_of
 from xla_protos.pb2.tsl.profiler.protobuf.xplane_pb2 import XEventMetadata, XPlane, XStat
 from xla_protos.tensorflow import profiler
 

@@ -1,10 +1,10 @@
 """Reads a profile's planes and lines from a file, and leaves the events encoded."""
 
-from xla_protos._codecs import binary
+from xla_protos._core.codecs import binary
+from xla_protos._core.schema.pool import POOL, Field, Proto
+from xla_protos._core.schema.reduced import reduced_class
+from xla_protos._files.errors import errors_in_file
 from xla_protos._files.load import OpenFile
-from xla_protos._schema.errors import errors_in_file
-from xla_protos._schema.pool import POOL, Field, Proto
-from xla_protos._schema.reduced import reduced_class
 from xla_protos.profiles._events import METADATA_PLANE, encoded_hlo_protos
 from xla_protos.tensorflow import profiler
 

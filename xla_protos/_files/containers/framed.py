@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._codecs import binary, wire
-from xla_protos._codecs.literal_data import store
-from xla_protos._codecs.transcoding import Reading
+from xla_protos._core.codecs import binary, wire
+from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.schema.errors import ContentError, DecodeError
+from xla_protos._core.schema.pool import POOL
+from xla_protos._elements import TOKEN, TUPLE, element_and_count, store
 from xla_protos._files.fit import shows_marks
 from xla_protos._files.layers import Layer
-from xla_protos._schema.elements import TOKEN, TUPLE, element_and_count
-from xla_protos._schema.errors import ContentError, DecodeError
-from xla_protos._schema.pool import POOL
 
 if TYPE_CHECKING:
     from xla_protos.pb2.xla.service.hlo_pb2 import HloUnoptimizedSnapshot

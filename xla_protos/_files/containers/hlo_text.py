@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from xla_protos._codecs.transcoding import Reading, as_text
+from xla_protos._core.codecs.transcoding import Reading, as_text
+from xla_protos._core.schema.errors import DecodeError
 from xla_protos._files.containers.foreign import COMMENTS
 from xla_protos._files.layers import Layer
-from xla_protos._schema.errors import DecodeError
 
 # A computation starts with its signature, or with a brace and then `name = shape`.
 _COMPUTATION = rb"%?[\w.-]++\s*+(?:\([^\n]*\)\s*->|\{" + COMMENTS + rb"[\w.% -]++=\s*(?:\(|\w+\[))"

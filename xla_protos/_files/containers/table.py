@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, NoReturn
 
-from xla_protos._codecs.transcoding import Reading
+from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.schema.errors import DecodeError
 from xla_protos._files import compression
 from xla_protos._files.containers import foreign, framed, hlo_text, tpu
 from xla_protos._files.containers.executables import cache_entry, pickled, serialized
 from xla_protos._files.containers.riegeli import records, split_proto
 from xla_protos._files.layers import Layer
-from xla_protos._schema.errors import DecodeError
 
 MAX_LAYERS = 8  # Twice what JAX writes, and an end for a file that unpacks to itself.
 

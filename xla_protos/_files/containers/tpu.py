@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from xla_protos._codecs import wire
-from xla_protos._codecs.transcoding import Reading
+from xla_protos._core.codecs import wire
+from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.pool import POOL
 from xla_protos._files.fit import shows_marks
 from xla_protos._files.layers import Layer, LoadState, fields_of
-from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import POOL
 
 SPLIT_TYPE = "xla.TpuExecutableProto"
 WITH_CONFIG = POOL.FindMessageTypeByName("xla.HloModuleProtoWithConfig")

@@ -13,14 +13,14 @@ from operator import itemgetter
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos import xla
-from xla_protos._codecs.binary import serialize
-from xla_protos._schema.errors import ContentError, Error
-from xla_protos._schema.pool import Proto, copy_of, is_repeated
+from xla_protos._core.codecs.binary import serialize
+from xla_protos._core.schema.errors import ContentError, Error
+from xla_protos._core.schema.pool import Proto, copy_of, is_repeated
+from xla_protos.hlo._base.references import INSTRUCTION, MODULE, Role, clear_fields, fields_with
+from xla_protos.hlo._base.types import ComputationPb, InstructionPb, ModulePb, ShapePb, ShardingPb
 from xla_protos.hlo._comparing.ordering import digest
 from xla_protos.hlo._module import Module, proto_of_module
-from xla_protos.hlo._references import INSTRUCTION, MODULE, Role, clear_fields, fields_with
-from xla_protos.hlo._releases import oldest_forms
-from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb, ShapePb, ShardingPb
+from xla_protos.hlo._older_xla import oldest_forms
 from xla_protos.pb2.xla.xla_data_pb2 import LiteralProto, PrecisionConfig, ProgramShapeProto
 
 # Ids are compared as edges, parts one by one, and a table's rows where they are referred to.

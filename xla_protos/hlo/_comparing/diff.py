@@ -9,17 +9,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-from xla_protos._schema.errors import printable
-from xla_protos._schema.pool import Proto
-from xla_protos._schema.public import public_in
-from xla_protos._wrappers import differences
-from xla_protos._wrappers.differences import Difference
-from xla_protos._wrappers.packages import wrapper_class
+from xla_protos._core.schema.errors import printable
+from xla_protos._core.schema.pool import Proto
+from xla_protos._core.schema.public import public_in
+from xla_protos._core.wrappers import differences
+from xla_protos._core.wrappers.differences import Difference
+from xla_protos._core.wrappers.packages import wrapper_class
+from xla_protos.hlo._base.types import ComputationPb, Instruction
 from xla_protos.hlo._comparing.fingerprint import CanonicalComputation, CanonicalModule
 from xla_protos.hlo._comparing.matching import match
 from xla_protos.hlo._comparing.wording import difference_text
 from xla_protos.hlo._module import Module
-from xla_protos.hlo._types import ComputationPb, Instruction
 
 _SHOWN = 4  # Differences in a line: a changed constant can have a million.
 

@@ -11,8 +11,10 @@ from copy import copy as shallow_copy
 from itertools import chain
 from typing import Any, TypeAlias
 
-from xla_protos._codecs.binary import serialize
-from xla_protos._schema.pool import copy_of, same_encoding
+from xla_protos._core.codecs.binary import serialize
+from xla_protos._core.schema.pool import copy_of, same_encoding
+from xla_protos.hlo._base.ids import IdTable, InstructionIdTable, entry_id, topological_order
+from xla_protos.hlo._base.types import ComputationPb, InstructionPb
 from xla_protos.hlo._comparing import contents
 from xla_protos.hlo._comparing.ordering import (
     Digraph,
@@ -21,9 +23,7 @@ from xla_protos.hlo._comparing.ordering import (
     digest,
     graph_digest,
 )
-from xla_protos.hlo._ids import IdTable, InstructionIdTable, entry_id, topological_order
 from xla_protos.hlo._module import Module, proto_of_module
-from xla_protos.hlo._types import ComputationPb, InstructionPb
 from xla_protos.pb2.xla.service.hlo_pb2 import HloScheduleProto
 
 _Sequence: TypeAlias = HloScheduleProto.InstructionSequence

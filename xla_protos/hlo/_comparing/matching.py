@@ -9,8 +9,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 
+from xla_protos.hlo._base.ids import topological_order
 from xla_protos.hlo._comparing.fingerprint import CanonicalComputation
-from xla_protos.hlo._ids import topological_order
 
 Likeness = Callable[["_Side", int], Hashable]  # Gives equal keys to instructions that are alike.
 _CALLER = -1  # Stands for the computation's caller, whose one operand is the root.

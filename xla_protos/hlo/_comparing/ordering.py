@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple, TypeAlias
 
-from xla_protos.hlo._ids import topological_order
+from xla_protos.hlo._base.ids import topological_order
 
 Numbering: TypeAlias = dict[int, int]  # Each node's place in an order. The keys are in that order.
 _Edge: TypeAlias = tuple[int, int]  # An operand's position, or _CONTROL, and the other node.

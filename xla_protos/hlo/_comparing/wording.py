@@ -5,9 +5,9 @@ from os.path import commonprefix
 from typing import Any
 
 from xla_protos import xla
-from xla_protos._schema.elements import ELEMENTS
-from xla_protos._schema.errors import Error
-from xla_protos._wrappers.differences import Difference, describe
+from xla_protos._core.schema.errors import Error
+from xla_protos._core.wrappers.differences import Difference, describe
+from xla_protos._elements import ELEMENTS
 
 VALUE_WIDTH = 48
 _TYPE_OF_FIELD = {element.field: number for number, element in ELEMENTS.items()}

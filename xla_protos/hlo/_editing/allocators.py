@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import count, filterfalse
 
-from xla_protos._codecs.parts import instructions_of
-from xla_protos.hlo._ids import LOCAL_BITS, LOCAL_MASK
+from xla_protos._core.codecs.parts import instructions_of
+from xla_protos.hlo._base.ids import LOCAL_BITS, LOCAL_MASK
+from xla_protos.hlo._base.names import sanitized
+from xla_protos.hlo._base.types import ModulePb
 from xla_protos.hlo._index.computation_index import ComputationIndex
 from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._names import sanitized
-from xla_protos.hlo._types import ModulePb
 
 _NUMBER_SUFFIX = re.compile(r"\.[0-9]+$")
 

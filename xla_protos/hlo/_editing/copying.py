@@ -9,14 +9,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from xla_protos import xla
-from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos._schema.opcodes import refuse_unknown
-from xla_protos._schema.pool import copy_of
-from xla_protos._wrappers.message import watcher_of
-from xla_protos.hlo._ids import LOCAL_MASK, InstructionIdTable, topological_order
-from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
-from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._references import (
+from xla_protos._core.schema.errors import ContentError, excerpt
+from xla_protos._core.schema.pool import copy_of
+from xla_protos._core.wrappers.message import watcher_of
+from xla_protos.hlo._base.ids import LOCAL_MASK, InstructionIdTable, topological_order
+from xla_protos.hlo._base.opcodes import refuse_unknown
+from xla_protos.hlo._base.references import (
     INPUT_FIELDS,
     OWNS_CALLEE,
     OWNS_CALLEE_ONCE_COMPILED,
@@ -27,8 +25,10 @@ from xla_protos.hlo._references import (
     payload_bytes,
     stack_locations,
 )
-from xla_protos.hlo._shape_trees import without_layout
-from xla_protos.hlo._types import Computation, ComputationPb, Instruction, InstructionPb
+from xla_protos.hlo._base.shape_trees import without_layout
+from xla_protos.hlo._base.types import Computation, ComputationPb, Instruction, InstructionPb
+from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
+from xla_protos.hlo._index.module_index import ModuleIndex
 
 if TYPE_CHECKING:
     from xla_protos.hlo._editing.transaction import Transaction

@@ -6,19 +6,19 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-from xla_protos._schema.errors import ContentError, NotFoundError, excerpt, listed
-from xla_protos._schema.public import public_in
-from xla_protos._wrappers.message import proto_of, watcher_of
+from xla_protos._core.schema.errors import ContentError, NotFoundError, excerpt, listed
+from xla_protos._core.schema.public import public_in
+from xla_protos._core.wrappers.message import proto_of, watcher_of
+from xla_protos.hlo._base.ids import Named
+from xla_protos.hlo._base.shape_trees import compatible
+from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb
 from xla_protos.hlo._editing.copying import Copier
 from xla_protos.hlo._editing.operand_aliases import follow_operands
 from xla_protos.hlo._editing.transaction import Savepoint, Transaction, savepoint_for
-from xla_protos.hlo._ids import Named
 from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
 from xla_protos.hlo._index.edges import Edges, two_way_search
 from xla_protos.hlo._index.listing import Rank
 from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._shape_trees import compatible
-from xla_protos.hlo._types import Computation, Instruction, InstructionPb
 
 if TYPE_CHECKING:
     from xla_protos.hlo._module import Module

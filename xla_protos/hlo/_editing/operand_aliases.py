@@ -6,11 +6,11 @@ body writes to that argument, whichever value is passed there.
 
 from bisect import bisect_left
 
-from xla_protos._schema.pool import copy_of
-from xla_protos.hlo._ids import LOCAL_MASK
+from xla_protos._core.schema.pool import copy_of
+from xla_protos.hlo._base.ids import LOCAL_MASK
+from xla_protos.hlo._base.references import ALIASES_OPERANDS
+from xla_protos.hlo._base.types import InstructionPb
 from xla_protos.hlo._index.edit_log import Key
-from xla_protos.hlo._references import ALIASES_OPERANDS
-from xla_protos.hlo._types import InstructionPb
 
 
 class OperandAliases:

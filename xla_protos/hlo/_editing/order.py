@@ -3,14 +3,14 @@
 from collections import defaultdict
 from itertools import pairwise
 
-from xla_protos._schema.pool import Proto
-from xla_protos._wrappers.watching import will_edit
-from xla_protos.hlo._ids import topological_order
+from xla_protos._core.schema.pool import Proto
+from xla_protos._core.wrappers.watching import will_edit
+from xla_protos.hlo._base.ids import topological_order
+from xla_protos.hlo._base.references import thread_of
 from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
 from xla_protos.hlo._index.edges import Edges
 from xla_protos.hlo._index.listing import Listing, Rank
 from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._references import thread_of
 
 
 def order_instructions(index: ModuleIndex, computation: ComputationIndex) -> None:

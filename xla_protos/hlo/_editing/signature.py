@@ -10,16 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from xla_protos._codecs.parts import instructions_of
-from xla_protos._schema.errors import ContentError
-from xla_protos._schema.pool import Proto, copy_of
-from xla_protos.hlo._editing.snapshot import ComputationChange
-from xla_protos.hlo._ids import LOCAL_MASK
-from xla_protos.hlo._index.computation_index import ComputationIndex
-from xla_protos.hlo._index.edit_log import Key
-from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._references import Role, clear_fields
-from xla_protos.hlo._shape_trees import (
+from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.schema.errors import ContentError
+from xla_protos._core.schema.pool import Proto, copy_of
+from xla_protos.hlo._base.ids import LOCAL_MASK
+from xla_protos.hlo._base.references import Role, clear_fields
+from xla_protos.hlo._base.shape_trees import (
     ShapeIndex,
     array_at,
     compatible,
@@ -27,7 +23,7 @@ from xla_protos.hlo._shape_trees import (
     same_size,
     subshape,
 )
-from xla_protos.hlo._types import (
+from xla_protos.hlo._base.types import (
     Computation,
     ComputationPb,
     Instruction,
@@ -36,6 +32,10 @@ from xla_protos.hlo._types import (
     ShapePb,
     ShardingPb,
 )
+from xla_protos.hlo._editing.snapshot import ComputationChange
+from xla_protos.hlo._index.computation_index import ComputationIndex
+from xla_protos.hlo._index.edit_log import Key
+from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.pb2.xla.xla_data_pb2 import ProgramShapeProto
 
 T = TypeVar("T")

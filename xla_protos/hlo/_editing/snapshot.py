@@ -2,13 +2,13 @@
 
 from operator import attrgetter
 
-from xla_protos._codecs.binary import equal
-from xla_protos._schema.pool import Proto, copy_of
-from xla_protos._wrappers.packages import wrapper_class
+from xla_protos._core.codecs.binary import equal
+from xla_protos._core.schema.pool import Proto, copy_of
+from xla_protos._core.wrappers.packages import wrapper_class
+from xla_protos.hlo._base.references import INSTRUCTION, Role, fields_with
+from xla_protos.hlo._base.types import ComputationPb, InstructionPb, ModulePb
 from xla_protos.hlo._index.edit_log import Key
 from xla_protos.hlo._index.module_index import discard_index
-from xla_protos.hlo._references import INSTRUCTION, Role, fields_with
-from xla_protos.hlo._types import ComputationPb, InstructionPb, ModulePb
 
 _NO_COMPUTATION = ComputationPb()
 # Reads the fields of an instruction that order, program shapes and buffers depend on.

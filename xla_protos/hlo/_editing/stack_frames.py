@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable
 
-from xla_protos._schema.pool import Proto, copy_of
-from xla_protos.hlo._references import FileLocation
-from xla_protos.hlo._types import ModulePb
+from xla_protos._core.schema.pool import Proto, copy_of
+from xla_protos.hlo._base.references import FileLocation
+from xla_protos.hlo._base.types import ModulePb
 
 
 class StackFrameCopier:

@@ -8,11 +8,16 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from xla_protos._codecs.binary import equal
-from xla_protos._codecs.parts import instructions_of
-from xla_protos._schema.errors import ContentError
-from xla_protos._schema.pool import Proto
-from xla_protos._wrappers.watching import will_edit
+from xla_protos._core.codecs.binary import equal
+from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.schema.errors import ContentError
+from xla_protos._core.schema.pool import Proto
+from xla_protos._core.wrappers.watching import will_edit
+from xla_protos.hlo._base.holders import only_module, path_to_module
+from xla_protos.hlo._base.ids import entry_id
+from xla_protos.hlo._base.names import sanitized
+from xla_protos.hlo._base.references import ALIASES_OPERANDS
+from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb, ModulePb
 from xla_protos.hlo._editing import order
 from xla_protos.hlo._editing.allocators import IdAllocator, NameAllocator
 from xla_protos.hlo._editing.operand_aliases import OperandAliases
@@ -20,13 +25,8 @@ from xla_protos.hlo._editing.signature import Signature, SignatureState, update_
 from xla_protos.hlo._editing.snapshot import ComputationChange, Snapshot
 from xla_protos.hlo._editing.stack_frames import StackFrameCopier
 from xla_protos.hlo._editing.trip_counts import TripCounts
-from xla_protos.hlo._holders import only_module, path_to_module
-from xla_protos.hlo._ids import entry_id
 from xla_protos.hlo._index.edit_log import Key
 from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index
-from xla_protos.hlo._names import sanitized
-from xla_protos.hlo._references import ALIASES_OPERANDS
-from xla_protos.hlo._types import Computation, Instruction, InstructionPb, ModulePb
 from xla_protos.pb2.xla.service.hlo_pb2 import HloProto
 
 _OPEN: WeakValueDictionary[Key, "Transaction"] = WeakValueDictionary()  # By module.

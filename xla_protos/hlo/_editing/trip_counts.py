@@ -14,16 +14,16 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from xla_protos import xla
-from xla_protos._codecs import wire
-from xla_protos._codecs.binary import serialize
-from xla_protos._schema.errors import ContentError, Error
-from xla_protos._schema.pool import copy_of
-from xla_protos.hlo import _configs
+from xla_protos._core.codecs import wire
+from xla_protos._core.codecs.binary import serialize
+from xla_protos._core.schema.errors import ContentError, Error
+from xla_protos._core.schema.pool import copy_of
+from xla_protos.hlo._base.references import Role, clear_fields, fields_with
+from xla_protos.hlo._base.shape_trees import ShapeIndex
+from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb, ModulePb
 from xla_protos.hlo._index.edit_log import Key
 from xla_protos.hlo._index.module_index import ModuleIndex
-from xla_protos.hlo._references import Role, clear_fields, fields_with
-from xla_protos.hlo._shape_trees import ShapeIndex
-from xla_protos.hlo._types import Computation, Instruction, InstructionPb, ModulePb
+from xla_protos.hlo._queries import configs
 
 Value: TypeAlias = tuple[Instruction, ShapeIndex]  # A part of an instruction's result.
 Facts: TypeAlias = tuple[Hashable, ...]
@@ -66,10 +66,10 @@ class TripCounts:
         for loop in loops + [item for item in touched if item.opcode == "while"]:
             has_count = _derived_config(index.module, loop) and index.has(loop)
             if has_count and _count_and_slice(index, loop) not in self._trusted:
-                config = _configs.plain_json(_configs.config_bytes(index.module, loop))
+                config = configs.plain_json(configs.config_bytes(index.module, loop))
                 kept = {key: value for key, value in config.items() if key not in _DERIVED_KEYS}
                 text = json.dumps(kept, separators=(",", ":")) if kept else ""
-                _configs.write(loop, text.encode())
+                configs.write(loop, text.encode())
 
 
 def _count_and_slice(index: ModuleIndex, loop: InstructionPb) -> tuple[str, Facts] | None:
@@ -82,14 +82,14 @@ def _count_and_slice(index: ModuleIndex, loop: InstructionPb) -> tuple[str, Fact
 def _derived_config(module: ModulePb, loop: InstructionPb) -> str:
     """Returns the count and all else that XLA derived about a loop, as canonical text."""
     try:
-        return _derived_part(_configs.config_bytes(module, loop))
+        return _derived_part(configs.config_bytes(module, loop))
     except ContentError:  # Its payload's id dangles.
         return ""
 
 
 @lru_cache(maxsize=256)  # A block reads each loop's config several times.
 def _derived_part(config: bytes) -> str:
-    members = _configs.plain_json(config).items()
+    members = configs.plain_json(config).items()
     derived = {key: value for key, value in members if key in _DERIVED_KEYS}
     if not derived:
         return ""
@@ -168,7 +168,7 @@ class _Slice:
         if item.opcode in ("parameter", "while"):
             return item.opcode, item.parameter_number
         content = copy_of(item)
-        content.backend_config = _configs.config_bytes(self._index.module, item)
+        content.backend_config = configs.config_bytes(self._index.module, item)
         clear_fields(content, *_NOT_CONTENT)
         return serialize(content)
 

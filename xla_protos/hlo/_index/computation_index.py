@@ -2,14 +2,14 @@
 
 from typing import NoReturn
 
-from xla_protos._schema.errors import ContentError, excerpt
-from xla_protos.hlo._ids import LOCAL_MASK, InstructionIdTable, Named, topological_order
+from xla_protos._core.schema.errors import ContentError, excerpt
+from xla_protos.hlo._base.ids import LOCAL_MASK, InstructionIdTable, Named, topological_order
+from xla_protos.hlo._base.references import INPUT_FIELDS
+from xla_protos.hlo._base.shape_trees import ShapeIndex
+from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb
 from xla_protos.hlo._index.edges import Edges
 from xla_protos.hlo._index.edit_log import EditLog
 from xla_protos.hlo._index.listing import Listing, Rank, stale_index
-from xla_protos.hlo._references import INPUT_FIELDS
-from xla_protos.hlo._shape_trees import ShapeIndex
-from xla_protos.hlo._types import Computation, Instruction, InstructionPb
 
 
 class ComputationIndex(Listing[Instruction]):

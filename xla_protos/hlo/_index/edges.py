@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import count
 from typing import TypeVar
 
-from xla_protos.hlo._ids import topological_order
+from xla_protos.hlo._base.ids import topological_order
 from xla_protos.hlo._index.listing import Rank
 
 Node = TypeVar("Node", bound=Hashable)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from xla_protos._schema.pool import Proto
-from xla_protos._wrappers.message import Message
-from xla_protos._wrappers.watching import WATCHERS
+from xla_protos._core.schema.pool import Proto
+from xla_protos._core.wrappers.message import Message
+from xla_protos._core.wrappers.watching import WATCHERS
 
 T = TypeVar("T", bound=Message)
 

@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Hashable, Iterable, Reversible
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from xla_protos._schema.errors import ContentError
-from xla_protos._wrappers.message import Message
+from xla_protos._core.schema.errors import ContentError
+from xla_protos._core.wrappers.message import Message
+from xla_protos.hlo._base.names import sanitized
 from xla_protos.hlo._index.edit_log import EditLog, Key
-from xla_protos.hlo._names import sanitized
 
 T = TypeVar("T", bound=Message)
 T_co = TypeVar("T_co", covariant=True)

@@ -12,16 +12,16 @@ import weakref
 from collections.abc import Callable, Collection, Hashable
 from typing import TypeVar
 
-from xla_protos._schema.errors import ContentError, NotFoundError, excerpt
-from xla_protos._schema.pool import Proto
-from xla_protos._wrappers.message import proto_of
-from xla_protos.hlo._holders import only_module, path_to_module
-from xla_protos.hlo._ids import IdTable, entry_id
+from xla_protos._core.schema.errors import ContentError, NotFoundError, excerpt
+from xla_protos._core.schema.pool import Proto
+from xla_protos._core.wrappers.message import proto_of
+from xla_protos.hlo._base.holders import only_module, path_to_module
+from xla_protos.hlo._base.ids import IdTable, entry_id
+from xla_protos.hlo._base.names import sanitized
+from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb, ModulePb
 from xla_protos.hlo._index.computation_index import ComputationIndex
 from xla_protos.hlo._index.edit_log import EditLog, Edits, Key, existing_log, log_of
 from xla_protos.hlo._index.listing import Listing, Lookups, Rank
-from xla_protos.hlo._names import sanitized
-from xla_protos.hlo._types import Computation, Instruction, InstructionPb, ModulePb
 
 T = TypeVar("T", Computation, Instruction)
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from xla_protos._core.schema.errors import DecodeError
 from xla_protos._files.containers.executables.serialized import HEADER
 from xla_protos._files.layers import Layer
-from xla_protos._schema.errors import DecodeError
 
 _PROTOCOL = re.compile(rb"\x80[\x02-\x05]")
 _BOOKKEEPING = {"FRAME", "MEMOIZE", "BINPUT", "LONG_BINPUT"}

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._codecs import binary, wire
+from xla_protos._core.codecs import binary, wire
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.pool import POOL, Descriptor, Proto
 from xla_protos._files.containers.executables.serialized import COMPILE_OPTIONS, EXECUTABLE
 from xla_protos._files.containers.riegeli import records, split_proto
 from xla_protos._files.containers.tpu import WITH_CONFIG
 from xla_protos._files.layers import Layer, LoadState, fields_of
-from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import POOL, Descriptor, Proto
 
 if TYPE_CHECKING:
     from xla_protos.pb2.xla.pjrt.proto.compile_options_pb2 import CompileOptionsProto

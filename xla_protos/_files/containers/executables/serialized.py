@@ -2,13 +2,13 @@
 
 import re
 
-from xla_protos._codecs import wire
-from xla_protos._codecs.transcoding import Reading
+from xla_protos._core.codecs import wire
+from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.pool import POOL
 from xla_protos._files.containers.riegeli import records
 from xla_protos._files.fit import shows_marks
 from xla_protos._files.layers import Layer, fields_of
-from xla_protos._schema.errors import DecodeError
-from xla_protos._schema.pool import POOL
 
 EXECUTABLE = POOL.FindMessageTypeByName("xla.ExecutableAndOptionsProto")
 COMPILE_OPTIONS = POOL.FindMessageTypeByName("xla.CompileOptionsProto")

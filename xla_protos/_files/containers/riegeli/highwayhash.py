@@ -7,7 +7,7 @@ byte above every lane for carries, so that one operation serves all four lanes.
 from collections.abc import Callable
 from struct import Struct
 
-from xla_protos._codecs.wire import Bytes
+from xla_protos._core.codecs.wire import Bytes
 
 _PACKET_BYTES = 32
 _PROGRESS_BYTES = 1 << 16  # Between reports of progress.

@@ -7,9 +7,9 @@ metadata is matched by content, and the ids in events and stats are translated.
 from collections.abc import Hashable, Iterable
 from itertools import count
 
-from xla_protos._codecs import binary, wire
-from xla_protos._codecs.parts import try_decode
-from xla_protos._schema.errors import DecodeError
+from xla_protos._core.codecs import binary, wire
+from xla_protos._core.codecs.parts import try_decode
+from xla_protos._core.schema.errors import DecodeError
 from xla_protos.pb2.tsl.profiler.protobuf.xplane_pb2 import XLine, XPlane, XSpace, XStat
 
 

@@ -11,11 +11,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xla_protos._codecs import wire
+from xla_protos._core.codecs import wire
+from xla_protos._core.schema.errors import DecodeError, requires_extra
 from xla_protos._files import compression
 from xla_protos._files.containers.riegeli.highwayhash import highway_hash
 from xla_protos._files.layers import Layer, LoadState
-from xla_protos._schema.errors import DecodeError, requires_extra
 
 MAGIC = bytes.fromhex("83af70d10d884a3f")
 _BLOCK_SIZE, _BLOCK_HEADER_SIZE = 1 << 16, 24

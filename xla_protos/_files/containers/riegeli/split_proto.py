@@ -10,14 +10,14 @@ from itertools import chain, groupby
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from xla_protos._codecs import binary
-from xla_protos._codecs.transcoding import Reading
+from xla_protos._core.codecs import binary
+from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.schema.errors import DecodeError, excerpt
+from xla_protos._core.schema.pool import find_message_type, is_repeated
 from xla_protos._files.containers import tpu
 from xla_protos._files.containers.riegeli import profile_records
 from xla_protos._files.containers.riegeli.records import Records
 from xla_protos._files.layers import Layer
-from xla_protos._schema.errors import DecodeError, excerpt
-from xla_protos._schema.pool import find_message_type, is_repeated
 from xla_protos.pb2.xla.util.split_proto.split_proto_pb2 import Record, SplitProtoManifest
 
 # Field 1, holding a type's full name.

@@ -1,0 +1,117 @@
+"""Reads protobuf's JSON mapping with `json_format`, after the one pass in `json_normalizer`."""
+
+import json
+import re
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+from xla_protos._core.codecs import binary, wire
+from xla_protos._core.codecs.json_normalizer import (
+    MemberError,
+    Normalizer,
+    ObjectWithRepeats,
+    parse_dict,
+)
+from xla_protos._core.codecs.parts import find
+from xla_protos._core.codecs.transcoding import (
+    Reader,
+    Reading,
+    Skipped,
+    packed_content,
+)
+from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.pool import (
+    ANY,
+    Descriptor,
+    Proto,
+)
+
+_STRING = r'"[^"\\]*+(?>\\.[^"\\]*+)*+"'
+# Text up to the next slash outside a string; then a comment, or else all of the malformed rest.
+_UP_TO_COMMENT = re.compile(
+    rf'(?P<text>(?>[^"/]++|{_STRING})*+)'
+    r"(?:(?P<comment>//[^\r\n]*+|/\*(?s:.*?)\*/)|(?P<rest>(?s:.*)))"
+)
+_STRING_OR_KEY = re.compile(rf"{_STRING}\s*+(?P<colon>:)?")
+
+
+class JsonReader(Reader):
+    def __init__(self, text: str | wire.Bytes) -> None:
+        super().__init__(text)
+        self._text = self._original
+        if "//" in self._text or "/*" in self._text:
+            self._text = _UP_TO_COMMENT.sub(_without_comment, self._text)
+
+    def top_level_names(self) -> set[str]:
+        """Checks the syntax, and returns the names of the outermost fields."""
+        document = self._parse("JSON")
+        return set(document) if isinstance(document, dict) else set()
+
+    def _print(self, proto: Proto) -> str:
+        from xla_protos._core.codecs.json_writer import printed
+
+        return printed(proto, old_names=False)
+
+    def _read_as(self, descriptor: Descriptor) -> Reading:
+        document = self._parse(descriptor.full_name)
+        normalizer = Normalizer()
+        try:
+            proto = parse_dict(descriptor, normalizer.message(descriptor, document, 0))
+        except (MemberError, ValueError) as error:
+            line = self._key_lines[error.args[1]] if isinstance(error, MemberError) else 1
+            cause = error.args[0]
+            raise DecodeError(f"cannot read {descriptor.full_name}: line {line}: {cause}") from None
+        _repack(proto)
+        skipped = [
+            Skipped(owner, name, self._key_lines[n]) for owner, name, n in normalizer.unknown
+        ]
+        return Reading(descriptor, proto.SerializeToString(), skipped)
+
+    def _parse(self, wanted: str) -> Any:
+        """Fractions are Decimals, so that no digit is lost."""
+        parse_int = _signed_integer if "-0" in self._text else int  # `int` is quicker.
+        try:
+            return json.loads(
+                self._text, object_pairs_hook=_object, parse_int=parse_int, parse_float=Decimal
+            )
+        except json.JSONDecodeError as error:
+            cause = f"line {error.lineno}: the JSON is cut short or malformed: {error.msg}"
+        except RecursionError:
+            cause = wire.TOO_DEEP
+        except (ValueError, InvalidOperation):
+            cause = "a number has too many digits"
+        raise DecodeError(f"cannot read {wanted}: {cause}")
+
+    @cached_property
+    def _key_lines(self) -> list[int]:
+        """The first line, and then the line of each key in the text."""
+        keys = (match.start() for match in _STRING_OR_KEY.finditer(self._text) if match["colon"])
+        breaks = (self._text.count("\n", start, end) for start, end in pairwise([0, *keys]))
+        return list(accumulate(breaks, initial=1))
+
+
+def _repack(proto: Proto) -> None:
+    """Packs each Any again, since `json_format` doesn't encode its content deterministically."""
+    for packed in find(proto, frozenset([ANY])):
+        if (content := binary.unpack(packed)) is not None:
+            _repack(content)
+            packed.value = packed_content(content)
+
+
+def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    unique = dict(members)
+    return unique if len(unique) == len(members) else ObjectWithRepeats(members)
+
+
+def _signed_integer(digits: str) -> int | Decimal:
+    """Keeps the sign of -0, for a field that holds floats."""
+    return Decimal(digits) if digits == "-0" else int(digits)
+
+
+def _without_comment(match: re.Match[str]) -> str:
+    """Keeps a comment's line breaks, so that errors give the right line."""
+    if match["comment"] is None:
+        return match[0]
+    return match["text"] + " " + "\n" * match["comment"].count("\n")

@@ -1,0 +1,1 @@
+"""What every part of `hlo` needs: ids, references, names, opcodes, shapes and devices."""

@@ -1,0 +1,1 @@
+"""`hlo.check`: finds what XLA would refuse, crash on or misread."""

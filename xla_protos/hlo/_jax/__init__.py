@@ -1,0 +1,1 @@
+"""All that works with JAX. JAX is imported only when a function here is called."""

@@ -1,0 +1,1 @@
+"""The answers behind `Module`'s questions about sources, loops, configs and collectives."""

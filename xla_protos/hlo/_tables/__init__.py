@@ -1,0 +1,1 @@
+"""A module's instructions and edges as columns, read with no object for each."""
