@@ -58,15 +58,19 @@ def _open_alike(options: Namespace, left: InputFile) -> InputFile:
 
 def _diff_modules(left: InputFile, right: InputFile, as_summary: bool) -> tuple[list[str], str]:
     from xla_protos import hlo
-    from xla_protos._cli.changes import change_lines
-    from xla_protos._cli.summary import summary
+    from xla_protos.hlo._comparing.changes import change_lines
+    from xla_protos.hlo._comparing.summary import Side, summary
     from xla_protos.hlo._comparing.wording import difference_text
 
     changes, settings = hlo.diff(left.module, right.module), _settings(left, right)
     if not (changes or settings):
         return [], _CACHE_KEY_HINT if _cache_keys_differ(left, right) else ""
     if as_summary:
-        return summary(left, right, changes, settings), ""
+        before, after = (
+            Side(each.module, each.hlo_proto, each.executable.backend if each.executable else None)
+            for each in (left, right)
+        )
+        return summary(before, after, changes, settings), ""
     lines = list(map(difference_text, settings))
     for change in changes:
         lines += change_lines(change, left.module, right.module)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from xla_protos import xla
 from xla_protos._cli.opening import InputFile
-from xla_protos._cli.terminal import counted, for_each, format_bytes, say
+from xla_protos._cli.terminal import for_each, say
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._files.compression import opening_of
 from xla_protos._files.containers import foreign, hlo_text
 from xla_protos._files.layers import Layer, LoadState
 from xla_protos._files.suffixes import CONTAINER_ENDINGS, suffixes_of, without_compression
+from xla_protos._wording import counted, format_bytes
 from xla_protos.profiles._outline import planes_and_modules
 
 # XLA names a dumped file, or its folder, `[timestamp.]module_NNNN.name...`.

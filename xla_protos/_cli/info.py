@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from xla_protos import hlo, memory, passes, xla
-from xla_protos._cli.costs import allocated_bytes, collective_traffic
 from xla_protos._cli.opening import InputFile
-from xla_protos._cli.terminal import counted, format_bytes
 from xla_protos._core.codecs.parts import instructions_of
 from xla_protos._core.schema.errors import ContentError, listed
 from xla_protos._core.schema.pool import Proto
 from xla_protos._core.wrappers.message import Message
 from xla_protos._core.wrappers.summary import summarize
 from xla_protos._core.wrappers.unknown_fields import unknown_fields
+from xla_protos._wording import counted, format_bytes
+from xla_protos.hlo._queries.totals import allocated_bytes, collective_traffic
 from xla_protos.profiles import _outline
 
 _SHOWN = 10

@@ -6,19 +6,22 @@ Each section counts equal changes, ranks them, and keeps a fixed number of lines
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from xla_protos import Difference, hlo
-from xla_protos._cli.changes import changed_fields, source_of
-from xla_protos._cli.costs import allocated_bytes, collective_traffic
-from xla_protos._cli.opening import InputFile
-from xla_protos._cli.signatures import signature_changes
-from xla_protos._cli.terminal import format_bytes, shorten
+from xla_protos import xla
 from xla_protos._core.schema.errors import listed, printable
+from xla_protos._core.wrappers.differences import Difference
+from xla_protos._wording import format_bytes, shorten
 from xla_protos.hlo._base.devices import GROUPED
 from xla_protos.hlo._base.references import INSTRUCTION, MODULE, Role, fields_with
+from xla_protos.hlo._comparing.changes import changed_fields, source_of
+from xla_protos.hlo._comparing.diff import Change
+from xla_protos.hlo._comparing.signatures import signature_changes
 from xla_protos.hlo._comparing.wording import difference_text
+from xla_protos.hlo._module import Module
+from xla_protos.hlo._queries.totals import allocated_bytes, collective_traffic
 
-_Located = list[tuple[hlo.Change, str]]  # Each change with its source line.
+_Located = list[tuple[Change, str]]  # Each change with its source line.
 
 _WIDTH = 200
 # A change in the number of these matters more than a larger one in reshapes or parameters.
@@ -31,8 +34,16 @@ _LIKELY_CAUSE, _NEW_SHAPE, _IN_REBUILT_COMPUTATION, _ONLY_WIRING = range(4)
 _NEW_RELEASE_FLAGS = 10  # People set a few flags by hand, and each release adds or drops dozens.
 
 
+class Side(NamedTuple):
+    """One of the two programs. `hlo_proto` is its module with a buffer assignment, if it has one."""
+
+    module: Module
+    hlo_proto: xla.HloProto | None
+    backend: str | None
+
+
 def summary(
-    left: InputFile, right: InputFile, changes: list[hlo.Change], settings: list[Difference]
+    left: Side, right: Side, changes: list[Change], settings: list[Difference]
 ) -> list[str]:
     before, after = left.module, right.module
     signature = list(signature_changes(before, after))
@@ -60,7 +71,7 @@ def _section(title: str, lines: Iterable[str], room: int) -> list[str]:
     return [f"{title}:", *(f"  {line}" for line in kept)] if kept else []
 
 
-def _costs(left: InputFile, right: InputFile) -> Iterator[str]:
+def _costs(left: Side, right: Side) -> Iterator[str]:
     if left.hlo_proto and right.hlo_proto:
         before, after = allocated_bytes(left.hlo_proto), allocated_bytes(right.hlo_proto)
         if before != after:
@@ -71,7 +82,7 @@ def _costs(left: InputFile, right: InputFile) -> Iterator[str]:
             yield f"{opcode}: {old.get(opcode, 'none')} -> {new.get(opcode, 'none')}"
 
 
-def _opcode_counts(left: hlo.Module, right: hlo.Module) -> Iterator[str]:
+def _opcode_counts(left: Module, right: Module) -> Iterator[str]:
     """Gives net counts, since an instruction that only moves to another fusion changes nothing."""
     before, after = (Counter(i.opcode for i in side.instructions()) for side in (left, right))
     growth = {opcode: after[opcode] - before[opcode] for opcode in before | after}
@@ -81,7 +92,7 @@ def _opcode_counts(left: hlo.Module, right: hlo.Module) -> Iterator[str]:
             yield f"{opcode}: {before[opcode]:,} -> {after[opcode]:,} ({growth[opcode]:+,})"
 
 
-def _changed_instructions(located: _Located, left: hlo.Module, right: hlo.Module) -> Iterator[str]:
+def _changed_instructions(located: _Located, left: Module, right: Module) -> Iterator[str]:
     """Yields one line for each set of equal changes, the likeliest causes first."""
     shrunk = {left.parent(c.left).id for c, _ in located if c.left and not c.right}
     grown = {right.parent(c.right).id for c, _ in located if c.right and not c.left}
@@ -122,7 +133,7 @@ def _by_source(located: _Located) -> Iterator[str]:
         yield f"{source or 'no source'}: {counts} ({listed(commonest, 3)})"
 
 
-def _module_fields(changes: list[hlo.Change], has_new_signature: bool) -> Iterator[str]:
+def _module_fields(changes: list[Change], has_new_signature: bool) -> Iterator[str]:
     covered = fields_with(MODULE, Role.SIGNATURE) if has_new_signature else ()
     for change in changes:
         if not (change.left or change.right):
@@ -130,14 +141,13 @@ def _module_fields(changes: list[hlo.Change], has_new_signature: bool) -> Iterat
             yield from (phrases[field] for field in phrases if field not in covered)
 
 
-def _settings(settings: list[Difference], right: InputFile) -> Iterator[str]:
+def _settings(settings: list[Difference], right: Side) -> Iterator[str]:
     """Lists a flag once, though options and config both hold it, and other backends' flags last."""
     by_name = {re.sub(r".*\bdebug_options\.", "", each.path): each for each in settings}
     flags = [name for name in by_name if re.fullmatch(r"xla_\w+", name)]
     one_sided = {name for name in flags if None in (by_name[name].left, by_name[name].right)}
     if len(one_sided) >= _NEW_RELEASE_FLAGS:
         yield f"{len(one_sided)} flags are set on one side only, which suggests two releases of XLA"
-    backend = right.executable and right.executable.backend
-    foreign = tuple(f"xla_{other}_" for other in ("cpu", "gpu", "tpu") if other != backend)
+    foreign = tuple(f"xla_{other}_" for other in ("cpu", "gpu", "tpu") if other != right.backend)
     for name in sorted(by_name, key=lambda name: (name.startswith(foreign), name in one_sided)):
         yield difference_text(by_name[name]._replace(path=name))

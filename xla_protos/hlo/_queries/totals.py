@@ -1,11 +1,15 @@
 """Adds up what a module allocates and communicates, for `info` and `diff --summary`."""
 
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
-from xla_protos import hlo, xla
-from xla_protos._cli.terminal import counted, format_bytes
+from xla_protos import xla
 from xla_protos._core.schema.errors import ContentError
+from xla_protos._wording import counted, format_bytes
 from xla_protos.hlo._queries.run_counts import computation_run_counts
+
+if TYPE_CHECKING:
+    from xla_protos.hlo._module import Module
 
 
 def allocated_bytes(hlo_proto: xla.HloProto) -> int:
@@ -14,7 +18,7 @@ def allocated_bytes(hlo_proto: xla.HloProto) -> int:
     return sum(each.size for each in allocations if not each.is_thread_local)  # Not the stack.
 
 
-def collective_traffic(module: hlo.Module) -> dict[str, str]:
+def collective_traffic(module: "Module") -> dict[str, str]:
     """Says, for each opcode, how often it runs in one run of the module, and for how many bytes."""
     try:
         collectives = module.collectives()

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from itertools import chain, repeat, zip_longest
 from typing import NamedTuple
 
-from xla_protos import hlo, xla
-from xla_protos._cli.changes import shape_text, sharding_text
-from xla_protos._cli.terminal import counted, shorten
+from xla_protos import xla
 from xla_protos._core.wrappers.differences import contrast
+from xla_protos._wording import counted, shorten
 from xla_protos.hlo._base.shape_trees import ShapeIndex, leaves
 from xla_protos.hlo._base.types import ShapePb
+from xla_protos.hlo._comparing.changes import shape_text, sharding_text
 from xla_protos.hlo._comparing.wording import VALUE_WIDTH
+from xla_protos.hlo._module import Module
 from xla_protos.hlo._queries.sources import source_label
 
 
@@ -24,7 +25,7 @@ class _Array(NamedTuple):
     is_donated: bool
 
 
-def signature_changes(left: hlo.Module, right: hlo.Module) -> Iterator[str]:
+def signature_changes(left: Module, right: Module) -> Iterator[str]:
     """Yields one line for each kind of change, with a count and the first example."""
     for noun, arrays_of in ("argument", _arguments), ("result", _results):
         examples = defaultdict(list)
@@ -63,7 +64,7 @@ def _pairs(left: list[_Array], right: list[_Array]) -> list[tuple[_Array | None,
     return [(before.get(name), after.get(name)) for name in before | after]
 
 
-def _arguments(module: hlo.Module) -> list[_Array]:
+def _arguments(module: Module) -> list[_Array]:
     proto, arrays = module.message.proto, list[_Array]()
     donated = defaultdict(set)
     for table in proto.input_output_alias, proto.buffer_donor:
@@ -78,7 +79,7 @@ def _arguments(module: hlo.Module) -> list[_Array]:
     return arrays
 
 
-def _results(module: hlo.Module) -> list[_Array]:
+def _results(module: Module) -> list[_Array]:
     root = module.root(module.entry)
     sharding = module.message.spmd_output_sharding or root.sharding
     return _arrays("result", root.proto.shape, sharding, set())

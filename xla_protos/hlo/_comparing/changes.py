@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from xla_protos import hlo, xla
-from xla_protos._cli.terminal import shorten
+from xla_protos import xla
 from xla_protos._core.schema.errors import ContentError, Error
 from xla_protos._core.wrappers.differences import contrast
 from xla_protos._core.wrappers.summary import summarize
+from xla_protos._wording import shorten
+from xla_protos.hlo._base.shapes import format_shape
 from xla_protos.hlo._base.types import Instruction, ShapePb
+from xla_protos.hlo._comparing.diff import Change
 from xla_protos.hlo._comparing.wording import VALUE_WIDTH, difference_text
+from xla_protos.hlo._module import Module
 from xla_protos.hlo._older_xla.oldest_forms import restate_sharding
 from xla_protos.hlo._queries.sources import source_label
 
@@ -20,7 +23,7 @@ _NAMES_WIDTH = 160
 _ELEMENTS_IN_A_LINE = 4
 
 
-def change_lines(change: hlo.Change, left: hlo.Module, right: hlo.Module) -> list[str]:
+def change_lines(change: Change, left: Module, right: Module) -> list[str]:
     """Returns one line for an instruction, or one for each of the module's own fields."""
     details = list(changed_fields(change).values())
     instruction = change.right or change.left
@@ -35,7 +38,7 @@ def change_lines(change: hlo.Change, left: hlo.Module, right: hlo.Module) -> lis
     return [f"{line}: {'; '.join(details)}" if details else line]
 
 
-def source_of(change: hlo.Change, left: hlo.Module, right: hlo.Module) -> str:
+def source_of(change: Change, left: Module, right: Module) -> str:
     """Returns the user's line, from the right module if the instruction is there."""
     for module, instruction in (right, change.right), (left, change.left):
         if instruction and (source := source_label(module, instruction)):
@@ -43,7 +46,7 @@ def source_of(change: hlo.Change, left: hlo.Module, right: hlo.Module) -> str:
     return ""
 
 
-def changed_fields(change: hlo.Change) -> dict[str, str]:
+def changed_fields(change: Change) -> dict[str, str]:
     """Maps each top-level field that differs to one phrase about all its differences."""
     by_field = defaultdict(list)
     for difference in change.differences:
@@ -62,7 +65,7 @@ def changed_fields(change: hlo.Change) -> dict[str, str]:
 
 def shape_text(shape: ShapePb) -> str:
     try:
-        return hlo.format_shape(xla.ShapeProto.wrap(shape))
+        return format_shape(xla.ShapeProto.wrap(shape))
     except ContentError:  # An element type from a newer XLA.
         return summarize(xla.ShapeProto.wrap(shape))
 
