@@ -17,7 +17,7 @@ from xla_protos._core.codecs import binary
 from xla_protos._core.codecs.old_releases.apply import PROOF_OF_CURRENT_LAYOUT
 from xla_protos._core.codecs.old_releases.migrations import LAYOUTS, MIGRATIONS
 from xla_protos._core.codecs.old_releases.old_types import with_old_layout, with_old_names
-from xla_protos._core.codecs.parts import holds
+from xla_protos._core.codecs.traversal import can_contain
 from xla_protos._core.schema.history import REUSES, release_key, span
 from xla_protos._core.schema.pool import POOL
 from xla_protos._core.wrappers.packages import wrapper_class
@@ -59,7 +59,7 @@ def test_each_migrated_field_is_in_a_case_from_a_release_that_had_it():
     for reuse in (r for r in REUSES if r.old.type and not r.compatible):
         assert any(
             case.release == reuse.last
-            and holds(POOL.FindMessageTypeByName(case.type), frozenset([reuse.owner]))
+            and can_contain(POOL.FindMessageTypeByName(case.type), frozenset([reuse.owner]))
             and reuse.old.name in case.old.replace(":", " ").split()
             for case in CASES
         ), reuse
@@ -137,14 +137,14 @@ def test_todays_messages_are_left_alone_even_with_newer_fields(message):
 def test_young_fields_are_younger_than_every_change_that_they_rule_out():
     for name, field in PROOF_OF_CURRENT_LAYOUT.items():
         root = POOL.FindMessageTypeByName(name)
-        lasts = [last for owner, last in LAYOUTS if holds(root, frozenset([owner]))]
+        lasts = [last for owner, last in LAYOUTS if can_contain(root, frozenset([owner]))]
         assert release_key(span(f"{name}.{field}").first) > max(map(release_key, lasts))
 
 
 def test_only_origins_changed_in_a_module_and_only_before_long_ids():
     module = xla.HloModuleProto().proto.DESCRIPTOR
     for owner, last in MIGRATIONS:
-        if holds(module, frozenset([owner])):
+        if can_contain(module, frozenset([owner])):
             assert owner.startswith("xla.Original")
             assert release_key(last) < (0, 7, 2)
 

@@ -7,7 +7,7 @@ from support import delimited, nested_shape, stray
 from support.messages import messages, random_message
 
 from xla_protos import UnknownFieldError, diff, unknown_fields, xla
-from xla_protos._core.codecs.parts import children, value_field
+from xla_protos._core.codecs.traversal import children, value_field
 from xla_protos._files.known_types import all_types
 from xla_protos.google.protobuf import Any
 

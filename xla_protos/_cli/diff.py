@@ -45,7 +45,7 @@ def _open_alike(options: Namespace, left: InputFile) -> InputFile:
     try:
         right = InputFile(options.right, options, None if left.executable else cls)
     except DecodeError as error:
-        if options.type or "{type}" not in error.remedy:
+        if options.type or error._code != "type_not_settled":
             raise
         cause = error.cause
     else:

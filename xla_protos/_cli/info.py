@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from xla_protos import hlo, memory, passes, xla
 from xla_protos._cli.opening import InputFile
-from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError, listed
 from xla_protos._core.schema.pool import Proto
 from xla_protos._core.wrappers.message import Message

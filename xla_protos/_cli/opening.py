@@ -29,14 +29,14 @@ class InputFile:
             verify=not options.no_verify,
             progress=progress.verifying,
         )
-        self.path, self.type_name = path, self.file.reading.descriptor.full_name
+        self.path, self.type_name = path, self.file.parsed.descriptor.full_name
         self.is_profile = self.type_name == "tensorflow.profiler.XSpace"
 
     def take_unknown_names(self) -> str:
         """Returns the field names that the schema lacks, and lets decoding go on without them."""
-        reading = self.file.reading
-        self.file = self.file._replace(reading=reading._replace(skipped=[]))
-        return reading.list_skipped()
+        parsed = self.file.parsed
+        self.file = self.file._replace(parsed=parsed._replace(skipped=[]))
+        return parsed.list_skipped()
 
     @property
     def form(self) -> str:
@@ -58,7 +58,7 @@ class InputFile:
     @cached_property
     def executable(self) -> "Executable | None":
         """The compiled program, or None. A module that was saved with only its config is None."""
-        if not is_program(self.file.reading.descriptor, self.file.state):
+        if not is_program(self.file.parsed.descriptor, self.file.state):
             return None
         from xla_protos.executables import _executable_in
 
@@ -88,7 +88,7 @@ class InputFile:
         try:
             return self.executable.module if self.executable else module_in(self.file, self.message)
         except ContentError as error:
-            if "load_all" in error.remedy:
+            if error._code == "several_modules":
                 error.remedy = (
                     "`show --hlo` prints them all, from which you can save the one you want"
                 )

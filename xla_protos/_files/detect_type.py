@@ -12,7 +12,7 @@ from typing import TypeAlias
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._core.codecs import binary
-from xla_protos._core.codecs.transcoding import Reading, fields_by_name
+from xla_protos._core.codecs.transcoding import ParsedInput, fields_by_name
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import Descriptor
 from xla_protos._files.fit import Fit, measure, wire_error
@@ -22,7 +22,7 @@ from xla_protos._files.known_types import KNOWN_TYPES, MODULE_MARKS, all_types, 
 _COINCIDENTAL_FIELDS = 2
 
 
-def read_binary(data: bytes, given: Descriptor | None, named: Descriptor | None) -> Reading:
+def read_binary(data: bytes, given: Descriptor | None, named: Descriptor | None) -> ParsedInput:
     """Returns the data with its type. `named` is the type that the file's name suggests."""
     content = _BinaryContent(data)
     if error := wire_error(data):
@@ -37,15 +37,15 @@ def read_binary(data: bytes, given: Descriptor | None, named: Descriptor | None)
     # Mismatches at the top level of an inferred type may mean an old layout.
     is_settled = fit.outer_fields_fit or fit.descriptor in (given, named)
     old = None if is_settled else _read_old_layout(data, None)
-    return old or Reading(fit.descriptor, data)
+    return old or ParsedInput(fit.descriptor, data)
 
 
 def read_text(
     data: bytes, given: Descriptor | None, named: Descriptor | None, *, is_json: bool
-) -> Reading:
+) -> ParsedInput:
     """As `read_binary`, for text format or JSON."""
     content = _TextContent(data, is_json)
-    return content.readings[_choose(content, given, named).descriptor]
+    return content.parsed_as[_choose(content, given, named).descriptor]
 
 
 class _BinaryContent:
@@ -95,22 +95,22 @@ class _TextContent:
         else:
             from xla_protos._core.codecs.text_reader import TextReader as Reader  # type: ignore[assignment]
         self._reader = Reader(data)
-        self.readings: dict[Descriptor, Reading] = {}
+        self.parsed_as: dict[Descriptor, ParsedInput] = {}
         self._errors: dict[Descriptor, DecodeError] = {}
 
     def fit(self, descriptor: Descriptor) -> Fit | None:
         if descriptor in self._errors:
             return None
         try:
-            reading = self.readings.get(descriptor) or self._reader.read(descriptor)
+            parsed = self.parsed_as.get(descriptor) or self._reader.read(descriptor)
         except DecodeError as error:
             self._errors[descriptor] = error
             return None
-        self.readings[descriptor] = reading
+        self.parsed_as[descriptor] = parsed
         # A field that was given by name fits, whatever its value holds.
-        fit = measure(descriptor, reading.data) or Fit(descriptor)
+        fit = measure(descriptor, parsed.data) or Fit(descriptor)
         fit.wrong_types = fit.binary_strings = 0
-        lacking = {(skipped.owner, skipped.name) for skipped in reading.skipped}
+        lacking = {(skipped.owner, skipped.name) for skipped in parsed.skipped}
         fit.outer_fields_fit = all(owner != descriptor.full_name for owner, _ in lacking)
         # Inside a recognized type, unknown names come from a newer XLA: no other type has them.
         fit.unknown = 0 if fit.outer_fields_fit and fit.shows_marks else len(lacking)
@@ -177,7 +177,11 @@ def _choose(content: _Content, given: Descriptor | None, named: Descriptor | Non
     if fits:
         raise _ambiguous(fits, content.has_names)
     content.raise_read_error(named)
-    raise DecodeError("it fits no XLA message type", "if it is one all the same, pass {type}")
+    raise DecodeError(
+        "it fits no XLA message type",
+        "if it is one all the same, pass {type}",
+        code="type_not_settled",
+    )
 
 
 def _best_marked(content: _Content, named: Descriptor | None) -> Fit | None:
@@ -225,7 +229,7 @@ def _has_exact_fit(content: _Content, min_fields: int) -> bool:
     return any(not fit.mismatches and len(fit.fields) >= min_fields for fit in fits)
 
 
-def _read_old_layout(data: bytes, claimed: Descriptor | None) -> Reading | None:
+def _read_old_layout(data: bytes, claimed: Descriptor | None) -> ParsedInput | None:
     """Tries the data as an older release wrote it. That decodes all of it, so it comes last."""
     for descriptor in [claimed] if claimed else marked_types():
         migrated = binary.migrate_bytes(descriptor, data)
@@ -235,14 +239,14 @@ def _read_old_layout(data: bytes, claimed: Descriptor | None) -> Reading | None:
         # The marks may be younger than the layout, so an exact fit around a module will do too.
         is_exact = not fit.mismatches and (claimed or fit.fields.issuperset(MODULE_MARKS.split()))
         if fit.shows_marks or is_exact:
-            return Reading(descriptor, migrated)
+            return ParsedInput(descriptor, migrated)
     return None
 
 
 def _wrong_type(given: Descriptor, likely: Fit | None) -> DecodeError:
     reason = f"it looks like {likely.descriptor.full_name}" if likely else "its fields do not fit"
     remedy = "correct {type}, or leave it out to have it inferred"
-    return DecodeError(f"it is not a {given.full_name}: {reason}", remedy)
+    return DecodeError(f"it is not a {given.full_name}: {reason}", remedy, code="type_not_settled")
 
 
 def _ambiguous(fits: list[Fit], has_names: bool) -> DecodeError:
@@ -255,4 +259,8 @@ def _ambiguous(fits: list[Fit], has_names: bool) -> DecodeError:
         and (has_names or fit.score > _COINCIDENTAL_FIELDS)
     )
     among = f", among them {', '.join(likely)}" if likely else ""
-    return DecodeError(f"cannot tell its type, as it fits {len(fits)} types{among}", "pass {type}")
+    return DecodeError(
+        f"cannot tell its type, as it fits {len(fits)} types{among}",
+        "pass {type}",
+        code="type_not_settled",
+    )

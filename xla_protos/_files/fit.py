@@ -13,7 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._core.codecs import wire
-from xla_protos._core.codecs.parts import try_decode
+from xla_protos._core.codecs.traversal import try_decode
 from xla_protos._core.schema.pool import Descriptor, Field, is_map, is_repeated
 from xla_protos._files.known_types import marked_types
 

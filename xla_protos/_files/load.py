@@ -5,7 +5,7 @@ import re
 import stat
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, overload
 
-from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import Descriptor
 from xla_protos._core.wrappers.message import Message
@@ -67,12 +67,12 @@ class OpenFile(NamedTuple):
 
     path: str | None
     state: LoadState
-    reading: Reading
+    parsed: ParsedInput
     encoding: str = "binary"  # Or "text" or "json".
 
     def decode(self, cls: type[Message] | None = None, skip_unknown: bool = False) -> Message:
         with errors_in_file(self.path):
-            proto = self.reading.finish(skip_unknown, self.path)
+            proto = self.parsed.to_message(skip_unknown, self.path)
         return (cls or wrapper_class(proto.DESCRIPTOR)).wrap(proto)
 
 
@@ -108,12 +108,12 @@ def open_content(content: BinaryIO | bytes, state: LoadState, name: str = "") ->
     if state.given not in (None, inner.descriptor):
         found = f"{inner.descriptor.full_name} ({state.layers[-1]})"
         cause = f"it is not a {state.given.full_name} but a {found}"
-        raise DecodeError(cause, "correct {type}, or leave it out")
+        raise DecodeError(cause, "correct {type}, or leave it out", code="type_not_settled")
     return OpenFile(None, state, inner)
 
 
-def _identify(data: bytes, given: Descriptor | None, name: str) -> tuple[Reading, str]:
-    """Returns bytes that are no container as their type, and their encoding."""
+def _identify(data: bytes, given: Descriptor | None, name: str) -> tuple[ParsedInput, str]:
+    """Detects the message type and encoding of unwrapped bytes."""
     if not given and (owner := foreign.owner_by_name(name)):
         raise DecodeError(f"it is one of {owner}'s own files, whose types are not XLA's")
     named = named_type(name)

@@ -26,6 +26,6 @@ def open_path_or_bytes(
         state = LoadState(cls and cls._pb2.DESCRIPTOR, max_bytes, verify)
         return open_content(bytes(source), state, "" if cls else ".hlo")  # A bare module's suffix.
     except DecodeError as error:
-        if "{type}" in error.remedy:
+        if error._code == "type_not_settled":
             error.remedy = ""  # The tables have no such option.
         raise

@@ -8,7 +8,7 @@ The steps that follow a start are `OP-update` and `OP-done`.
 import re
 from contextlib import suppress
 
-from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._hlo_text.lexing import Parser, split_list
 from xla_protos._hlo_text.process import RefusedError
 from xla_protos.pb2.xla.service.hlo_pb2 import (

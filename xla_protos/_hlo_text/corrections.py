@@ -11,7 +11,7 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple, TypeAlias
 
-from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._hlo_text import async_forms
 from xla_protos._hlo_text.lexing import STRING, STRING_OR_COMMENT, Parser, split_code
 from xla_protos._hlo_text.process import RefusedError

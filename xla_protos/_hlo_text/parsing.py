@@ -9,8 +9,8 @@ from functools import cache
 from itertools import pairwise
 
 from xla_protos._core.codecs import binary
-from xla_protos._core.codecs.parts import instructions_of
 from xla_protos._core.codecs.transcoding import as_text
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.history import OPCODE_SPANS, release_key, span
 from xla_protos._core.schema.history_records import Span

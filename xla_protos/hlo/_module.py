@@ -8,7 +8,7 @@ from xla_protos._core.schema.pool import Proto
 from xla_protos._core.schema.public import public_in
 from xla_protos._core.wrappers.message import Message, proto_of
 from xla_protos._core.wrappers.packages import wrapper_class
-from xla_protos.hlo._base.holders import only, only_module
+from xla_protos.hlo._base.holders import only_module, require_one_module
 from xla_protos.hlo._base.opcodes import Opcode, refuse_unknown
 from xla_protos.hlo._base.types import Computation, Instruction, ModulePb
 from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index, look_up
@@ -17,7 +17,7 @@ from xla_protos.hlo._queries.sources import Frame, call_stack, user_frame
 
 # Most programs only read a module's graph, so the methods that need these import them.
 if TYPE_CHECKING:
-    from xla_protos._core.codecs.transcoding import Reading
+    from xla_protos._core.codecs.transcoding import ParsedInput
     from xla_protos.hlo._editing.edit import Edit
     from xla_protos.hlo._queries.collectives import Collective
 
@@ -40,11 +40,11 @@ class Module:
         holder: Proto = proto_of(message)
         if holder.DESCRIPTOR.full_name == "tensorflow.profiler.XSpace":
             held = profiles.hlo_protos(message)  # type: ignore[arg-type]
-            holder = only([each.proto.hlo_module for each in held], holder.DESCRIPTOR)
+            holder = require_one_module([each.proto.hlo_module for each in held], holder.DESCRIPTOR)
         discard_index(only_module(holder))
         self._holder = holder  # The module itself, or a message around it.
         self._last_index: ModuleIndex | None = None
-        self._config_readings: dict[tuple[bytes, Any], Reading | None] = {}  # Configs repeat.
+        self._parsed_configs: dict[tuple[bytes, Any], ParsedInput | None] = {}  # Configs repeat.
 
     @property
     def message(self) -> xla.HloModuleProto:
@@ -190,11 +190,11 @@ class Module:
             return None
         key = data, configs.types_for(proto) if type is None else type._pb2.DESCRIPTOR
         try:
-            if key not in self._config_readings:
-                self._config_readings[key] = configs.read(*key)
-            if (reading := self._config_readings[key]) is None:
+            if key not in self._parsed_configs:
+                self._parsed_configs[key] = configs.read(*key)
+            if (parsed := self._parsed_configs[key]) is None:
                 return None
-            config: Message = wrapper_class(reading.descriptor).wrap(reading.finish(skip_unknown))
+            config: Message = wrapper_class(parsed.descriptor).wrap(parsed.to_message(skip_unknown))
         except Error as error:
             cause = f"the config of {excerpt(proto.name)}: {error.cause}"
             raise error.__class__(cause, error.remedy) from None

@@ -14,8 +14,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos import xla
 from xla_protos._core.codecs import binary
-from xla_protos._core.codecs.parts import instructions_of
 from xla_protos._core.codecs.skeleton import has_only_known_fields
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.codecs.unknown import UnknownField, refuse_to_drop, unknown_in
 from xla_protos._core.schema.errors import ContentError, DecodeError, listed
 from xla_protos._core.schema.history import RELEASES, release_key

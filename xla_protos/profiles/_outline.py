@@ -24,8 +24,8 @@ _ModuleName = reduced_class(
 
 def read_planes(file: OpenFile, skip_unknown: bool) -> list[Proto]:
     """Returns the planes of an XSpace, each with only its `name` and `lines`. Events are bytes."""
-    data = file.reading.data
-    if file.reading.built is not None or file.reading.skipped:
+    data = file.parsed.data
+    if file.parsed.message is not None or file.parsed.skipped:
         data = file.decode(None, skip_unknown).proto.SerializeToString()
     try:
         return list(_Outline.FromString(data).planes)

@@ -15,8 +15,8 @@ from xla_protos._core.codecs import wire
 from xla_protos._core.codecs.old_releases import options
 from xla_protos._core.codecs.old_releases.apply import migrate_bytes as migrate_bytes
 from xla_protos._core.codecs.old_releases.apply import migrate_message as migrate_message
-from xla_protos._core.codecs.parts import PARSE_ERRORS as PARSE_ERRORS
-from xla_protos._core.codecs.parts import try_decode
+from xla_protos._core.codecs.traversal import PARSE_ERRORS as PARSE_ERRORS
+from xla_protos._core.codecs.traversal import try_decode
 from xla_protos._core.codecs.wire import Bytes
 from xla_protos._core.schema.errors import DecodeError, EncodeError
 from xla_protos._core.schema.pool import (

@@ -13,8 +13,8 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._core.codecs import wire
 from xla_protos._core.codecs.json_values import checker_of, expect, expect_string
-from xla_protos._core.codecs.parts import value_field
 from xla_protos._core.codecs.transcoding import enum_numbers, explain_conflict, fields_by_name
+from xla_protos._core.codecs.traversal import value_field
 from xla_protos._core.schema import pool
 from xla_protos._core.schema.errors import printable
 from xla_protos._core.schema.pool import ANY, Descriptor, Field, Proto, is_well_known

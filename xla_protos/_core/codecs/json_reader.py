@@ -14,13 +14,13 @@ from xla_protos._core.codecs.json_normalizer import (
     ObjectWithRepeats,
     parse_dict,
 )
-from xla_protos._core.codecs.parts import find
 from xla_protos._core.codecs.transcoding import (
+    ParsedInput,
     Reader,
-    Reading,
     Skipped,
     packed_content,
 )
+from xla_protos._core.codecs.traversal import find
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import (
     ANY,
@@ -54,7 +54,7 @@ class JsonReader(Reader):
 
         return printed(proto, old_names=False)
 
-    def _read_as(self, descriptor: Descriptor) -> Reading:
+    def _read_as(self, descriptor: Descriptor) -> ParsedInput:
         document = self._parse(descriptor.full_name)
         normalizer = Normalizer()
         try:
@@ -67,7 +67,7 @@ class JsonReader(Reader):
         skipped = [
             Skipped(owner, name, self._key_lines[n]) for owner, name, n in normalizer.unknown
         ]
-        return Reading(descriptor, proto.SerializeToString(), skipped)
+        return ParsedInput(descriptor, proto.SerializeToString(), skipped)
 
     def _parse(self, wanted: str) -> Any:
         """Fractions are Decimals, so that no digit is lost."""

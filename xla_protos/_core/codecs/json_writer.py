@@ -8,7 +8,7 @@ from google.protobuf import json_format
 
 from xla_protos._core.codecs import binary, wire
 from xla_protos._core.codecs.old_releases import options
-from xla_protos._core.codecs.parts import PARSE_ERRORS, children, fields_toward, value_field
+from xla_protos._core.codecs.traversal import PARSE_ERRORS, children, fields_toward, value_field
 from xla_protos._core.codecs.unknown import refuse_to_drop
 from xla_protos._core.schema.errors import EncodeError, excerpt
 from xla_protos._core.schema.pool import (

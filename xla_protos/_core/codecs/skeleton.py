@@ -9,7 +9,7 @@ from functools import cache
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._core.codecs import wire
-from xla_protos._core.codecs.parts import try_decode
+from xla_protos._core.codecs.traversal import try_decode
 from xla_protos._core.schema.pool import Descriptor, Field, Proto
 from xla_protos._core.schema.reduced import reduced_class
 

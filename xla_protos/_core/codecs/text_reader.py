@@ -19,8 +19,8 @@ from xla_protos._core.codecs import binary, wire
 from xla_protos._core.codecs.text_fields import TextField, reserved_names, text_field
 from xla_protos._core.codecs.text_values import SCALAR, STRING, UnknownEnumNameError
 from xla_protos._core.codecs.transcoding import (
+    ParsedInput,
     Reader,
-    Reading,
     Skipped,
     explain_conflict,
     fields_by_name,
@@ -80,7 +80,7 @@ class TextReader(Reader):
 
         return printed(proto)
 
-    def _read_as(self, descriptor: Descriptor | None) -> Reading:
+    def _read_as(self, descriptor: Descriptor | None) -> ParsedInput:
         self._root, self._unknown = descriptor, []
         data, _ = self._message(descriptor, _STATEMENT.finditer(self._text), "", 0)
         skipped, line, previous = [], 1, 0
@@ -88,7 +88,7 @@ class TextReader(Reader):
             line += self._text.count("\n", previous, position)
             previous = position
             skipped.append(Skipped(owner, name, line))
-        return Reading(descriptor, data, skipped)
+        return ParsedInput(descriptor, data, skipped)
 
     def _message(
         self, descriptor: Descriptor | None, statements: Iterator[_Match], closer: str, depth: int

@@ -6,7 +6,7 @@
 from google.protobuf.descriptor_pb2 import UninterpretedOption
 
 from xla_protos._core.codecs.old_releases.options import with_own_names
-from xla_protos._core.codecs.parts import children, value_field
+from xla_protos._core.codecs.traversal import children, value_field
 from xla_protos._core.codecs.unknown import refuse_to_drop
 from xla_protos._core.schema.pool import Proto, copy_of, is_map, is_repeated
 

@@ -36,25 +36,25 @@ class Skipped(NamedTuple):
     line: int
 
 
-class Reading(NamedTuple):
+class ParsedInput(NamedTuple):
     """Some content read as one message type: its binary encoding, and the names that were skipped.
 
-    If a container had to build the pb2 message from pieces, that is `built`, and `data` is empty.
+    If a container had to build the pb2 message from pieces, that is `message`, and `data` is empty.
     """
 
     descriptor: Descriptor
     data: wire.Bytes
     skipped: Sequence[Skipped] = ()
-    built: Proto | None = None
+    message: Proto | None = None
 
     @classmethod
-    def of_message(cls, proto: Proto) -> "Reading":
-        return cls(proto.DESCRIPTOR, b"", built=proto)
+    def of_message(cls, proto: Proto) -> "ParsedInput":
+        return cls(proto.DESCRIPTOR, b"", message=proto)
 
-    def finish(self, skip_unknown: bool, path: str | None = None) -> Proto:
+    def to_message(self, skip_unknown: bool, path: str | None = None) -> Proto:
         """Returns the pb2 message, after an error or a warning for the names that were skipped."""
-        if self.built is not None:
-            return self.built
+        if self.message is not None:
+            return self.message
         name = self.descriptor.full_name
         if self.skipped and not skip_unknown:
             raise UnknownFieldError(
@@ -84,54 +84,54 @@ class Reader(ABC):
         self._original = as_text(text)
 
     @abstractmethod
-    def _read_as(self, descriptor: Descriptor) -> Reading:
+    def _read_as(self, descriptor: Descriptor) -> ParsedInput:
         """Reads the document in the layout of `descriptor`, which may be an old release's."""
 
     @abstractmethod
     def _print(self, proto: Proto) -> str:
         """Prints a message with today's names for its numbers, as xla_protos 0.1.0 did."""
 
-    def read(self, descriptor: Descriptor) -> Reading:
+    def read(self, descriptor: Descriptor) -> ParsedInput:
         """Returns the document's content as a binary file from the same release would have it."""
         try:
-            reading = self._read_any_layout(descriptor)
+            parsed = self._read_any_layout(descriptor)
             if leads_to(descriptor, options.DEBUG_OPTIONS):
-                return reading._replace(data=self._resolve_names(reading).SerializeToString())
+                return parsed._replace(data=self._resolve_names(parsed).SerializeToString())
         except options.ValueTooNewError as error:
             raise DecodeError(
                 f"cannot read {descriptor.full_name}: {error}",
                 "remove that value; if xla_protos 0.1.0 saved this file, load it as it was saved",
             ) from None
-        return reading
+        return parsed
 
-    def _resolve_names(self, reading: Reading) -> Proto:
-        cls = GetMessageClass(reading.descriptor)
+    def _resolve_names(self, parsed: ParsedInput) -> Proto:
+        cls = GetMessageClass(parsed.descriptor)
         try:
-            options.resolve_names(proto := binary.parse(cls, reading.data))
+            options.resolve_names(proto := binary.parse(cls, parsed.data))
         except options.ValueTooNewError:
             # 0.1.0 printed old numbers with today's names, such as WHILE for an old CUSTOM_CALL.
-            options.resolve_names(proto := binary.parse(cls, reading.data), as_today=True)
+            options.resolve_names(proto := binary.parse(cls, parsed.data), as_today=True)
             if self._print(proto).splitlines() != self._original.splitlines():
                 raise
         return proto
 
-    def _read_any_layout(self, descriptor: Descriptor) -> Reading:
+    def _read_any_layout(self, descriptor: Descriptor) -> ParsedInput:
         try:
-            reading = self._read_as(descriptor)
+            parsed = self._read_as(descriptor)
         except DecodeError as error:
             names_in_error = re.findall(r"[\w.]+", error.cause)
             if old := self._read_old_layouts(descriptor, names_in_error, None):
                 return old
             raise
-        if not reading.skipped:
-            return reading
-        owners = [skipped.owner for skipped in reading.skipped]
-        return self._read_old_layouts(descriptor, owners, reading) or reading
+        if not parsed.skipped:
+            return parsed
+        owners = [skipped.owner for skipped in parsed.skipped]
+        return self._read_old_layouts(descriptor, owners, parsed) or parsed
 
     def _read_old_layouts(
-        self, descriptor: Descriptor, names_at_fault: list[str], best: Reading | None
-    ) -> Reading | None:
-        """Returns the reading that skips the fewest names, if the types at fault ever changed."""
+        self, descriptor: Descriptor, names_at_fault: list[str], best: ParsedInput | None
+    ) -> ParsedInput | None:
+        """Returns the result that skips the fewest names, if the types at fault ever changed."""
         from xla_protos._core.codecs.old_releases.layouts import releases_for_text, rewrite
         from xla_protos._core.codecs.old_releases.old_types import with_old_layout
 
@@ -139,7 +139,7 @@ class Reader(ABC):
             with suppress(DecodeError):
                 _, data, skipped, _ = self._read_as(with_old_layout(descriptor, release))
                 if best is None or len(skipped) < len(best.skipped):
-                    best = Reading(descriptor, rewrite(descriptor, data, release), skipped)
+                    best = ParsedInput(descriptor, rewrite(descriptor, data, release), skipped)
                 if not skipped:
                     break
         return best

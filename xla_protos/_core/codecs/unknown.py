@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._core.codecs import binary, wire
-from xla_protos._core.codecs.parts import children, fields_toward, value_field
 from xla_protos._core.codecs.skeleton import has_only_known_fields
+from xla_protos._core.codecs.traversal import children, fields_toward, value_field
 from xla_protos._core.schema.errors import EncodeError, UnknownFieldError
 from xla_protos._core.schema.pool import ANY, Descriptor, Field, Proto, is_repeated
 from xla_protos._core.schema.public import public_in

@@ -4,10 +4,13 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Literal, TypeAlias
 
 from google.protobuf import message
 
 from xla_protos._core.schema.public import public_in
+
+ErrorCode: TypeAlias = Literal["type_not_settled", "several_modules"] | None
 
 _KEYWORDS = {
     "type": "the type",
@@ -26,9 +29,12 @@ class Error(Exception):
     holds nothing from the input.
     """
 
-    def __init__(self, cause: str = "", remedy: str = "") -> None:
+    # Marks an error whose remedy some callers replace with their own.
+    _code: ErrorCode = None
+
+    def __init__(self, cause: str = "", remedy: str = "", *, code: ErrorCode = None) -> None:
         super().__init__(cause)
-        self.cause, self.remedy = cause, remedy
+        self.cause, self.remedy, self._code = cause, remedy, code
         self.path: str | None = None
 
     def describe(self, options: Mapping[str, str]) -> str:

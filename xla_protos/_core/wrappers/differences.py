@@ -13,7 +13,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._core.codecs import binary, wire
 from xla_protos._core.codecs.old_releases.options import DEBUG_OPTIONS, in_todays_numbers
-from xla_protos._core.codecs.parts import value_field
+from xla_protos._core.codecs.traversal import value_field
 from xla_protos._core.codecs.unknown import join
 from xla_protos._core.schema.pool import ANY, Field, Proto, is_map, is_repeated
 from xla_protos._core.schema.public import public_in

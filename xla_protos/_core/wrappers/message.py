@@ -222,7 +222,7 @@ class Message:
         """
         from xla_protos._core.codecs.text_reader import TextReader
 
-        return cls.wrap(TextReader(text).read(cls._pb2.DESCRIPTOR).finish(skip_unknown))
+        return cls.wrap(TextReader(text).read(cls._pb2.DESCRIPTOR).to_message(skip_unknown))
 
     @classmethod
     def from_json(cls, text: str | Bytes, *, skip_unknown: bool = False) -> Self:
@@ -233,7 +233,7 @@ class Message:
         """
         from xla_protos._core.codecs.json_reader import JsonReader
 
-        return cls.wrap(JsonReader(text).read(cls._pb2.DESCRIPTOR).finish(skip_unknown))
+        return cls.wrap(JsonReader(text).read(cls._pb2.DESCRIPTOR).to_message(skip_unknown))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Message):

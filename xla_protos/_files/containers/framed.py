@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._core.codecs import binary, wire
-from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import ContentError, DecodeError
 from xla_protos._core.schema.pool import POOL
 from xla_protos._elements import TOKEN, TUPLE, element_and_count, store
@@ -39,7 +39,7 @@ def recognizes(layer: Layer) -> bool:
     return shows_marks(_HLO_PROTO, header, is_cut=True) and not layer.could_be_message
 
 
-def peel(layer: Layer) -> Reading:
+def peel(layer: Layer) -> ParsedInput:
     size, start = wire.read_varint(layer.head, 0)
     if start + size > layer.size:
         raise DecodeError("it is a framed snapshot that is cut short before its arguments")
@@ -47,7 +47,7 @@ def peel(layer: Layer) -> Reading:
     header, arguments = data[start : start + size], data[start + size :]
     snapshot: HloUnoptimizedSnapshot = binary.parse(GetMessageClass(SNAPSHOT), header)
     _attach_arguments(snapshot, arguments)
-    return Reading.of_message(snapshot)
+    return ParsedInput.of_message(snapshot)
 
 
 def _attach_arguments(snapshot: "HloUnoptimizedSnapshot", data: memoryview) -> None:

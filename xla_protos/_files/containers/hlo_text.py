@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from xla_protos._core.codecs.transcoding import Reading, as_text
+from xla_protos._core.codecs.transcoding import ParsedInput, as_text
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._files.containers.foreign import COMMENTS
 from xla_protos._files.layers import Layer
@@ -23,7 +23,7 @@ def holds_hlo(layer: Layer) -> bool:
     return bool(re.match(_HLO, layer.data) or (recognizes(layer) and b"HloModule" in layer.data))
 
 
-def peel(layer: Layer) -> Reading:
+def peel(layer: Layer) -> ParsedInput:
     """Returns an HloModuleProto, or an HloModuleGroupProto if the text has several modules."""
     from xla_protos._hlo_text.parsing import parse_all  # Most programs never read HLO text.
     from xla_protos.pb2.xla.service.hlo_pb2 import HloModuleGroupProto
@@ -32,7 +32,9 @@ def peel(layer: Layer) -> Reading:
     parts = _pytorch_graphs(text) if re.match(_PYTORCH, layer.data) else [(text, 1)]
     modules = [module for part, line in parts for module in parse_all(part, line)]
     is_alone = len(modules) == 1
-    return Reading.of_message(modules[0] if is_alone else HloModuleGroupProto(hlo_modules=modules))
+    return ParsedInput.of_message(
+        modules[0] if is_alone else HloModuleGroupProto(hlo_modules=modules)
+    )
 
 
 def _pytorch_graphs(text: str) -> Iterator[tuple[str, int]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, NoReturn
 
-from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._files import compression
 from xla_protos._files.containers import foreign, framed, hlo_text, tpu
@@ -16,11 +16,11 @@ MAX_LAYERS = 8  # Twice what JAX writes, and an end for a file that unpacks to i
 
 
 class Container(NamedTuple):
-    """`peel` returns the next layer's bytes, or a `Reading` if the container knows the type."""
+    """`peel` returns the next layer's bytes, or a `ParsedInput` if the container knows the type."""
 
     name: str
     recognizes: Callable[[Layer], object]
-    peel: Callable[[Layer], bytes | Reading]
+    peel: Callable[[Layer], bytes | ParsedInput]
 
 
 def _compressed(name: str) -> Container:
@@ -58,7 +58,7 @@ CONTAINERS = [
 ]
 
 
-def peel(layer: Layer) -> bytes | Reading:
+def peel(layer: Layer) -> bytes | ParsedInput:
     """Takes off every layer. If bytes are returned, their encoding and type are still unknown."""
     state = layer.state
     while container := next((c for c in CONTAINERS if c.recognizes(layer)), None):
@@ -66,7 +66,7 @@ def peel(layer: Layer) -> bytes | Reading:
             raise DecodeError(f"its layers nest more than {MAX_LAYERS} deep, which is the limit")
         state.layers.append(container.name)
         inner = container.peel(layer)
-        if isinstance(inner, Reading):
+        if isinstance(inner, ParsedInput):
             return inner
         layer = Layer(inner, state)
     return layer.data

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from xla_protos._core.codecs import wire
-from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import POOL
 from xla_protos._files.fit import shows_marks
@@ -22,12 +22,12 @@ def recognizes(layer: Layer) -> bool:
     return len(pieces) in _PIECE_COUNTS and _holds_module(pieces[-2])
 
 
-def peel(layer: Layer) -> Reading:
+def peel(layer: Layer) -> ParsedInput:
     *code, with_config, rest = _pieces(layer.data)
     return _reading(with_config, fields_of(rest).get(_OPTIONS_FIELD), code, layer.state)
 
 
-def from_records(records: Iterable[bytes], state: LoadState) -> Reading:
+def from_records(records: Iterable[bytes], state: LoadState) -> ParsedInput:
     """Reads the form that is a split proto."""
     fields = {key: value for record in records for key, value in fields_of(record).items()}
     with_config = fields.pop(_MODULE_FIELD, memoryview(b""))
@@ -39,9 +39,9 @@ def from_records(records: Iterable[bytes], state: LoadState) -> Reading:
 
 def _reading(
     with_config: memoryview, options: memoryview | None, code: list[memoryview], state: LoadState
-) -> Reading:
+) -> ParsedInput:
     state.tpu_options, state.tpu_code = bytes(options or b""), code
-    return Reading(WITH_CONFIG, bytes(with_config))
+    return ParsedInput(WITH_CONFIG, bytes(with_config))
 
 
 def _holds_module(with_config: memoryview) -> bool:

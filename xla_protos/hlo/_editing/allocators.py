@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import count, filterfalse
 
-from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos.hlo._base.ids import LOCAL_BITS, LOCAL_MASK
 from xla_protos.hlo._base.names import sanitized
 from xla_protos.hlo._base.types import ModulePb

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 
 from xla_protos import xla
-from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError, excerpt
 from xla_protos._core.schema.pool import copy_of
 from xla_protos.hlo._base.ids import LOCAL_MASK

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._core.schema.pool import Proto, copy_of
 from xla_protos.hlo._base.ids import LOCAL_MASK

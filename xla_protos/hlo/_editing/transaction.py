@@ -9,7 +9,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from xla_protos._core.codecs.binary import equal
-from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._core.schema.pool import Proto
 from xla_protos._core.wrappers.watching import will_edit

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from xla_protos._core.codecs.parts import value_field
+from xla_protos._core.codecs.traversal import value_field
 from xla_protos._core.codecs.unknown import join
 from xla_protos._core.schema.pool import Field, Proto, is_map, is_repeated
 from xla_protos.hlo._base.references import COMPUTATION, MODULE, Role, fields_with

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count, islice
 
 from xla_protos import xla
-from xla_protos._core.codecs.parts import instructions_of
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError, excerpt, printable
 from xla_protos._core.schema.history import OPCODE_SPANS, RELEASES, is_absent, release_key
 from xla_protos._core.schema.pool import copy_of, is_repeated

@@ -11,7 +11,7 @@ from xla_protos.hlo._base.references import payload_bytes
 from xla_protos.hlo._base.types import Instruction, InstructionPb, ModulePb
 
 if TYPE_CHECKING:
-    from xla_protos._core.codecs.transcoding import Reading
+    from xla_protos._core.codecs.transcoding import ParsedInput
 
 _BACKENDS = ("xla.gpu.GpuBackendConfig", "xla.cpu.BackendConfig")
 _BY_OPCODE = {
@@ -56,7 +56,7 @@ def types_for(instruction: InstructionPb) -> tuple[str, ...]:
     return by_target or _BY_OPCODE.get(instruction.opcode, _OTHERWISE)
 
 
-def read(data: bytes, wanted: Descriptor | tuple[str, ...]) -> "Reading | None":
+def read(data: bytes, wanted: Descriptor | tuple[str, ...]) -> "ParsedInput | None":
     """Reads a config as the given type, or as the first of the named types that has its keys."""
     from xla_protos._core.codecs.json_reader import JsonReader  # Most programs read no JSON.
     from xla_protos._core.codecs.transcoding import fields_by_name
@@ -75,8 +75,8 @@ def read(data: bytes, wanted: Descriptor | tuple[str, ...]) -> "Reading | None":
         if known - _SHARED_KEYS:
             return reader.read(descriptor)
         with suppress(DecodeError):
-            if known and not (reading := reader.read(descriptor)).skipped:
-                return reading
+            if known and not (parsed := reader.read(descriptor)).skipped:
+                return parsed
     return None
 
 

@@ -19,7 +19,7 @@ from xla_protos._files.errors import errors_in_file
 from xla_protos._files.layers import DEFAULT_MAX_BYTES
 from xla_protos._files.load import OpenFile
 from xla_protos._files.path_or_bytes import PathOrBytes, open_path_or_bytes
-from xla_protos.hlo._base.holders import fields_toward_module, modules_in, only
+from xla_protos.hlo._base.holders import fields_toward_module, modules_in, require_one_module
 from xla_protos.hlo._base.types import ComputationPb, InstructionPb, ModulePb
 from xla_protos.hlo._load import module_in
 
@@ -112,17 +112,17 @@ def reduced_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool)
 
     If no field of a computation is wanted, `computations` is one message with all instructions.
     """
-    root, data, skipped, built = file.reading
+    root, data, skipped, message = file.parsed
     if (
         skipped  # Unknown names in text must be reported.
-        or built is not None
+        or message is not None
         or not fields_toward_module(root)  # Profiles and executables hold modules as bytes.
         or INSTRUCTION_FIELDS["original_value"] in wanted  # Its old layouts need migrating.
     ):
         module = module_in(file, file.decode(None, skip_unknown)).message
         root, data = _MODULE, module.proto.SerializeToString()
     with errors_in_file(file.path):
-        return only(modules_in(binary.parse(_holder_class(root, wanted), data)), root)
+        return require_one_module(modules_in(binary.parse(_holder_class(root, wanted), data)), root)
 
 
 @lru_cache(maxsize=32)

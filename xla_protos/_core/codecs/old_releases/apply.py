@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from xla_protos._core.codecs.old_releases.migrations import LAYOUTS
-from xla_protos._core.codecs.parts import find, holds, instructions_of, unknown_bytes
+from xla_protos._core.codecs.traversal import can_contain, find, instructions_of, unknown_bytes
 from xla_protos._core.codecs.wire import Bytes
 from xla_protos._core.schema.pool import POOL, Descriptor, Proto
 
@@ -46,7 +46,7 @@ def migrate_message(proto: Proto, data: Bytes | None = None) -> Proto:
 @cache
 def _has_old_layouts(descriptor: Descriptor) -> bool:
     """A reduced type, which is in a pool of its own, has none."""
-    return descriptor.file.pool is POOL and holds(descriptor, _CHANGED_TYPES)
+    return descriptor.file.pool is POOL and can_contain(descriptor, _CHANGED_TYPES)
 
 
 def _is_current(part: Proto, data: Bytes | None) -> bool:

@@ -12,7 +12,7 @@ from google.protobuf.message_factory import GetMessageClass
 from xla_protos._core.codecs import wire
 from xla_protos._core.codecs.old_releases.migrations import LAYOUTS, MIGRATIONS, NOWHERE, Migration
 from xla_protos._core.codecs.old_releases.old_types import with_old_layout
-from xla_protos._core.codecs.parts import holds, try_decode, unknown_bytes
+from xla_protos._core.codecs.traversal import can_contain, try_decode, unknown_bytes
 from xla_protos._core.codecs.wire import Bytes
 from xla_protos._core.schema.history import REUSES, changes_after, release_key
 from xla_protos._core.schema.pool import OLD_NAMES, Descriptor, Field
@@ -68,7 +68,7 @@ def rewrite(descriptor: Descriptor, data: Bytes, release: str) -> bytes:
 
 def _releases_before(descriptor: Descriptor, changes: Iterable[tuple[str, str]]) -> list[str]:
     """Returns the last release before each change inside a type, newest first."""
-    inside = {last for owner, last in changes if holds(descriptor, frozenset([owner]))}
+    inside = {last for owner, last in changes if can_contain(descriptor, frozenset([owner]))}
     return sorted(inside, key=release_key, reverse=True)
 
 
@@ -92,7 +92,7 @@ class _Rewriter:
         self._places = cache(self._places_of)
 
     def message(self, old: Descriptor, new: Descriptor, data: Bytes) -> Bytes:
-        if old.full_name == new.full_name and not holds(old, self._changed):
+        if old.full_name == new.full_name and not can_contain(old, self._changed):
             return data
         if old.name != new.name and (inner := _wrapper_field(old, new)):
             return wire.record(

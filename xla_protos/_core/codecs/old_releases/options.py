@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._core.codecs.old_releases.migrations import RENUMBERED_ENUMS
-from xla_protos._core.codecs.parts import find
+from xla_protos._core.codecs.traversal import find
 from xla_protos._core.codecs.wire import Bytes
 from xla_protos._core.schema.pool import POOL, Field, Proto, copy_of, is_repeated
 

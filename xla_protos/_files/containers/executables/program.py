@@ -68,7 +68,7 @@ def _decode_program(layer: Layer) -> Proto:
         program = split_proto.peel(layer)
         if program.descriptor is not _GPU:
             raise DecodeError(f"its riegeli data is no {_GPU.full_name}", "upgrade xla_protos")
-        return program.built
+        return program.message
     fields = fields_of(layer.data)
     if (1, wire.DELIMITED) not in fields:
         raise _unknown_program()

@@ -3,7 +3,7 @@
 import re
 
 from xla_protos._core.codecs import wire
-from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import POOL
 from xla_protos._files.containers.riegeli import records
@@ -38,10 +38,10 @@ def recognizes(layer: Layer) -> bool:
     return options is not None and shows_marks(COMPILE_OPTIONS, options)
 
 
-def peel(layer: Layer) -> Reading:
+def peel(layer: Layer) -> ParsedInput:
     program = fields_of(layer.data, _MAX_FIELDS)[1, wire.DELIMITED]
     if program[: len(records.MAGIC)] == records.MAGIC:
         # These are the file's only checksums, so they are verified now, and only this once.
         records.check(Layer(bytes(program), layer.state))
         layer.state.verify = False
-    return Reading(EXECUTABLE, layer.data)
+    return ParsedInput(EXECUTABLE, layer.data)

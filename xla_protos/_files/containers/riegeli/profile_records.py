@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 from itertools import count
 
 from xla_protos._core.codecs import binary, wire
-from xla_protos._core.codecs.parts import try_decode
+from xla_protos._core.codecs.traversal import try_decode
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos.pb2.tsl.profiler.protobuf.xplane_pb2 import XLine, XPlane, XSpace, XStat
 

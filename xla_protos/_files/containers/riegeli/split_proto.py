@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._core.codecs import binary
-from xla_protos._core.codecs.transcoding import Reading
+from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import DecodeError, excerpt
 from xla_protos._core.schema.pool import find_message_type, is_repeated
 from xla_protos._files.containers import tpu
@@ -25,16 +25,16 @@ _MANIFEST_OPENING = re.compile(rb"\n[\x01-\x7f][a-z]\w*\.\w")
 _UPGRADE = "upgrade xla_protos"
 
 
-def peel(layer: Layer) -> Reading:
+def peel(layer: Layer) -> ParsedInput:
     records = Records(layer)
     first = records.take()
     if not _MANIFEST_OPENING.match(first):
-        return Reading.of_message(profile_records.merge(chain([first], records)))
+        return ParsedInput.of_message(profile_records.merge(chain([first], records)))
     manifest = binary.parse(SplitProtoManifest, first)
     if manifest.result_proto_type == tpu.SPLIT_TYPE:  # That type is not public.
         result = tpu.from_records([records.take() for _ in manifest.records], layer.state)
     else:
-        result = Reading.of_message(_assemble(manifest, records))
+        result = ParsedInput.of_message(_assemble(manifest, records))
     if records.has_more():
         raise DecodeError("it has more records than its manifest lists, as if two were joined")
     return result

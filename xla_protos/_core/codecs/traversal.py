@@ -45,7 +45,7 @@ def children(field: Field, value: Any) -> Iterable[tuple[Any, Proto]]:
 
 
 @cache
-def holds(descriptor: Descriptor, type_names: frozenset[str]) -> bool:
+def can_contain(descriptor: Descriptor, type_names: frozenset[str]) -> bool:
     """Says whether a type has one of these full names, or can hold a type that has."""
     return any(leads_to(descriptor, name) for name in type_names)
 
@@ -53,7 +53,9 @@ def holds(descriptor: Descriptor, type_names: frozenset[str]) -> bool:
 @cache
 def fields_toward(descriptor: Descriptor, type_names: frozenset[str]) -> list[Field]:
     """Returns the fields of a message type through which one of the named types can be reached."""
-    return [f for f in descriptor.fields if f.message_type and holds(f.message_type, type_names)]
+    return [
+        f for f in descriptor.fields if f.message_type and can_contain(f.message_type, type_names)
+    ]
 
 
 def find(proto: Proto, type_names: frozenset[str]) -> Iterator[Proto]:
