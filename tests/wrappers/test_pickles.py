@@ -10,7 +10,8 @@ import xla_protos
 from xla_protos import executables, hlo, memory, passes, profiles, xla
 from xla_protos.stream_executor.dnn import AlgorithmConfigProto
 
-PICKLES = {name: Path(__file__).parent / f"data/{name}.pickle" for name in ("0.1.0", "0.2.0")}
+RELEASES = "0.1.0", "0.2.0", "0.3.0"
+PICKLES = {name: Path(__file__).parent / f"data/{name}.pickle" for name in RELEASES}
 
 
 @pytest.mark.parametrize("release", PICKLES)
@@ -35,8 +36,9 @@ def test_a_pickle_of_each_public_kind(release):
     assert saved["event"][:7] == ("p", "l", "n", 1, 2, 1, {"a": 1})
 
 
-def test_the_kinds_that_came_with_0_2_0():
-    saved = pickle.loads(PICKLES["0.2.0"].read_bytes())
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_the_kinds_that_came_with_0_2_0(release):
+    saved = pickle.loads(PICKLES[release].read_bytes())
     x = saved["module"].instruction("x")
     for name, expected in {
         "problem": hlo.Problem("x", "has no opcode"),
@@ -50,9 +52,18 @@ def test_the_kinds_that_came_with_0_2_0():
     assert (program.module.message, program.config.seed) == (samples.module(), 7)
 
 
-@pytest.mark.parametrize("name", ["Problem", "Difference"])
-def test_a_moved_class_loads_before_the_package_is_imported(name):
-    module = {"Problem": "hlo._checking.whole", "Difference": "_runtime.differences"}[name]
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("hlo._checking.whole", "Problem"),
+        ("hlo._collectives", "Collective"),
+        ("hlo._module", "Frame"),
+        ("_runtime.differences", "Difference"),
+        ("_wrappers.differences", "Difference"),
+        ("_codecs.unknown", "UnknownField"),
+    ],
+)
+def test_a_moved_class_loads_before_the_package_is_imported(module, name):
     data = f"cxla_protos.{module}\n{name}\n.".encode()
     assert python("-c", f"import pickle; print(pickle.loads({data!r}).__name__)").stdout == (
         f"{name}\n"

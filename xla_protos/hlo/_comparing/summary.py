@@ -35,7 +35,7 @@ _NEW_RELEASE_FLAGS = 10  # People set a few flags by hand, and each release adds
 
 
 class Side(NamedTuple):
-    """One of the two programs. `hlo_proto` is its module with a buffer assignment, if it has one."""
+    """One of the two programs. `hlo_proto` is None if it has no buffer assignment."""
 
     module: Module
     hlo_proto: xla.HloProto | None
