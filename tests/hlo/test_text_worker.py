@@ -176,6 +176,27 @@ except process.RefusedError as error:
     assert printed.endswith("True\n")
 
 
+@on_linux
+@pytest.mark.parametrize("waits_for", ["the start", "the answer"])
+@pytest.mark.parametrize("error", ["TimeoutError()", "TimeoutError(110, '')", "EOFError()"])
+def test_a_signal_handlers_exception_reaches_the_caller(fake, waits_for, error):
+    if waits_for == "the start":
+        (fake / "jaxlib" / "xla_client.py").write_text("import time\ntime.sleep(1000)")
+    script(f"""import signal
+error = {error}
+def give_up(*_):
+    raise error
+signal.signal(signal.SIGALRM, give_up)
+if {waits_for == "the answer"}:
+    process.convert("a")
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+try:
+    sys.exit(process.convert("block"))
+except Exception as raised:
+    assert raised is error
+assert not process._idle[os.getpid()]""")
+
+
 def test_a_tuple_index_on_which_xla_spins(monkeypatch):
     pytest.importorskip("jaxlib")
     module = hlo.from_text(TEXT)

@@ -14,7 +14,8 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 from weakref import WeakSet
@@ -109,6 +110,8 @@ class _Worker:
         except OSError as error:
             self._lifeline.close()
             self._log.close()
+            if _is_from_handler(error):
+                raise
             raise _cannot_start(str(error)) from None
         finally:
             for copy in copies:
@@ -116,7 +119,7 @@ class _Worker:
 
     def is_ready(self) -> bool:
         """Announces a request. Skips whatever Python printed while it started."""
-        with suppress(OSError):
+        with _suppress_system_errors():
             self._send(b"?")
             return any(line.endswith(READY) for line in self._process.stdout)
         return False
@@ -125,11 +128,13 @@ class _Worker:
         self._log.seek(0)
         self._log.truncate()
         cpu_seconds = BASE_CPU_SECONDS + CPU_SECONDS_PER_BYTE * len(module)
-        try:
+        with _suppress_system_errors():
             self._send(marshal.dumps((module, cpu_seconds)))
-            return marshal.load(self._process.stdout)
-        except (EOFError, OSError):
-            raise RefusedError(f"jaxlib aborted: {self.cause_of_death()}") from None
+            # Waits here, as `marshal` can turn a signal handler's exception into an EOFError.
+            self._process.stdout.peek(1)
+            with suppress(EOFError):
+                return marshal.load(self._process.stdout)
+        raise RefusedError(f"jaxlib aborted: {self.cause_of_death()}")
 
     def cause_of_death(self) -> str:
         status = self._process.wait()
@@ -142,7 +147,7 @@ class _Worker:
 
     def stop(self) -> None:
         self._process.kill()
-        with suppress(OSError), self._lifeline, self._log, self._process:
+        with _suppress_system_errors(), self._lifeline, self._log, self._process:
             pass
 
     def _send(self, data: bytes) -> None:
@@ -150,10 +155,27 @@ class _Worker:
         self._process.stdin.flush()
 
 
+def _is_from_handler(error: OSError) -> bool:
+    """Says whether a signal handler raised the error, as a caller's time limit does with SIGALRM.
+
+    An error from the system has a number, and no system call here has a time limit.
+    """
+    return error.errno is None or isinstance(error, TimeoutError)
+
+
+@contextmanager
+def _suppress_system_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if _is_from_handler(error):
+            raise
+
+
 def _search_path() -> list[str]:
     """Returns `sys.path` without the current folder, unless jaxlib is installed there."""
     current = None
-    with suppress(OSError):  # The current folder may have been deleted.
+    with _suppress_system_errors():  # The current folder may have been deleted.
         current = Path.cwd()
     jaxlib_home = Path(*sys.modules["jaxlib"].__path__).resolve().parent
     folders = map(Path, sys.path)
