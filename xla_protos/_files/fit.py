@@ -14,7 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from xla_protos._core.codecs import wire
 from xla_protos._core.codecs.traversal import try_decode
-from xla_protos._core.schema.pool import Descriptor, Field, is_map, is_repeated
+from xla_protos._core.schema.pool import Descriptor, Field, Proto, is_map, is_repeated
 from xla_protos._files.known_types import marked_types
 
 CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
@@ -127,7 +127,7 @@ def _shortened(declared: Field | None, value: memoryview, depth: int) -> bytes:
     return bytes(8)  # Valid as bytes, and as a packed list of any kind of number.
 
 
-def _count_fields(message: Message, fit: Fit) -> list[Message]:
+def _count_fields(message: Proto, fit: Fit) -> list[Proto]:
     """Adds a message's own fields to `fit`. Returns one inner message for each field with any."""
     descriptor, inner = message.DESCRIPTOR, []
     records: Any = UnknownFieldSet(message)

@@ -89,7 +89,7 @@ def open_file(
     if cls is not None and not (isinstance(cls, type) and hasattr(cls, "_pb2")):
         raise TypeError(f"the type must be a wrapper class such as xla.HloProto, not {cls!r}")
     path = os.fsdecode(path)
-    state = LoadState(cls and cls._pb2.DESCRIPTOR, max_bytes, verify, progress)
+    state = LoadState(cls._pb2.DESCRIPTOR if cls else None, max_bytes, verify, progress)
     with errors_in_file(path):
         if os.path.isdir(path):  # noqa: PTH112
             raise DecodeError("it is a folder; name a file in it (`xla-protos info` lists them)")

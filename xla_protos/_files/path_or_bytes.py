@@ -23,7 +23,7 @@ def open_path_or_bytes(
     try:
         if not isinstance(source, bytes | bytearray | memoryview):
             return open_file(source, cls, max_bytes, verify=verify)
-        state = LoadState(cls and cls._pb2.DESCRIPTOR, max_bytes, verify)
+        state = LoadState(cls._pb2.DESCRIPTOR if cls else None, max_bytes, verify)
         return open_content(bytes(source), state, "" if cls else ".hlo")  # A bare module's suffix.
     except DecodeError as error:
         if error._code == "type_not_settled":

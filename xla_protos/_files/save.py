@@ -12,7 +12,7 @@ from pathlib import Path
 from xla_protos._core.codecs import wire
 from xla_protos._core.codecs.skeleton import is_too_deep
 from xla_protos._core.schema.errors import DecodeError, EncodeError
-from xla_protos._core.schema.pool import Descriptor, is_repeated
+from xla_protos._core.schema.pool import Descriptor, Proto, is_repeated
 from xla_protos._core.wrappers.message import Message, proto_of
 from xla_protos._files.errors import errors_in_file
 from xla_protos._files.layers import LoadState
@@ -27,7 +27,8 @@ def save(message: Message, path: StrPath, *, skip_unknown: bool = False) -> None
     its permissions. Text and JSON can't hold unknown fields: `skip_unknown` agrees to drop them.
     Raises `EncodeError` for a suffix that names no encoding, and for what `load` would refuse.
     """
-    descriptor, target = proto_of(message).DESCRIPTOR, Path(path)
+    proto: Proto = proto_of(message)
+    descriptor, target = proto.DESCRIPTOR, Path(path)
     check_target(path)
     encoding, compression = suffixes_of(target.name)
     with errors_in_file(path):

@@ -16,16 +16,16 @@ from google.protobuf import message
 from xla_protos._columns import Array, Columns
 from xla_protos._core.codecs import binary
 from xla_protos._core.schema.errors import excerpt
-from xla_protos._core.schema.pool import Proto
+from xla_protos._core.schema.pool import Proto, message_type_of
 from xla_protos._core.schema.reduced import reduced_class
 from xla_protos.pb2.tsl.profiler.protobuf.xplane_pb2 import XStat
 from xla_protos.profiles._events import Event, Resolver
 from xla_protos.profiles._outline import EVENTS, LINE, SPACE, without_lines
 
 _BATCH_SIZE = 8192  # Events at a time: enough to outweigh the fixed cost of NumPy's calls.
-_EVENT = EVENTS.message_type
+_EVENT = message_type_of(EVENTS)
 _STATS = _EVENT.fields_by_name["stats"]
-_STAT_ID = _STATS.message_type.fields_by_name["metadata_id"]
+_STAT_ID = message_type_of(_STATS).fields_by_name["metadata_id"]
 _SEPARATOR_ID = -(2**63)  # No real stat has this id.
 _SEPARATOR = XStat(metadata_id=_SEPARATOR_ID).SerializeToString()
 

@@ -91,10 +91,11 @@ def _explain(descriptor: Descriptor, data: memoryview) -> str:
     path: list[str] = []
     try:
         while fault := _first_fault(descriptor, data):
-            step, descriptor, data = fault
+            step, held, data = fault
             path.append(step)
-            if descriptor is None:
+            if held is None:
                 raise wire.WireError("the value is corrupt, or is text that is not UTF-8")
+            descriptor = held
             if len(path) > wire.MAX_DEPTH:
                 return wire.TOO_DEEP
     except wire.WireError as error:
@@ -104,7 +105,7 @@ def _explain(descriptor: Descriptor, data: memoryview) -> str:
 
 def _first_fault(
     descriptor: Descriptor, data: memoryview
-) -> tuple[str, Descriptor, memoryview] | None:
+) -> tuple[str, Descriptor | None, memoryview] | None:
     """Returns the name, message type and bytes of the first field that fails to decode alone."""
     cls = GetMessageClass(descriptor)
     counts: Counter[int] = Counter()

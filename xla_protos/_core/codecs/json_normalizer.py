@@ -41,7 +41,7 @@ class _JsonField:
         self.descriptor, self.name = field, field.name
         self.exclusive_group = field.containing_oneof or field
         self.is_repeated = pool.is_repeated(field)
-        self.key = field.message_type.fields_by_name["key"] if pool.is_map(field) else None
+        self.key = pool.message_type_of(field).fields_by_name["key"] if pool.is_map(field) else None
         item = value_field(field)
         self.message_type, self.enum_type = item.message_type, item.enum_type
         self.check = checker_of(item)
@@ -96,17 +96,17 @@ class Normalizer:
 
     def _items(self, field: _JsonField, value: Any, depth: int) -> Any:
         if field.key:
-            return self._entries(field, expect(value, dict), depth)
+            return self._entries(field, field.key, expect(value, dict), depth)
         if not (field.message_type or field.enum_type):
             return list(map(field.check, expect(value, list)))
         items = [self._value(field, item, depth) for item in expect(value, list)]
         return [item for item in items if item is not None]
 
-    def _entries(self, field: _JsonField, members: dict[str, Any], depth: int) -> Any:
+    def _entries(self, field: _JsonField, key_field: Field, members: Any, depth: int) -> Any:
         entries = {}
         for name, item in members.items():
             self._keys_seen += 1
-            if (key := checker_of(field.key)(name)) in entries:
+            if (key := checker_of(key_field)(name)) in entries:
                 raise ValueError("a key is given twice")
             entries[key] = self._value(field, item, depth + 1)
         return {key: item for key, item in entries.items() if item is not None}

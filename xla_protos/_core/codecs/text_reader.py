@@ -27,7 +27,7 @@ from xla_protos._core.codecs.transcoding import (
     packed_content,
 )
 from xla_protos._core.schema.errors import DecodeError, excerpt
-from xla_protos._core.schema.pool import ANY, Descriptor, Proto, find_message_type
+from xla_protos._core.schema.pool import ANY, Descriptor, Proto, enum_type_of, find_message_type
 
 # The text up to the next # outside a string, and then the comment.
 _UP_TO_COMMENT = re.compile(rf"""((?>[^"'#]++|{STRING}|["'].*+)*+)(?:#[^\r\n]*+)?""")
@@ -73,14 +73,17 @@ class TextReader(Reader):
 
     def top_level_names(self) -> set[str]:
         """Checks the syntax, and returns the names of the outermost fields."""
-        return {skipped.name for skipped in self._read_as(None).skipped}
+        return {skipped.name for skipped in self._transcode(None)[1]}
 
     def _print(self, proto: Proto) -> str:
         from xla_protos._core.codecs.text_writer import printed
 
         return printed(proto)
 
-    def _read_as(self, descriptor: Descriptor | None) -> ParsedInput:
+    def _read_as(self, descriptor: Descriptor) -> ParsedInput:
+        return ParsedInput(descriptor, *self._transcode(descriptor))
+
+    def _transcode(self, descriptor: Descriptor | None) -> tuple[bytearray, list[Skipped]]:
         self._root, self._unknown = descriptor, []
         data, _ = self._message(descriptor, _STATEMENT.finditer(self._text), "", 0)
         skipped, line, previous = [], 1, 0
@@ -88,7 +91,7 @@ class TextReader(Reader):
             line += self._text.count("\n", previous, position)
             previous = position
             skipped.append(Skipped(owner, name, line))
-        return ParsedInput(descriptor, data, skipped)
+        return data, skipped
 
     def _message(
         self, descriptor: Descriptor | None, statements: Iterator[_Match], closer: str, depth: int
@@ -111,10 +114,10 @@ class TextReader(Reader):
                         remembered.clear()
                     remembered[statement] = encoded
             data, conflicts, bits = encoded
-            if seen & conflicts:
+            if seen & conflicts and descriptor:
                 fields = fields_by_name(descriptor, False)
                 field = fields.get(match["name"]) or fields["value"]  # The latter, in an Any.
-                earlier = field.containing_type.fields[(seen & conflicts).bit_length() - 1]
+                earlier = descriptor.fields[(seen & conflicts).bit_length() - 1]
                 raise self._error(match.start(1), explain_conflict(field, earlier))
             out += data
             seen |= bits
@@ -158,7 +161,7 @@ class TextReader(Reader):
         except ValueError as error:
             raise self._error(position, f"{field.descriptor.full_name}: {error}") from None
         except UnknownEnumNameError:
-            self._unknown.append((field.descriptor.enum_type.full_name, text, position))
+            self._unknown.append((enum_type_of(field.descriptor).full_name, text, position))
             return _NOTHING
 
     def _undeclared(

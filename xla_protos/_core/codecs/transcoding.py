@@ -23,7 +23,14 @@ from xla_protos._core.schema.errors import (
     listed,
     warn_of_unknown_fields,
 )
-from xla_protos._core.schema.pool import OLD_NAMES, Descriptor, Field, Proto, leads_to
+from xla_protos._core.schema.pool import (
+    OLD_NAMES,
+    Descriptor,
+    EnumDescriptor,
+    Field,
+    Proto,
+    leads_to,
+)
 
 _MAX_LINES_SHOWN = 8
 
@@ -169,7 +176,7 @@ def fields_by_name(descriptor: Descriptor, json: bool) -> dict[str, Field]:
 
 
 @cache
-def enum_numbers(enum: Descriptor) -> dict[str, int]:
+def enum_numbers(enum: EnumDescriptor) -> dict[str, int]:
     """Returns what a reader stores for each of an enum's names, old names too."""
     numbers = {**OLD_NAMES.get(enum.full_name, {}), **{v.name: v.number for v in enum.values}}
     offset = options.NAME_OFFSET if enum.full_name in RENUMBERED_ENUMS else 0

@@ -15,6 +15,7 @@ from xla_protos._core.schema.pool import (
     is_map,
     is_repeated,
     leads_to,
+    message_type_of,
 )
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def try_decode(cls: Proto, data: Bytes) -> Proto | None:
 
 def value_field(field: Field) -> Field:
     """Returns the field that describes a map's values. Any other field describes its own."""
-    return field.message_type.fields_by_name["value"] if is_map(field) else field
+    return message_type_of(field).fields_by_name["value"] if is_map(field) else field
 
 
 def children(field: Field, value: Any) -> Iterable[tuple[Any, Proto]]:

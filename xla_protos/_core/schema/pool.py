@@ -7,19 +7,20 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
+from google.protobuf import descriptor as descriptors
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message_factory import GetMessageClass
 
-# Generic code reaches pb2 messages by field name, and each backend has its own descriptor
-# classes. So these aliases document a parameter, and check nothing.
+# Generic code reaches pb2 messages by field name, so this alias documents and checks nothing.
 Proto: TypeAlias = Any
-Descriptor: TypeAlias = Any
-Field: TypeAlias = Any
+Descriptor: TypeAlias = descriptors.Descriptor
+Field: TypeAlias = descriptors.FieldDescriptor
+EnumDescriptor: TypeAlias = descriptors.EnumDescriptor
 
 ANY = "google.protobuf.Any"
 POOL = DescriptorPool()
-FILES: list[Any] = []
+FILES: list[descriptors.FileDescriptor] = []
 # By the full name of a message or enum: the old names of its members, with their numbers.
 OLD_NAMES: dict[str, Mapping[str, int]] = {}
 
@@ -76,9 +77,21 @@ def find_message_type(name_or_url: str) -> Descriptor | None:
 def is_repeated(field: Field) -> bool:
     """protobuf 5 has only `label`, and protobuf 7 only `is_repeated`."""
     try:
-        return field.is_repeated  # type: ignore[no-any-return]
+        return field.is_repeated
     except AttributeError:
-        return bool(field.label == field.LABEL_REPEATED)
+        return bool(field.label == field.LABEL_REPEATED)  # type: ignore[attr-defined]
+
+
+def message_type_of(field: Field) -> Descriptor:
+    """Returns the type of a field that is known to hold messages."""
+    assert field.message_type is not None
+    return field.message_type
+
+
+def enum_type_of(field: Field) -> EnumDescriptor:
+    """Returns the type of a field that is known to hold enum values."""
+    assert field.enum_type is not None
+    return field.enum_type
 
 
 def is_map(field: Field) -> bool:
@@ -89,7 +102,7 @@ def is_map(field: Field) -> bool:
 @cache
 def is_well_known(descriptor: Descriptor) -> bool:
     """Says whether a message is one of protobuf's well-known types, which have special JSON."""
-    return bool(descriptor.file.package == "google.protobuf")
+    return descriptor.file.package == "google.protobuf"
 
 
 @cache

@@ -11,7 +11,7 @@ from xla_protos._files.layers import Layer, LoadState, fields_of
 
 SPLIT_TYPE = "xla.TpuExecutableProto"
 WITH_CONFIG = POOL.FindMessageTypeByName("xla.HloModuleProtoWithConfig")
-_MODULE = WITH_CONFIG.fields_by_name["hlo_module"].message_type
+_MODULE = POOL.FindMessageTypeByName("xla.HloModuleProto")
 _MODULE_FIELD, _OPTIONS_FIELD = (2, wire.DELIMITED), (4, wire.DELIMITED)
 # Each kind of core has a program and its metadata. The module and the other fields follow.
 _PIECE_COUNTS = (4, 6)

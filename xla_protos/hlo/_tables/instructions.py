@@ -79,7 +79,7 @@ def _path_of(column: str) -> list[Field]:
     """Returns the fields that lead to a column's value."""
     if column == "computation":
         return [COMPUTATION_FIELDS["name"]]
-    holder: Descriptor = InstructionPb.DESCRIPTOR
+    holder: Descriptor | None = InstructionPb.DESCRIPTOR
     fields: list[Field] = []
     for name in column.split("."):
         if holder is None or name not in holder.fields_by_name:
@@ -127,9 +127,9 @@ def reduced_module(file: OpenFile, wanted: frozenset[Field], skip_unknown: bool)
 
 @lru_cache(maxsize=32)
 def _holder_class(root: Descriptor, wanted: frozenset[Field]) -> Proto:
-    def keeps(field: Field) -> bool:
+    def keeps(field: Field) -> object:
         holder = field.containing_type
-        leads_to_module = holder is not _MODULE and field in fields_toward_module(holder)
+        leads_to_module = holder and holder is not _MODULE and field in fields_toward_module(holder)
         return leads_to_module or field in wanted or field in (_COMPUTATIONS, _INSTRUCTIONS)
 
     merged = _COMPUTATIONS if wanted.isdisjoint(COMPUTATION_FIELDS.values()) else None

@@ -15,7 +15,7 @@ from xla_protos._core.codecs.old_releases.old_types import with_old_layout
 from xla_protos._core.codecs.traversal import can_contain, try_decode, unknown_bytes
 from xla_protos._core.codecs.wire import Bytes
 from xla_protos._core.schema.history import REUSES, changes_after, release_key
-from xla_protos._core.schema.pool import OLD_NAMES, Descriptor, Field
+from xla_protos._core.schema.pool import OLD_NAMES, Descriptor, Field, message_type_of
 
 # Bytes that today's type can't decode count as old only if an old type knows nine tenths of them.
 # A private build adds a few fields, while a message of another type is mostly unknown.
@@ -96,7 +96,7 @@ class _Rewriter:
             return data
         if old.name != new.name and (inner := _wrapper_field(old, new)):
             return wire.record(
-                inner.number, wire.DELIMITED, self.message(old, inner.message_type, data)
+                inner.number, wire.DELIMITED, self.message(old, message_type_of(inner), data)
             )
         out, places = bytearray(), self._places(old, new)
         if callable(migrate := self._migrations.get(old.full_name)):
@@ -107,11 +107,11 @@ class _Rewriter:
         for number, wire_type, start, end in wire.records(data, 0, len(data)):
             value = data[start:end]
             field = old.fields_by_number.get(number)
-            if number not in places or not wire.accepts(field, wire_type):
+            if not field or number not in places or not wire.accepts(field, wire_type):
                 out += wire.record(number, wire_type, value)
             elif path := places[number]:
                 if field.message_type:
-                    value = self.message(field.message_type, path[-1].message_type, value)
+                    value = self.message(field.message_type, message_type_of(path[-1]), value)
                 record = wire.record(path[-1].number, wire_type, value)
                 destination = parents[path[0].number] if len(path) > 1 else out
                 destination.extend(record)
@@ -127,7 +127,7 @@ class _Rewriter:
             successor = new.fields_by_name.get(field.name)
             if callable(migration):
                 is_unchanged = successor and successor.type == field.type
-                places[field.number] = [successor] if is_unchanged else []
+                places[field.number] = [successor] if successor and is_unchanged else []
             elif field.name in migration:
                 places[field.number] = _path(new, migration[field.name])
             else:
@@ -140,7 +140,7 @@ class _Rewriter:
 def _path(descriptor: Descriptor, place: str) -> list[Field]:
     path: list[Field] = []
     for name in place.split(".") if place != NOWHERE else []:
-        path.append((path[-1].message_type if path else descriptor).fields_by_name[name])
+        path.append((message_type_of(path[-1]) if path else descriptor).fields_by_name[name])
     return path
 
 

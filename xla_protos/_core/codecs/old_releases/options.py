@@ -13,7 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from xla_protos._core.codecs.old_releases.migrations import RENUMBERED_ENUMS
 from xla_protos._core.codecs.traversal import find
 from xla_protos._core.codecs.wire import Bytes
-from xla_protos._core.schema.pool import POOL, Field, Proto, copy_of, is_repeated
+from xla_protos._core.schema.pool import POOL, Field, Proto, copy_of, enum_type_of, is_repeated
 
 if TYPE_CHECKING:
     from xla_protos._core.codecs.old_releases.dating import Numbering
@@ -52,7 +52,7 @@ def numbered_fields(release: str | None) -> Iterator[tuple[Field, "Numbering"]]:
     from xla_protos._core.codecs.old_releases import dating
 
     for field in renumbered_fields():
-        yield field, dating.numberings(release)[field.enum_type.full_name]
+        yield field, dating.numberings(release)[enum_type_of(field).full_name]
 
 
 def in_todays_numbers(options: Proto) -> Proto:
@@ -109,7 +109,7 @@ def resolve_names(proto: Proto, *, as_today: bool = False) -> None:
         for field, numbering in numbered_fields(release):
             numbers = {_TOO_NEW_OFFSET + n: numbering.from_today[n] for n in numbering.too_new}
             held = _values(options, field)
-            for value in field.enum_type.values:
+            for value in enum_type_of(field).values:
                 number = value.number
                 if number in numbering.too_new and NAME_OFFSET + number in held:
                     raise ValueTooNewError(

@@ -13,7 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from xla_protos._core.codecs import binary
 from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import DecodeError, excerpt
-from xla_protos._core.schema.pool import find_message_type, is_repeated
+from xla_protos._core.schema.pool import Proto, find_message_type, is_repeated
 from xla_protos._files.containers import tpu
 from xla_protos._files.containers.riegeli import profile_records
 from xla_protos._files.containers.riegeli.records import Records
@@ -60,7 +60,7 @@ def _assemble(manifest: SplitProtoManifest, records: Records) -> Message:
     return migrated
 
 
-def _override(proto: Message, step: Record, value: bytes) -> None:
+def _override(proto: Proto, step: Record, value: bytes) -> None:
     """Sets a field to a record's bytes. It is assigned, as protobuf can't decode over 2 GiB."""
     path = step.field_override_record.field_path
     is_outer_field = len(path) == 1 and not path[0].WhichOneof("index")
