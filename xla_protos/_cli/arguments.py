@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="xla-protos", description=_DESCRIPTION)
     parser.add_argument("--version", action="version", version=f"xla-protos {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    reading = _reading_options()
+    reading, picking = _reading_options(), _picking_options()
 
     def add(run: Callable[[argparse.Namespace], int], *parents: _Parser) -> _Parser:
         subparser = subparsers.add_parser(
@@ -70,16 +70,21 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser
 
-    add(commands.info, reading).add_argument("paths", nargs="+", metavar="FILE_OR_FOLDER")
-    show = add(commands.show, reading)
+    add(commands.info, reading, picking).add_argument("paths", nargs="+", metavar="FILE_OR_FOLDER")
+    show = add(commands.show, reading, picking)
     show.add_argument("file", metavar="FILE")
     form = show.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")
     form.add_argument("--hlo", action="store_true", help="print the file's module as HLO text")
-    convert = add(commands.convert, reading)
+    show.add_argument(
+        "--brief",
+        action="store_true",
+        help="as --hlo, but only for reading: quicker, and without large constants",
+    )
+    convert = add(commands.convert, reading, picking)
     convert.add_argument("source", metavar="IN")
     convert.add_argument("target", metavar="OUT")
-    diff = add(commands.diff, reading)
+    diff = add(commands.diff, reading, picking)
     diff.add_argument("left", metavar="A")
     diff.add_argument("right", metavar="B")
     diff.add_argument(
@@ -88,7 +93,12 @@ def _parser() -> argparse.ArgumentParser:
         help="compare the files' modules, ignoring ids, names, stored order and metadata",
     )
     diff.add_argument("--summary", action="store_true", help="as --hlo, but on one page")
-    add(commands.check, reading).add_argument("paths", nargs="+", metavar="FILE")
+    diff.add_argument(
+        "--skip-elided",
+        action="store_true",
+        help="take constants that HLO text leaves out, as {...}, to be equal",
+    )
+    add(commands.check, reading, picking).add_argument("paths", nargs="+", metavar="FILE")
     capture = add(commands.capture)
     capture.add_argument("address", metavar="HOST:PORT")
     capture.add_argument("target", metavar="OUT", help="such as step.xplane.pb")
@@ -113,6 +123,18 @@ def _reading_options() -> _Parser:
         help="the most that a file may unpack to; default: 2 GiB",
     )
     add("--no-verify", action="store_true", help="skip the checksums of riegeli data")
+    return parser
+
+
+def _picking_options() -> _Parser:
+    parser = _Parser(add_help=False)
+    parser.add_argument(
+        "--module",
+        action="append",
+        metavar="NAME",
+        help="one of several modules, by its name or its position from 0; with two inputs, give"
+        " it once for both or once for each",
+    )
     return parser
 
 

@@ -2,19 +2,28 @@
 
 from argparse import Namespace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from xla_protos._cli.terminal import progress
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._core.wrappers.message import Message
 from xla_protos._files.containers.executables.program import is_program
+from xla_protos._files.errors import errors_in_file
 from xla_protos._files.load import StrPath, open_file
-from xla_protos.hlo._base.holders import modules_in
+from xla_protos.hlo._base.holders import fields_toward_module, modules_in
 
 if TYPE_CHECKING:
     from xla_protos.executables import Executable
     from xla_protos.hlo import Module
     from xla_protos.xla import HloProto
+
+
+class OpenModule(NamedTuple):
+    """One module of a file. `hlo_proto` is None if the file has no buffer assignment for it."""
+
+    file: "InputFile"
+    module: "Module"
+    hlo_proto: "HloProto | None"
 
 
 class InputFile:
@@ -64,22 +73,33 @@ class InputFile:
 
         return _executable_in(self.file, self.message)
 
-    @cached_property
-    def hlo_proto(self) -> "HloProto | None":
-        """The module with its buffer assignment, or None if the file has no assignment."""
-        from xla_protos import xla
-
-        holder = self.message.hlo if isinstance(self.message, xla.HloSnapshot) else self.message
-        if self.executable:
-            assignment = self.executable.buffer_assignment
-            holder = xla.HloProto(hlo_module=self.module.message, buffer_assignment=assignment)
-        if isinstance(holder, xla.HloProto) and holder.proto.buffer_assignment.buffer_allocations:
-            return holder
-        return None
+    @property
+    def can_hold_modules(self) -> bool:
+        """Goes by the file's type, and decodes nothing."""
+        descriptor = self.file.parsed.descriptor
+        return bool(
+            self.is_profile
+            or descriptor.full_name == "xla.HloModuleProto"
+            or fields_toward_module(descriptor)
+            or is_program(descriptor, self.file.state)
+        )
 
     @property
     def has_one_module(self) -> bool:
         return bool(self.executable) or len(modules_in(self.message.proto)) == 1
+
+    @cached_property
+    def modules(self) -> "list[Module]":
+        from xla_protos.hlo import Module
+        from xla_protos.hlo._load import modules_in_file
+
+        if self.is_profile:
+            return list(map(Module, self._profiled))
+        return (
+            [self.executable.module]
+            if self.executable
+            else modules_in_file(self.file, self.message)
+        )
 
     @cached_property
     def module(self) -> "Module":
@@ -94,12 +114,37 @@ class InputFile:
                 )
             raise
 
-    @property
-    def modules(self) -> "list[Module]":
-        from xla_protos.hlo._load import modules_in_file
-
-        return [self.module] if self.executable else modules_in_file(self.file, self.message)
-
     def require_modules(self) -> "list[Module]":
         """Returns one module or more. If there is none, `module` raises the error that says so."""
         return self.modules or [self.module]
+
+    @property
+    def only_module(self) -> OpenModule:
+        return OpenModule(self, self.module, self.hlo_proto)
+
+    def open_module(self, position: int) -> OpenModule:
+        hlo_proto = _if_assigned(self._profiled[position]) if self.is_profile else self.hlo_proto
+        return OpenModule(self, self.modules[position], hlo_proto)
+
+    @cached_property
+    def hlo_proto(self) -> "HloProto | None":
+        """The module with its buffer assignment, or None if the file has no assignment."""
+        from xla_protos import xla
+
+        holder = self.message.hlo if isinstance(self.message, xla.HloSnapshot) else self.message
+        if self.executable:
+            assignment = self.executable.buffer_assignment
+            holder = xla.HloProto(hlo_module=self.module.message, buffer_assignment=assignment)
+        return _if_assigned(holder) if isinstance(holder, xla.HloProto) else None
+
+    @cached_property
+    def _profiled(self) -> "list[HloProto]":
+        from xla_protos import profiles
+        from xla_protos.tensorflow.profiler import XSpace
+
+        with errors_in_file(self.path):
+            return profiles.hlo_protos(cast(XSpace, self.message))
+
+
+def _if_assigned(hlo_proto: "HloProto") -> "HloProto | None":
+    return hlo_proto if hlo_proto.proto.buffer_assignment.buffer_allocations else None
