@@ -108,7 +108,7 @@ def test_a_later_pass_outdates_the_count_that_an_earlier_pass_set():
             module.set_config(module.instruction("loop"), count)
         with module.edit() as edit:
             set_constant("bound", 3)(module, edit)
-    assert module.run_count(module.instruction("next")) is None
+    assert module.run_count(module.instruction("next")) == 3
 
 
 def test_an_undone_count_does_not_make_the_old_one_look_set():

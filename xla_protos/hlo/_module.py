@@ -230,8 +230,9 @@ class Module:
     def run_count(self, instruction: Instruction) -> int | None:
         """Returns how often an instruction runs in one run of the module.
 
-        It is None wherever the module doesn't say: under a conditional, in a reducer, in a loop's
-        condition, and in a loop with no known trip count.
+        A loop's count is worked out from its counter, or else is the one that its config states.
+        It is None under a conditional, in a reducer, in a loop's condition, and in a loop with no
+        fixed count.
         """
         from xla_protos.hlo._queries.run_counts import run_count
 

@@ -6,11 +6,11 @@ count times the calls that the site makes. None stands for a count that the modu
 
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xla_protos.hlo._base.ids import topological_order
 from xla_protos.hlo._base.types import Instruction
-from xla_protos.hlo._queries.configs import plain_json
+from xla_protos.hlo._queries.loops import LoopReader
 
 if TYPE_CHECKING:
     from xla_protos.hlo._module import Module
@@ -57,16 +57,5 @@ def _product(left: int | None, right: int | None) -> int | None:
 def _calls_made(module: "Module", site: Instruction, callee_id: int) -> int | None:
     # A loop's condition has no count: given a trip count, some backends skip the condition.
     if site.opcode == "while" and callee_id not in site.proto.called_computation_ids[1:]:
-        return _trip_count(module.backend_config(site))
+        return LoopReader(module._index()).trip_count(site)
     return _CALLS_BY_OPCODE.get(site.opcode)
-
-
-def _trip_count(config: bytes) -> int | None:
-    """Reads plain JSON, as `Module.config` would stop at the keys of a TPU or a newer XLA."""
-    fields = plain_json(config)
-    known: Any = fields.get("known_trip_count", fields.get("knownTripCount"))
-    try:
-        count = str(known.get("n", 0))
-        return int(count) if count.isdecimal() else None
-    except (ValueError, AttributeError, RecursionError):
-        return None
