@@ -146,6 +146,43 @@ def test_diff_takes_nan_as_equal_and_zeros_by_sign():
     assert [difference.path for difference in differences] == ["literal.f32s[1]"]
 
 
+@pytest.mark.parametrize(
+    ("changed", "printed"),
+    [
+        ([0] * 9000 + [7] + [0] * 999, "1 of 10,000 items differs, at [9000]: 0 -> 7"),
+        (range(10_000), "9,999 of 10,000 items differ, first [1]: 0 -> 1"),
+        ([0] * 10_002, "2 of 10,002 items differ, first [10000]: unset -> 0"),
+        ([], "10,000 of 10,000 items differ, first [0]: 0 -> unset"),
+    ],
+)
+def test_a_long_list_differs_as_one_value(changed, printed):
+    a, b = xla.LiteralProto(s32s=[0] * 10_000), xla.LiteralProto(s32s=changed)
+    assert diff(a, b) == [("s32s", [0] * 10_000, list(changed))]
+    assert diff(b, a) == [("s32s", list(changed), [0] * 10_000)]
+    assert str(diff(a, b)[0]) == f"s32s: {printed}"
+
+
+def test_a_list_of_a_thousand_still_differs_item_by_item():
+    assert len(diff(xla.LiteralProto(s32s=[0] * 1000), xla.LiteralProto(s32s=[1] * 1000))) == 1000
+
+
+_FLOATS = st.lists(st.sampled_from(["0", "-0", "1.5", "inf", "-inf", "nan", "-nan"]).map(float))
+
+
+@given(_FLOATS, _FLOATS, st.sampled_from([1001, 4094]))
+def test_a_long_list_counts_the_items_that_a_short_one_lists(left, right, padding):
+    def differences(start):
+        found = diff(*(xla.LiteralProto(f32s=start + end) for end in (left, right)))
+        return [each for each in found if each.path != "<bytes>"]
+
+    short, long = differences([]), differences([2.0] * padding)
+    assert len(long) == bool(short)
+    if short:
+        index, values = str(short[0]).removeprefix("f32s[").split("]")
+        assert str(long[0]).startswith(f"f32s: {len(short)} of ")
+        assert str(long[0]).endswith(f"[{padding + int(index)}]{values}")
+
+
 def test_diff_looks_inside_an_any():
     assert diff(packed(stray(3, 1)), packed(stray(3, 2))) == [
         ("custom_metadata.value.dimensions[0]", 1, 2)

@@ -1,11 +1,12 @@
 """Compares two messages field by field, descending only into parts that are unequal."""
 
+import math
+import operator
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
-from os.path import commonprefix
 from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf import message as protobuf
@@ -20,11 +21,14 @@ from xla_protos._core.schema.public import public_in
 from xla_protos._core.wrappers.enums import Enum
 from xla_protos._core.wrappers.message import Message, proto_of
 from xla_protos._core.wrappers.packages import wrapper_class
+from xla_protos._core.wrappers.sequences import Repeated
 from xla_protos._core.wrappers.summary import summarize
 
 M = TypeVar("M", bound=Message)
 Text = TypeVar("Text", str, bytes)
 _MAX_CHARACTERS = 70  # Of one value or map key, in a printed difference.
+_MAX_ITEMS_APART = 1000  # A longer list of scalars, such as a constant's data, is one value.
+_BLOCK = 4096  # Items that are compared at a time.
 _MAP_KEY = re.compile(r"""(?<=\[)(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")""")
 
 
@@ -44,6 +48,12 @@ def describe(difference: Difference, width: int) -> str:
     """Returns `path: left -> right`, with each value and map key cut to `width` characters."""
     path, left, right = difference
     path = _MAP_KEY.sub(lambda key: _cut_middle(key[0], width), path)
+    if isinstance(left, Repeated) and isinstance(right, Repeated):
+        index, size = first_mismatch(left, right), max(len(left), len(right))
+        count = sum(flags.count(True) for _, flags in _unequal_blocks(left, right))
+        path += f": {count:,} of {size:,} items {'differs, at' if count == 1 else 'differ, first'}"
+        path += f" [{index}]"
+        left, right = (side[index] if index < len(side) else None for side in (left, right))
     if {type(left), type(right)} in ({str}, {bytes}):
         return f"{path}: {contrast(left, right, width, repr)}"
     return f"{path}: {contrast(_printed(left), _printed(right), width)}"
@@ -54,10 +64,32 @@ def contrast(before: Text, after: Text, width: int, show: Callable[[Text], str] 
     start = 0
     if any(len(show(text[: width + 1])) > width for text in (before, after)):
         context = width // 5  # An escaped byte takes four characters.
-        start = max(0, len(commonprefix([before, after])) - context)  # noqa: RUF071
+        start = max(0, first_mismatch(before, after) - context)
     dots = "..." if start else ""
     shown = (dots + show(text[start : start + width + 1]) for text in (before, after))
     return " -> ".join(_cut(text, width) for text in shown)
+
+
+def first_mismatch(a: Sequence[Any], b: Sequence[Any]) -> int:
+    """Returns the index at which two texts or lists of scalars first differ, or their length."""
+    return next((start + flags.index(True) for start, flags in _unequal_blocks(a, b)), len(a))
+
+
+def _unequal_blocks(a: Sequence[Any], b: Sequence[Any]) -> Iterator[tuple[int, list[bool]]]:
+    """Yields the start of each block in which items differ, and whether each of its items does."""
+    for start in range(0, max(len(a), len(b)), _BLOCK):
+        x, y = _comparable(a[start : start + _BLOCK]), _comparable(b[start : start + _BLOCK])
+        if x != y:
+            yield start, [*map(operator.ne, x, y), *[True] * abs(len(x) - len(y))]
+
+
+def _comparable(items: Sequence[Any]) -> Sequence[Any]:
+    """Replaces floats with their bits, so that == agrees with `_surely_same`."""
+    if not items or not isinstance(items[0], float):
+        return items
+    if math.isnan(sum(items)):
+        items = [item if item == item else math.nan for item in items]
+    return memoryview(struct.pack(f"{len(items)}d", *items)).cast("q")
 
 
 def _printed(value: object) -> str:
@@ -79,9 +111,10 @@ def _cut_middle(text: str, width: int) -> str:
 def diff(left: M, right: M) -> list[Difference]:
     """Returns what differs, in field order: nothing exactly when the two are equal.
 
-    Lists are compared by position. An unknown field appears as `path.<number>`, with the list of
-    its raw values on each side. A message that differs in no value, but in its bits, as one NaN may
-    from another, appears as `path.<bytes>`. Raises `TypeError` for messages of two types.
+    Lists are compared by position, but a list of over 1,000 numbers or strings differs as one
+    value. An unknown field appears as `path.<number>`, with the list of its raw values on each
+    side. A message that differs in no value, but in its bits, as one NaN may from another, appears
+    as `path.<bytes>`. Raises `TypeError` for messages of two types.
     """
     a, b = proto_of(left), proto_of(right)
     if type(a) is not type(b):
@@ -108,13 +141,23 @@ def _diff_fields(a: Proto, b: Proto, path: str, depth: int) -> Iterator[Differen
     set_a, set_b = dict(a.ListFields()), dict(b.ListFields())
     for field in sorted(set_a | set_b, key=lambda field: field.number):
         x, y = set_a.get(field), set_b.get(field)
-        if is_repeated(field):
+        if _is_long_list(field, x) or _is_long_list(field, y):
+            wrap = wrapper_class(a.DESCRIPTOR).wrap
+            x, y = getattr(wrap(a), field.name), getattr(wrap(b), field.name)
+            if any(_unequal_blocks(x, y)):
+                yield Difference(join(path, field.name), x, y)
+        elif is_repeated(field):
             yield from _diff_items(field, x, y, path, depth)
         elif not _surely_same(x, y):
             if not field.has_presence:
                 x, y = getattr(a, field.name), getattr(b, field.name)
             yield from _diff_values(field, x, y, join(path, field.name), depth)
     yield from _diff_unknown(a, b, path)
+
+
+def _is_long_list(field: Field, value: Any) -> bool:
+    is_scalar_list = is_repeated(field) and not (field.message_type or field.enum_type)
+    return is_scalar_list and len(value or ()) > _MAX_ITEMS_APART
 
 
 def _diff_items(field: Field, a: Any, b: Any, path: str, depth: int) -> Iterator[Difference]:
