@@ -54,3 +54,24 @@ def same_size(left: ShapePb, right: ShapePb) -> bool:
     """Says whether two arrays could share a buffer."""
     sizes = {ELEMENTS[a.element_type].size * math.prod(a.dimensions) for a in (left, right)}
     return len(sizes) == 1
+
+
+def minor_to_major(array: ShapePb) -> list[int]:
+    """Returns the order of an array's dimensions in memory, which by default is row-major."""
+    if array.HasField("layout"):
+        return array.layout.minor_to_major[:]
+    return list(reversed(range(len(array.dimensions))))
+
+
+def layout_conflict(left: ShapePb, right: ShapePb) -> tuple[list[int], list[int]] | None:
+    """Returns both `minor_to_major`s of the first array that two shapes order differently.
+
+    A dimension of size 1 may be anywhere. Shapes that aren't compatible have no such array.
+    """
+    if compatible(left, right):
+        for (_, first), (_, second) in zip(leaves(left), leaves(right), strict=True):
+            orders = minor_to_major(first), minor_to_major(second)
+            long = {n for n, size in enumerate(first.dimensions) if size != 1}
+            if [n for n in orders[0] if n in long] != [n for n in orders[1] if n in long]:
+                return orders
+    return None

@@ -1,6 +1,6 @@
 """Copies instructions and computations into a module, with all that they refer to.
 
-`_references.ROLES` says what that is: callees, interned payloads, stack frames, and names or
+`references.ROLES` says what that is: callees, interned payloads, stack frames, and names or
 positions that mean something only in the module that they came from.
 """
 
@@ -26,7 +26,14 @@ from xla_protos.hlo._base.references import (
     stack_locations,
 )
 from xla_protos.hlo._base.shape_trees import without_layout
-from xla_protos.hlo._base.types import Computation, ComputationPb, Instruction, InstructionPb
+from xla_protos.hlo._base.types import (
+    Computation,
+    ComputationPb,
+    Instruction,
+    InstructionPb,
+    ShapePb,
+)
+from xla_protos.hlo._editing.layouts import complete_layouts
 from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
 from xla_protos.hlo._index.module_index import ModuleIndex
 
@@ -58,6 +65,7 @@ class Copier:
         self._drafts: list[ComputationPb] = []
         self._draft_names: set[str] = set()
         self._new_ids: dict[int, int] = {}  # Of the callees that were copied, by their old ids.
+        self._result_shapes: dict[int, ShapePb] = {}  # Of the drafts, by their new ids.
         self._sequences: dict[int, list[int]] = {}
         self._stacks: dict[int, list[FileLocation]] = {}  # By the source's frame ids.
         self._needs_meshes = False
@@ -82,6 +90,11 @@ class Copier:
         if draft.metadata.scheduling_name:
             draft.metadata.scheduling_name = draft.name
 
+    def complete_layouts(self, draft: InstructionPb, operands: Iterable[InstructionPb]) -> None:
+        if without_layout(draft.shape) or draft.HasField("literal"):
+            results = list(map(self._result_shape, draft.called_computation_ids))
+            complete_layouts(draft, [each.shape for each in operands], results)
+
     def store(self, *instructions: InstructionPb) -> None:
         """Adds the drafted computations, and the stack frames of those and of `instructions`."""
         module = self._target.module
@@ -101,6 +114,13 @@ class Copier:
                 )
             stored = self._transaction.index().of(draft.id).computation
             self._transaction.set_baselines(stored.proto.instructions)
+
+    def _result_shape(self, callee_id: int) -> ShapePb:
+        if callee_id in self._result_shapes:
+            return self._result_shapes[callee_id]
+        callee = self._target.of(callee_id)
+        root = callee.ids().find(callee.computation.root_id)  # A new callee may have none yet.
+        return ShapePb() if root is None else callee.views[root].proto.shape
 
     def _free_name(self, wanted: str, find: Callable[[str, str], object]) -> str:
         def is_taken(name: str) -> object:
@@ -152,12 +172,14 @@ class Copier:
             {field: positions.resolve(getattr(item, field), item, field) for field in INPUT_FIELDS}
             for item in items
         ]
-        topological_order(
+        inputs_first = topological_order(
             range(len(items)),
             lambda at: [each for listed in inputs[at].values() for each in listed],
             lambda reader, needed: refuse_cycle(items[reader], items[needed]),
         )
         roots = positions.resolve([draft.root_id], draft, "root_id") if items else []
+        for at in inputs_first:
+            self.complete_layouts(items[at], (items[each] for each in inputs[at]["operand_ids"]))
 
         draft.id = transaction.ids().computation_id(target)
         draft.name = self._free_name(draft.name or "computation", target.computations.find)
@@ -171,6 +193,7 @@ class Copier:
         for number, item in enumerate(sorted(parameters, key=lambda item: item.parameter_number)):
             item.parameter_number = number
         self._drafts.append(draft)
+        self._result_shapes[draft.id] = items[roots[0]].shape if roots else ShapePb()
 
         if self._is_source_given or id(original) in self._source.computations.ranks:
             self._new_ids[original.id] = draft.id
@@ -186,7 +209,6 @@ class Copier:
         draft: InstructionPb = copy_of(original)
         callee_ids = draft.called_computation_ids
         callee_ids[:] = [self._new_ids.get(old, old) for old in callee_ids]
-        _complete_layouts(draft)
         if original.opcode == "while":
             self._transaction.trust_trip_count(self._source, original)
         if self.is_foreign:
@@ -229,13 +251,3 @@ def _is_own(original: Instruction | Computation, target: ModuleIndex) -> bool:
     return not original.has_field("program_shape") and not any(
         item.id > LOCAL_MASK or item.HasField("metadata") for item in original.proto.instructions
     )
-
-
-def _complete_layouts(draft: InstructionPb) -> None:
-    """Makes arrays with no layout row-major. XLA aborts on them, once it has assigned layouts."""
-    arrays = without_layout(draft.shape)
-    if draft.HasField("literal"):
-        arrays += without_layout(draft.literal.shape)
-    for array in arrays:
-        array.layout.SetInParent()
-        array.layout.minor_to_major.extend(reversed(range(len(array.dimensions))))

@@ -10,7 +10,7 @@ from xla_protos._core.schema.errors import ContentError, NotFoundError, excerpt,
 from xla_protos._core.schema.public import public_in
 from xla_protos._core.wrappers.message import proto_of, watcher_of
 from xla_protos.hlo._base.ids import Named
-from xla_protos.hlo._base.shape_trees import compatible
+from xla_protos.hlo._base.shape_trees import compatible, layout_conflict
 from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb
 from xla_protos.hlo._editing.copying import Copier
 from xla_protos.hlo._editing.operand_aliases import follow_operands
@@ -83,9 +83,10 @@ class Edit:
         """Adds a copy of an instruction, with a fresh id, and returns the live one.
 
         It keeps its name if that is free, and its `operand_ids` unless `operands` is given. An
-        array with no layout becomes row-major. A parameter becomes the computation's last. A
-        fusion, loop or conditional shares no callee. For an instruction of another module, pass
-        `from_module`, and its callees, configs and source lines come along.
+        array with no layout takes that of its operand or its callee's result, or else is row-major.
+        A parameter becomes the computation's last. A fusion, loop or conditional shares no callee.
+        For an instruction of another module, pass `from_module`, and its callees, configs and
+        source lines come along.
 
         Raises `ContentError` for an operand from another computation, a dangling id, a recursive
         call, or callees or configs of a module that was not passed.
@@ -111,7 +112,8 @@ class Edit:
             draft.operand_ids[:] = [owner.views[rank].id for rank in ranks]
             if is_live and not has_other_owner:
                 follow_operands(draft, original)
-        owner.input_ranks(draft)  # Raises for a dangling id.
+        operand_ranks = owner.input_ranks(draft)[: len(draft.operand_ids)]
+        copier.complete_layouts(draft, (owner.views[rank].proto for rank in operand_ranks))
         if not copier.is_foreign:
             _refuse_recursion(index, owner.computation, original)
         if draft.opcode == "parameter":
@@ -130,8 +132,8 @@ class Edit:
         """Puts `new` wherever `old` is an operand, a control predecessor or the root.
 
         `new` itself, and any in `keep`, go on reading `old`. What had to run before `old` still
-        runs before what follows. Raises `ContentError` if the two are in different computations, or
-        a cycle would result.
+        runs before what follows. Raises `ContentError` if the two are in different computations, if
+        a cycle would result, or if a bitcast would read an array of another layout.
         """
         kept, owner = [new, *keep], self._owner(old)
         kept_ranks = set(self._ranks(owner, old, kept))
@@ -143,6 +145,8 @@ class Edit:
         # No cycle is possible if every input of `new` is `old` or an input of `old`.
         if not {old_rank, *edges.inputs[old_rank]}.issuperset(edges.inputs[new_rank]):
             _refuse_cycles(owner, readers, [new_rank])
+        for reader in readers:
+            _refuse_reinterpreting(owner.views[reader].proto, old.proto, new.proto)
         successors = _control_successors(edges, old_rank, new_rank, readers)
 
         transaction, computation = self._transaction(), owner.computation
@@ -291,6 +295,16 @@ def _pass_on_control_predecessors(
     for successor in successors if more else ():
         ids = owner.views[successor].control_predecessor_ids
         ids[:] = dict.fromkeys([*ids, *more])
+
+
+def _refuse_reinterpreting(reader: InstructionPb, old: InstructionPb, new: InstructionPb) -> None:
+    """A bitcast doesn't state the layout that it expects, so `check` couldn't tell afterwards."""
+    if reader.opcode == "bitcast" and (orders := layout_conflict(old.shape, new.shape)):
+        raise ContentError(
+            f"the bitcast {excerpt(reader.name)} reads {excerpt(old.name)} by the layout"
+            f" {excerpt(orders[0])}, but {excerpt(new.name)} has {excerpt(orders[1])}",
+            f"give it that layout, or add a copy that has the shape of {excerpt(old.name)}",
+        )
 
 
 def _refuse_cycles(owner: ComputationIndex, readers: list[Rank], new_inputs: list[Rank]) -> None:
