@@ -26,7 +26,7 @@ from xla_protos._hlo_text.lexing import split_code
 from xla_protos.hlo._base.ids import LOCAL_MASK
 from xla_protos.hlo._base.references import MODULE, Role, fields_with
 from xla_protos.hlo._base.types import InstructionPb, ModulePb
-from xla_protos.hlo._check.rules import NO_LITERAL, check
+from xla_protos.hlo._check.rules import find_problems
 from xla_protos.hlo._comparing.diff import diff
 from xla_protos.hlo._module import Module, proto_of_module
 from xla_protos.hlo._older_xla.for_release import in_oldest_forms
@@ -78,7 +78,7 @@ def to_text(module: Module, *, skip_unknown: bool = False, verify: bool = True) 
         try:
             return _text(original, original, verify)
         except ContentError:
-            if problems := [each for each in check(module) if each.message != NO_LITERAL]:
+            if problems := find_problems(module, allow_elided=True):
                 cause = f"XLA cannot read this module: {_first_few(problems)}"
                 raise ContentError(cause, _REMEDY) from None
     # This XLA may not know the module's ids or encodings, but every XLA knows the oldest.

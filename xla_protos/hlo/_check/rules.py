@@ -64,6 +64,3 @@ def _check_unique_names(program: ModuleScan) -> Iterator[Problem]:
             if read in clashes:
                 note = "" if read == name else f" once XLA has changed it to {excerpt(read)}"
                 yield Problem(name, f"is the name of {clashes.pop(read)} {kind}{note}")
-
-
-NO_LITERAL = "is a constant with no literal"
