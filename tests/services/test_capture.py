@@ -25,7 +25,7 @@ from xla_protos.pb2.tsl.profiler.protobuf.profiler_service_pb2 import (
     ProfileResponse,
     StopContinuousProfilingRequest,
 )
-from xla_protos.profiles import CaptureError
+from xla_protos.profiles import CaptureError, _capture
 from xla_protos.tensorflow.profiler import XSpace
 
 AN_HOUR = 3600  # A test that asks for this long passes only if the error comes early.
@@ -91,6 +91,59 @@ def test_the_functions_in_the_docs_work(jax_server, tmp_path, monkeypatch):
     assert any("threading.py" in event.name for event in profiles.events(space))
 
 
+@oracle.needs(0, 9, 0)
+def test_a_capture_that_would_be_too_large_is_refused_and_the_program_lives(jax_server):
+    address, _ = jax_server
+    with pytest.raises(CaptureError, match=r"MB a second.*2 GiB.*at most \d+ s"):
+        profiles.capture(address, seconds=999_999)
+    assert profiles.hlo_protos(profiles.capture(address, seconds=0.2))
+
+
+@pytest.fixture
+def growing(serve, monkeypatch):
+    """Serves 1 kB a second at once, with the limit scaled down to 100 kB. Notes each duration."""
+    monkeypatch.setattr(_capture, "_MAX_EXPECTED_BYTES", 100_000)
+    monkeypatch.setattr(_capture, "_BUSY_BYTES_PER_SECOND", 10_000)
+
+    def growing(module_bytes=0, stat="hlo_op"):
+        durations = []
+
+        def profile(request, context):
+            durations.append(request.opts.duration_ms / 1000)
+            response = ProfileResponse()
+            modules = response.xspace.planes.add(name="/host:metadata")
+            modules.event_metadata[1].metadata = bytes(module_bytes)
+            events = response.xspace.planes.add(lines=[{"name": "x" * request.opts.duration_ms}])
+            events.stat_metadata[1].name = stat
+            return response
+
+        return serve(profile), durations
+
+    return growing
+
+
+@pytest.mark.parametrize(
+    ("server", "longest"), [({}, 100), ({"module_bytes": 50_000}, 50), ({"stat": "idle"}, 10)]
+)
+def test_only_a_trial_is_recorded_of_what_is_too_long_and_the_error_names_what_works(
+    growing, server, longest
+):
+    address, durations = growing(**server)
+    with pytest.raises(CaptureError, match="would abort") as raised:
+        profiles.capture(address, longest * 1.05)
+    assert durations == [2]
+    suggested = int(re.search(r"at most (\d+) s", str(raised.value))[1])
+    assert 0.7 * longest <= suggested < longest
+    assert len(profiles.capture(address, suggested).planes[1].lines[0].name) == suggested * 1000
+    assert durations == [2, 2, suggested]
+
+
+def test_a_short_capture_has_no_trial(growing):
+    address, durations = growing()
+    profiles.capture(address, 3)
+    assert durations == [3]
+
+
 @oracle.needs(0, 9, 1)
 def test_a_busy_server(jax_server):
     address, _ = jax_server
@@ -120,7 +173,7 @@ def test_a_server_without_the_newer_methods_is_asked_for_no_profile():
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     try:
-        with pytest.raises(CaptureError, match="too old"):
+        with pytest.raises(CaptureError, match="too old.*PyTorch/XLA.*xp.trace"):
             profiles.capture(f"127.0.0.1:{port}", AN_HOUR)
     finally:
         server.stop(0).wait()

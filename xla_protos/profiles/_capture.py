@@ -12,6 +12,7 @@ from xla_protos.pb2.tsl.profiler.protobuf.profiler_service_pb2 import (
     ProfileRequest,
     ProfileResponse,
 )
+from xla_protos.profiles._events import METADATA_PLANE
 from xla_protos.tensorflow.profiler import XSpace
 
 if TYPE_CHECKING:
@@ -27,6 +28,12 @@ _CHANNEL_OPTIONS = [
 _HEARTBEAT_SECONDS = 1
 _MAX_SILENCE_SECONDS = 10
 _MAX_COLLECTION_SECONDS = 600
+# A server aborts its whole process if a profile passes 2 GiB, and no option bounds the size. So a
+# long capture follows a trial, and may be expected to take only half of that.
+_MAX_EXPECTED_BYTES = 2**30
+_TRIAL_SECONDS, _MAX_SECONDS_WITHOUT_TRIAL = 2, 3
+_BUSY_BYTES_PER_SECOND = 100_000_000  # One core that runs tiny operations records about half.
+_SUGGESTED_SHARE = 0.8  # Of the longest duration, so that the next trial accepts it too.
 
 
 @public_in("xla_protos.profiles")
@@ -37,9 +44,12 @@ class CaptureError(Error):
 def capture(address: str, seconds: float = 2) -> XSpace:
     """Profiles a program that called `jax.profiler.start_server`, at an address like "host:9999".
 
-    The profile has the host's and the devices' events, and the modules. Ctrl-C cancels it. Raises
-    `CaptureError` if the server is absent, busy, too old or lost, or if the program ran nothing;
-    ValueError for a bad address or duration; and `MissingExtraError` without the extra `grpc`.
+    The profile has the host's and the devices' events, and the modules. Ctrl-C cancels it. A
+    capture of over 3 seconds starts with a trial of 2, as too large a profile aborts the program.
+
+    Raises `CaptureError` if the profile would be too large, if the server is absent, busy, too old
+    or lost, or if the program ran nothing; ValueError for a bad address or duration; and
+    `MissingExtraError` without the extra `grpc`.
     """
     match = _ADDRESS.fullmatch(address)
     if not match or not 0 < int(match[1]) < 2**16:
@@ -89,15 +99,48 @@ def _check_server(channel: "grpc.Channel", address: str) -> None:
     # Before jaxlib 0.7.2, a server saves the profile on its own disk. Until 0.9.0, it deadlocks.
     if status == "UNIMPLEMENTED":
         cause = f"the server at {address} is too old, or is not a profiler server"
-        raise CaptureError(cause, "the program needs jaxlib 0.9.0 or later")
+        remedy = (
+            "JAX needs jaxlib 0.9.0 or later; for PyTorch/XLA, call xp.trace from"
+            " torch_xla.debug.profiler, whose file this package reads"
+        )
+        raise CaptureError(cause, remedy)
 
 
 def _profile(
     channel: "grpc.Channel", stub: "ProfilerServiceStub", address: str, seconds: float
 ) -> ProfileResponse:
+    _check_server(channel, address)
+    if seconds > _MAX_SECONDS_WITHOUT_TRIAL:
+        _check_duration(_record(channel, stub, address, _TRIAL_SECONDS), address, seconds)
+    return _record(channel, stub, address, seconds)
+
+
+def _check_duration(trial: ProfileResponse, address: str, seconds: float) -> None:
+    """Refuses a duration whose profile would be too large, at the rate at which the trial grew."""
+    planes = trial.xspace.planes
+    module_bytes = sum(plane.ByteSize() for plane in planes if plane.name == METADATA_PLANE)
+    rate = (trial.ByteSize() - module_bytes) / _TRIAL_SECONDS
+    seen = f"records {rate / 1e6:,.3g} MB a second"
+    remedy = "capture for at most {} s"
+    # A program that is compiling or waiting may get to work at any moment.
+    if not any(stat.name == "hlo_op" for plane in planes for stat in plane.stat_metadata.values()):
+        rate = max(rate, _BUSY_BYTES_PER_SECOND)
+        seen = f"ran no module in a trial of {_TRIAL_SECONDS} s, so its profile's size is not known"
+        remedy += ", or while it is at work"
+    longest = (_MAX_EXPECTED_BYTES - module_bytes) / rate
+    if seconds > longest:
+        raise CaptureError(
+            f"the program at {address} {seen}: {seconds:g} s could come near 2 GiB, at which it"
+            " would abort",
+            remedy.format(max(int(longest * _SUGGESTED_SHARE), _TRIAL_SECONDS)),
+        )
+
+
+def _record(
+    channel: "grpc.Channel", stub: "ProfilerServiceStub", address: str, seconds: float
+) -> ProfileResponse:
     import grpc
 
-    _check_server(channel, address)
     request = ProfileRequest(emit_xspace=True)
     request.opts.duration_ms = math.ceil(seconds * 1000)  # The other options keep XLA's defaults.
     timeout = seconds + _MAX_COLLECTION_SECONDS
