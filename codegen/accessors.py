@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from codegen import names
-from codegen.annotations import block, docstring, field_types, oneof_types
+from codegen.annotations import block, docstring, field_method, field_types, oneof_types
 from codegen.schema import Element, Field, Message
 
 _MIGRATIONS = Path(__file__).parents[1] / "xla_protos/_core/codecs/old_releases/migrations.py"
@@ -50,9 +50,8 @@ def accessors(message: Message) -> Iterator[str]:
         heading = f"field {field.number}, {'repeated ' if field.repeated else ''}{declared}"
         gives, takes = field_types(field)
         yield _property(field, heading, gives, takes, _getter(field), _setter(field))
-        if names.has_setter(field):
-            body = [f'"""Sets `{field.name}`."""', f"self.{field.name} = value"]
-            yield block(f"def set_{field.name}(self, value: {field.type}) -> None", body)
+        if names.field_method(field):
+            yield field_method(field, _method_body(field))
     for oneof in message.oneofs:
         rule, (gives, takes) = alias(oneof.full_name), oneof_types(oneof, message)
         get, assign = [f"return {rule}.read(self)"], [f"{rule}.assign(self, value)"]
@@ -66,6 +65,17 @@ def _property(
     name, doc = element.name, docstring(element, f"{gives} ({heading})")
     getter = block(f"@property\ndef {name}(self) -> {gives}", [*doc, *get])
     return getter + block(f"\n@{name}.setter\ndef {name}(self, value: {takes}) -> None", put)
+
+
+def _method_body(field: Field) -> Iterator[str]:
+    """Goes through the field's setter, so that the edit is announced like any other."""
+    name = field.name
+    if field.kind == "enum":
+        yield f"self.{name} = value"
+    else:
+        is_set = f"{_has_field(field.scope)}(self.proto, {name!r})"
+        yield f"if not {is_set}:\n    self.{name} = {alias(field.type)}()"
+        yield f"return self.{name}"
 
 
 def _has_field(message: str) -> str:

@@ -50,6 +50,17 @@ def field_types(field: Field, spell: Callable[[str], str] = str) -> tuple[str, s
     return held, held
 
 
+def field_method(field: Field, body: Iterable[str] = (), spell: Callable[[str], str] = str) -> str:
+    """Returns the definition of a field's `set_` or `mutable_` method."""
+    name, held = names.field_method(field), spell(field.type)
+    if field.kind == "enum":
+        signature, summary = f"(self, value: {held}) -> None", f"Sets `{field.name}`."
+    else:
+        signature = f"(self) -> {held}"
+        summary = f"Returns the live `{field.name}`, after setting it to an empty message if unset."
+    return block(f"def {name}{signature}", [f'"""{summary}"""', *body])
+
+
 def oneof_types(
     oneof: Element, message: Message, spell: Callable[[str], str] = str
 ) -> tuple[str, str]:

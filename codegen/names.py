@@ -15,8 +15,11 @@ MESSAGE_NAMES = frozenset(
     to_text wrap""".split()  # noqa: SIM905
 )
 # What the code of a generated module uses by its plain name.
-_PLAIN_NAMES = frozenset(["Map", "Repeated", "RepeatedEnums", "RepeatedMessages", "KeyError"])
+_PLAIN_NAMES = frozenset(
+    ["KeyError", "MYPY", "Map", "Repeated", "RepeatedEnums", "RepeatedMessages"]
+)
 ENUM_NAMES = frozenset(["mro", "name", "value", *dir(int)])
+CASE_UNION = "Case"  # Within the class of a oneof.
 
 
 def pb2_module(path: str) -> str:
@@ -53,9 +56,11 @@ def oneof_class(oneof: Element, message: Message) -> str:
     return f"{name}Oneof" if any(nested.name == name for nested in message.types) else name
 
 
-def has_setter(field: Field) -> bool:
-    """A singular enum field has a method `set_<name>`, as in prost."""
-    return field.kind == "enum" and not field.repeated and not field.key
+def field_method(field: Field) -> str | None:
+    """A singular enum field has `set_`, as in prost. A message field has `mutable_`, as in C++."""
+    if field.kind == "scalar" or field.repeated or field.key:
+        return None
+    return f"set_{field.name}" if field.kind == "enum" else f"mutable_{field.name}"
 
 
 def check(files: list[File]) -> None:
@@ -68,14 +73,15 @@ def check(files: list[File]) -> None:
             if isinstance(nested, Enum):
                 _check_scope(nested.full_name, names, ENUM_NAMES)
                 continue
-            names += [f"set_{field.name}" for field in nested.members if has_setter(field)]
+            names += filter(None, map(field_method, nested.members))
             names += [inner.name for inner in nested.types]
             for oneof in nested.oneofs:
                 names += [oneof.name, oneof_class(oneof, nested)]
-                _check_scope(
-                    oneof.full_name, list(map(case_class, nested.cases(oneof))), frozenset()
-                )
-            _check_scope(nested.full_name, names, MESSAGE_NAMES | {"property"})
+                cases = list(map(case_class, nested.cases(oneof)))
+                _check_scope(oneof.full_name, cases, frozenset([CASE_UNION]))
+            _check_scope(
+                nested.full_name, names, MESSAGE_NAMES | {"MYPY", "deprecated", "property"}
+            )
 
 
 def _check_scope(scope: str, names: list[str], taken: frozenset[str]) -> None:

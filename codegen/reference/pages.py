@@ -149,7 +149,8 @@ class _Pages:
             for oneof in nested.oneofs:
                 cases = oneof_types(oneof, nested)[0].replace(f"{nested.scope}.", "")
                 yield _heading("###", oneof)
-                yield f"A oneof: `{cases}`"
+                union = f"{names.oneof_class(oneof, nested)}.{names.CASE_UNION}"
+                yield f"A oneof: `{cases}`. `{union}` is the union of its cases."
                 yield from _described(oneof)
 
     def _field(self, field: Field) -> Iterator[str]:
@@ -165,11 +166,14 @@ class _Pages:
         yield from _described(field)
         if string_enums.TYPE_NAMES.get(field.full_name) == "Opcode":
             yield "[Opcodes](opcodes.md) lists the values, with their releases."
-        if names.has_setter(field):
+        method = names.field_method(field)
+        if method and field.kind == "enum":
             yield (
                 f"`{field.name}()` returns the member, or the default for a number with no name."
-                f" `set_{field.name}(value)` sets it."
+                f" `{method}(value)` sets it."
             )
+        elif method:
+            yield f"`{method}()` returns the live message, which it makes empty if unset."
 
     def _held(self, field: Field) -> str:
         """Returns the type that reading gives, with links."""

@@ -86,6 +86,8 @@ def test_nothing_stale_is_left_and_written_code_is_kept(tmp_path):
         ("message A { int32 clone = 1; }", "xla.A.clone would shadow"),
         ("enum E { name = 0; }", "xla.E.name would shadow"),
         ("enum E { X = 0; } message A { E e = 1; int32 set_e = 2; }", "xla.A.set_e would be"),
+        ("message A { A a = 1; int32 mutable_a = 2; }", "xla.A.mutable_a would be defined twice"),
+        ("message A { oneof o { int32 case = 1; } }", "xla.A.o.Case would shadow"),
         ("message A { oneof o { int32 none = 1; } }", "xla.A.o.None is a Python keyword"),
         ("message A { oops }", "protoc refused"),
     ],

@@ -15,9 +15,23 @@ from support import CHECKOUT, python, run
 pytest.importorskip("build.env")
 pytestmark = pytest.mark.install
 TYPING = Path(__file__).parent / "typing"
-EXAMPLE = "\n".join(
-    re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/messages.md").read_text("utf-8"), re.S)
-)
+# Each checker's options, up to the one that takes the interpreter.
+CHECKERS = {
+    "mypy": "--strict --enable-error-code=deprecated --python-executable",
+    "pyright": "--pythonpath",
+    "ty": "check --error=deprecated --error=redundant-condition-strict --output-format=concise"
+    " --python",
+    "pyrefly": "check --error=deprecated --output-format=min-text --python-interpreter-path",
+}
+# Marks a line on which an error is expected.
+CAUGHT = re.compile(r"# [Cc]aught(, except by (?P<exempt>\w+))?(: (?P<word>\w+))?")
+
+
+def code_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (CHECKOUT / page).read_text("utf-8"), re.S)
+
+
+EXAMPLE = "\n".join(code_blocks("docs/messages.md"))
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +61,9 @@ def install(folder, *requirement):
 
 
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git", "editable"])
-def test_each_way_of_installing(form, source, built, tmp_path):
+def test_each_way_of_installing_gives_a_working_package_and_nothing_else(
+    form, source, built, tmp_path
+):
     forms = {"git": [f"git+{source.as_uri()}"], "editable": ["-e", source]}
     interpreter = install(tmp_path, *forms.get(form) or [built[form]])
     run(interpreter, "-W", "error", "-c", EXAMPLE, cwd=tmp_path)
@@ -60,7 +76,9 @@ def test_each_way_of_installing(form, source, built, tmp_path):
         assert run(interpreter, "-c", f"import {name}", cwd=tmp_path, check=False).returncode
 
 
-def test_what_the_archives_hold(source, built, tmp_path):
+def test_the_wheel_is_whole_and_reproducible_and_the_sdist_has_nothing_generated(
+    source, built, tmp_path
+):
     with zipfile.ZipFile(built["wheel"]) as wheel:
         names = wheel.namelist()
     assert {name.split("/")[0].split("-")[0] for name in names} == {"xla_protos"}
@@ -75,33 +93,42 @@ def test_what_the_archives_hold(source, built, tmp_path):
 
 @pytest.fixture(scope="module")
 def downstream(built, tmp_path_factory):
+    """A user's project that has the good and bad programs, and the interpreter that it runs on."""
     folder = tmp_path_factory.mktemp("downstream")
     shutil.copytree(TYPING, folder, dirs_exist_ok=True)
     (folder / "pyrightconfig.json").write_text('{"typeCheckingMode": "strict"}')
+    (folder / "pyrefly.toml").write_text('preset = "strict"')
+    (folder / "messages.py").write_text(EXAMPLE)
+    (folder / "readme.py").write_text(code_blocks("README.md")[0])
     return folder, install(folder, f"{built['wheel']}[grpc,numpy]")
 
 
-@pytest.mark.parametrize(
-    "checker",
-    [
-        ("mypy", "--strict", "--enable-error-code=deprecated", "--python-executable"),
-        ("pyright", "--pythonpath"),
-    ],
-    ids=lambda c: c[0],
-)
-def test_type_checkers_accept_good_code_and_catch_each_mistake(checker, downstream):
+@pytest.mark.parametrize("checker", CHECKERS)
+def test_each_checker_accepts_good_code_and_catches_each_mistake(checker, downstream):
     folder, interpreter = downstream
-    report = python(
-        "-m", *checker, interpreter, "good.py", "bad.py", cwd=folder, check=False
-    ).stdout
+    programs = sorted(path.name for path in folder.glob("*.py"))
+    command = [checker, *CHECKERS[checker].split(), interpreter, *programs]
+    report = python("-m", *command, cwd=folder, check=False).stdout
     errors = defaultdict(str)
-    for name, number, text in re.findall(r"(\w+\.pyi?):(\d+):.*?error(.*)", report):
-        errors[name, int(number)] += text
-    lines = enumerate((TYPING / "bad.py").read_text().splitlines(), 1)
-    marked = {("bad.py", number): line for number, line in lines if "# caught" in line}
-    assert errors.keys() == marked.keys(), report
-    for place, line in marked.items():
-        assert line.partition("# caught: ")[2] in errors[place]
+    for line in report.splitlines():
+        if re.search(r"\berror\b", line, re.I) and (at := re.search(r"(\w+\.pyi?):(\d+):", line)):
+            errors[at[1], int(at[2])] += line[at.end() :]
+    expected = {}
+    for name in programs:
+        for number, line in enumerate((folder / name).read_text().splitlines(), 1):
+            if (mark := CAUGHT.search(line)) and mark["exempt"] != checker:
+                expected[name, number] = mark["word"] or ""
+    assert errors.keys() == expected.keys(), report
+    for place, word in expected.items():
+        assert word in errors[place]
+
+
+def test_pyrefly_accepts_good_code_with_an_editable_install(source, tmp_path):
+    interpreter = install(tmp_path, "-e", source)
+    (tmp_path / "pyrefly.toml").write_text('preset = "strict"')
+    (tmp_path / "messages.py").write_text(EXAMPLE)
+    command = ["pyrefly", *CHECKERS["pyrefly"].split(), interpreter, "messages.py"]
+    python("-m", *command, cwd=tmp_path)
 
 
 def test_the_stubs_match_the_public_names_at_run_time(tmp_path):

@@ -136,3 +136,11 @@ def test_a_oneof_matches_by_case_and_tells_zero_from_unset():
             pytest.fail("no case matched")
     config.optional_scratch_size = None
     assert config.scratch_size is config.optional_scratch_size is None
+
+
+def test_case_is_the_union_of_a_oneofs_cases():
+    Source, Scratch = xla.Payload.PayloadSource, AlgorithmConfigProto.OptionalScratchSize
+    assert Source.Case == Source.Value | Source.Id
+    assert Scratch.Case | None == Scratch.ScratchSize | None
+    assert isinstance(xla.Payload(id=1).payload_source, Source.Case)
+    assert not isinstance(Scratch.ScratchSize(1), Source.Case)

@@ -1,4 +1,6 @@
-"""Mistakes that both checkers must catch, one on each marked line. Some errors must name a word."""
+"""Mistakes that every checker must catch, one on each marked line. Some errors must name a word."""
+
+from typing import assert_never
 
 from xla_protos import hlo, profiles, xla
 from xla_protos.pb2.xla.service import hlo_pb2
@@ -26,10 +28,29 @@ xla.OpMetadata().profile_type = []  # caught
 xla.HloInstructionProto(name="a", op_code="add")  # caught: op_code
 xla.DebugOptions(xla_dump_too="out")  # caught: xla_dump_too
 profiles.capture("localhost:9999", seconds="2")  # caught
+config.mutable_debug_options().xla_dump_to = 1  # caught
+config.mutable_seed()  # caught: mutable_seed
+config.auto_spmd_partitioning_mesh_ids = ["0"]  # caught
+config.analysis_allowance_map = {"a": "1"}  # caught
+xla.HloInstructionProto().opcode = 1  # caught
+xla.Payload().payload_source = 3  # caught
 
-instruction = xla.HloInstructionProto()
-print(instruction.opcode == "dot_general")  # caught: dot_general
-print(instruction.comparison_direction == "<")  # caught
-print(instruction.comparison_order == "total")  # caught
-print(instruction.fusion_kind != "loop")  # caught
-instruction.opcode = 1  # caught
+
+def a_case_is_left_out(source: xla.Payload.PayloadSource.Case) -> int:
+    match source:
+        case xla.Payload.PayloadSource.Id(number):
+            return number
+        case _:
+            assert_never(source)  # caught: Value
+
+
+def no_such_string(instruction: xla.HloInstructionProto) -> None:
+    """pyrefly has no rule against an `==` between literals that can't be equal."""
+    if instruction.opcode == "dot_general":  # caught, except by pyrefly: dot_general
+        return
+    if instruction.comparison_direction == "<":  # caught, except by pyrefly
+        return
+    if instruction.comparison_order == "total":  # caught, except by pyrefly
+        return
+    if instruction.fusion_kind != "loop":  # caught, except by pyrefly
+        return

@@ -1,4 +1,4 @@
-"""Downstream code that both checkers must accept."""
+"""Downstream code that every checker must accept."""
 
 import io
 from typing import assert_never, assert_type
@@ -52,6 +52,31 @@ assert_type(executables.load("entry").config, xla.HloModuleConfigProto | None)
 assert_type(memory.peak(xla.HloProto()).buffers[0].instruction, xla.HloInstructionProto)
 
 
+def nested_fields(config: xla.HloModuleConfigProto, instruction: xla.HloInstructionProto) -> str:
+    if config.debug_options is None:
+        config.debug_options = xla.DebugOptions()
+    config.debug_options.xla_dump_to = "out"
+    config.static_device_assignment = xla.DeviceAssignmentProto()
+    config.static_device_assignment.replica_count = 2
+    instruction.mutable_shape().mutable_layout().minor_to_major = [1, 0]
+    assert_type(instruction.mutable_shape(), xla.ShapeProto)
+    return (instruction.metadata or xla.OpMetadata()).op_name
+
+
+def lists_and_maps(config: xla.HloModuleConfigProto) -> None:
+    config.auto_spmd_partitioning_mesh_ids = (n for n in range(4))
+    assert_type(config.auto_spmd_partitioning_mesh_ids, xla_protos.Repeated[int])
+    config.analysis_allowance_map = {"a": 1}
+    assert_type(config.analysis_allowance_map, xla_protos.Map[str, int])
+
+
+class Config(xla.HloModuleConfigProto):
+    def reseeded(self) -> "Config":
+        copy = self.clone()
+        copy.clone_from(xla.HloModuleConfigProto(seed=self.seed + 1))
+        return Config.decode(copy.encode_to_vec())
+
+
 def string_enums(instruction: xla.HloInstructionProto, newer_opcode: str) -> bool:
     instruction.opcode = newer_opcode
     instruction.fusion_kind = "kNewer"
@@ -85,3 +110,22 @@ def payload(message: xla.Payload) -> bytes | int | None:
             return None
         case _:
             assert_never(source)
+
+
+def payload_case(source: xla.Payload.PayloadSource.Case) -> bytes | int:
+    match source:
+        case xla.Payload.PayloadSource.Value(data):
+            return data
+        case xla.Payload.PayloadSource.Id(number):
+            return number
+        case _:
+            assert_never(source)
+
+
+def oneofs(message: xla.Payload, any_case: xla.Payload.PayloadSource) -> None:
+    if message.payload_source is not None:
+        payload_case(message.payload_source)
+    message.id = 3
+    print(message.id + 1)
+    message.payload_source = any_case
+    message.payload_source = xla.Payload.PayloadSource.Id(3)

@@ -14,6 +14,7 @@ from xla_protos._core.wrappers.rules import type_name, wrong_message
 from xla_protos._core.wrappers.summary import summarize
 from xla_protos._core.wrappers.watching import WATCHERS, will_edit, will_merge
 
+M = TypeVar("M", bound="Message")  # For results, as jedi takes `Self` to mean the base class.
 _Pb2 = TypeVar("_Pb2", covariant=True)
 _new = object.__new__
 
@@ -64,12 +65,12 @@ class Message:
                 setters[name](self, value)
 
     @classmethod
-    def default(cls) -> Self:
+    def default(cls: type[M]) -> M:
         """Returns a message with no field set."""
         return cls()
 
     @classmethod
-    def wrap(cls, message: Any) -> Self:
+    def wrap(cls: type[M], message: Any) -> M:
         """Returns a view of a message from `xla_protos.pb2`, without copying it.
 
         Raises `TypeError` for a message of another type or descriptor pool.
@@ -106,7 +107,7 @@ class Message:
         will_edit(self.proto, None)
         self.proto.Clear()
 
-    def clone(self) -> Self:
+    def clone(self: M) -> M:
         """Returns an independent copy."""
         wrapper = _new(type(self))
         wrapper.proto = copy_of(self.proto)
@@ -153,7 +154,7 @@ class Message:
         binary.write(self.encode_length_delimited_to_vec(), buf)
 
     @classmethod
-    def decode(cls, buf: InputBuffer) -> Self:
+    def decode(cls: type[M], buf: InputBuffer) -> M:
         """Returns the message in all of a buffer, or in the rest of a binary stream.
 
         Raises `DecodeError` if the bytes are cut short or corrupt, as does all that decodes.
@@ -165,7 +166,7 @@ class Message:
         return wrapper
 
     @classmethod
-    def decode_length_delimited(cls, buf: InputBuffer) -> Self:
+    def decode_length_delimited(cls: type[M], buf: InputBuffer) -> M:
         """Decodes the first length-delimited message. A stream is left just past it."""
         return cls.decode(Cursor(buf, cls._pb2.DESCRIPTOR).delimited())
 
@@ -214,7 +215,7 @@ class Message:
         return to_json(self.proto, skip_unknown)
 
     @classmethod
-    def from_text(cls, text: str | Bytes, *, skip_unknown: bool = False) -> Self:
+    def from_text(cls: type[M], text: str | Bytes, *, skip_unknown: bool = False) -> M:
         """Returns the message in protobuf's text format, given as a str or as UTF-8.
 
         Raises `DecodeError` with the line, and `UnknownFieldError` for names that no release had.
@@ -225,7 +226,7 @@ class Message:
         return cls.wrap(TextReader(text).read(cls._pb2.DESCRIPTOR).to_message(skip_unknown))
 
     @classmethod
-    def from_json(cls, text: str | Bytes, *, skip_unknown: bool = False) -> Self:
+    def from_json(cls: type[M], text: str | Bytes, *, skip_unknown: bool = False) -> M:
         """Returns the message in protobuf's JSON, given as a str or as UTF-8.
 
         Raises `DecodeError` with the line, and `UnknownFieldError` for names that no release had.

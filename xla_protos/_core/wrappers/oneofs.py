@@ -1,5 +1,7 @@
 """The base of every oneof and its cases."""
 
+import operator
+from functools import reduce
 from typing import Any
 
 from xla_protos._core.wrappers.packages import reduce_by_public_name
@@ -34,7 +36,7 @@ class Oneof:
 
 
 class Cases:
-    """The rule of one oneof: it makes the class of each case, and reads and assigns them.
+    """The rule of one oneof: it makes each case's class and their union, and reads and assigns.
 
     The classes are made here because a class statement can't nest a class in its own base.
     """
@@ -46,6 +48,7 @@ class Cases:
             names = {"__module__": base.__module__, "__qualname__": f"{base.__qualname__}.{name}"}
             self._classes[field] = type(name, (base,), {"__slots__": (), "_field": field, **names})
             setattr(base, name, self._classes[field])
+        setattr(base, "Case", reduce(operator.or_, self._classes.values()))  # noqa: B010
 
     def read(self, message: Any) -> Any:
         field = message.proto.WhichOneof(self._name)
