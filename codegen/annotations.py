@@ -32,16 +32,16 @@ def docstring(element: Element, heading: str = "") -> list[str]:
     return [f'"""{text}"""'] if text else []
 
 
-def held_type(proto_type: str) -> str:
+def python_type(proto_type: str) -> str:
     """Names a scalar's Python type, or a message or enum as it is reached from `xla_protos`."""
     return proto_type if "." in proto_type else _SCALARS.get(proto_type, "int")
 
 
 def field_types(field: Field, spell: Callable[[str], str] = str) -> tuple[str, str]:
     """Returns what reading gives, and what assigning takes. `spell` qualifies each name."""
-    held = spell(held_type(field.type))
+    held = spell(python_type(field.type))
     if field.key:
-        both = f"[{spell(held_type(field.key))}, {held}]"
+        both = f"[{spell(python_type(field.key))}, {held}]"
         return spell("Map") + both, spell("abc.Mapping") + both
     if field.repeated:
         return f"{spell('Repeated')}[{held}]", f"{spell('abc.Iterable')}[{held}]"

@@ -10,6 +10,15 @@ from codegen.protoc import SchemaError
 
 # A declaration's place in a file descriptor: field numbers of descriptor.proto, each with an index.
 _Path: TypeAlias = tuple[int, ...]
+_FILE_MESSAGES = pb.FileDescriptorProto.MESSAGE_TYPE_FIELD_NUMBER
+_FILE_ENUMS = pb.FileDescriptorProto.ENUM_TYPE_FIELD_NUMBER
+_FILE_SERVICES = pb.FileDescriptorProto.SERVICE_FIELD_NUMBER
+_FIELDS = pb.DescriptorProto.FIELD_FIELD_NUMBER
+_ONEOFS = pb.DescriptorProto.ONEOF_DECL_FIELD_NUMBER
+_NESTED_MESSAGES = pb.DescriptorProto.NESTED_TYPE_FIELD_NUMBER
+_NESTED_ENUMS = pb.DescriptorProto.ENUM_TYPE_FIELD_NUMBER
+_ENUM_VALUES = pb.EnumDescriptorProto.VALUE_FIELD_NUMBER
+_METHODS = pb.ServiceDescriptorProto.METHOD_FIELD_NUMBER
 
 
 @dataclass(kw_only=True)
@@ -88,15 +97,15 @@ class File:
     services: list[Service] = field(default_factory=list)
 
 
-def walk(holder: File | Message) -> Iterator[Message | Enum]:
+def walk(scope: File | Message) -> Iterator[Message | Enum]:
     """Yields every type in a file or message, each before its nested types."""
-    for nested in holder.types:
+    for nested in scope.types:
         yield nested
         if isinstance(nested, Message):
             yield from walk(nested)
 
 
-def homes(files: Iterable[File]) -> dict[str, File]:
+def files_by_type(files: Iterable[File]) -> dict[str, File]:
     """Maps the full name of every type to its file."""
     return {nested.full_name: file for file in files for nested in walk(file)}
 
@@ -153,11 +162,11 @@ class _Reader:
             public_imports=[source.dependency[i] for i in source.public_dependency],
         )
         for i, enum in enumerate(source.enum_type):
-            self.file.types.append(self._enum(enum, source.package, (5, i)))
+            self.file.types.append(self._enum(enum, source.package, (_FILE_ENUMS, i)))
         for i, message in enumerate(source.message_type):
-            self.file.types.append(self._message(message, source.package, (4, i)))
+            self.file.types.append(self._message(message, source.package, (_FILE_MESSAGES, i)))
         for i, service in enumerate(source.service):
-            self.file.services.append(self._service(service, source.package, (6, i)))
+            self.file.services.append(self._service(service, source.package, (_FILE_SERVICES, i)))
 
     def _service(self, source: pb.ServiceDescriptorProto, scope: str, path: _Path) -> Service:
         if any(method.client_streaming or method.server_streaming for method in source.method):
@@ -166,7 +175,7 @@ class _Reader:
             Method(
                 scope=f"{scope}.{source.name}",
                 name=method.name,
-                comment=self._comments.get((*path, 2, i), ""),
+                comment=self._comments.get((*path, _METHODS, i), ""),
                 request=method.input_type.removeprefix("."),
                 response=method.output_type.removeprefix("."),
             )
@@ -180,7 +189,7 @@ class _Reader:
             Value(
                 scope=f"{scope}.{source.name}",
                 name=value.name,
-                comment=self._comments.get((*path, 2, i), ""),
+                comment=self._comments.get((*path, _ENUM_VALUES, i), ""),
                 number=value.number,
                 options={"deprecated": "true"} if value.options.deprecated else {},
             )
@@ -199,15 +208,22 @@ class _Reader:
         inner = f"{scope}.{source.name}"
         if source.extension or source.extension_range:
             raise SchemaError(f"{inner}: extensions are not supported")
-        fields = [self._field(f, source, inner, (*path, 2, i)) for i, f in enumerate(source.field)]
+        fields = [
+            self._field(f, source, inner, (*path, _FIELDS, i)) for i, f in enumerate(source.field)
+        ]
         oneofs = [
-            Element(scope=inner, name=oneof.name, comment=self._comments.get((*path, 8, i), ""))
+            Element(
+                scope=inner, name=oneof.name, comment=self._comments.get((*path, _ONEOFS, i), "")
+            )
             for i, oneof in enumerate(source.oneof_decl)
             if any(member.oneof == oneof.name for member in fields)
         ]
-        enums = [self._enum(enum, inner, (*path, 4, i)) for i, enum in enumerate(source.enum_type)]
+        enums = [
+            self._enum(enum, inner, (*path, _NESTED_ENUMS, i))
+            for i, enum in enumerate(source.enum_type)
+        ]
         messages = [
-            self._message(nested, inner, (*path, 3, i))
+            self._message(nested, inner, (*path, _NESTED_MESSAGES, i))
             for i, nested in enumerate(source.nested_type)
             if not nested.options.map_entry
         ]
@@ -231,11 +247,11 @@ class _Reader:
             )
         if source.type in (source.TYPE_SINT32, source.TYPE_SINT64):
             raise SchemaError(f"{scope}.{source.name}: sint32 and sint64 are not supported")
-        key, held = None, source
+        key, value = None, source
         for entry in owner.nested_type:
             if entry.options.map_entry and source.type_name == f".{scope}.{entry.name}":
-                key, held = _type_name(entry.field[0]), entry.field[1]
-        kind = {held.TYPE_ENUM: "enum", held.TYPE_MESSAGE: "message"}.get(held.type, "scalar")
+                key, value = _type_name(entry.field[0]), entry.field[1]
+        kind = {value.TYPE_ENUM: "enum", value.TYPE_MESSAGE: "message"}.get(value.type, "scalar")
         in_oneof = source.HasField("oneof_index") and not source.proto3_optional
         repeated = source.label == source.LABEL_REPEATED
         implicit = _is_presence_implicit(source.options.features, self.file.implicit_presence)
@@ -245,7 +261,7 @@ class _Reader:
             comment=self._comments.get(path, ""),
             number=source.number,
             options=_field_options(source),
-            type=_type_name(held),
+            type=_type_name(value),
             kind=kind,
             repeated=repeated and key is None,
             optional=source.proto3_optional

@@ -14,9 +14,9 @@ from codegen.annotations import (
     docstring,
     field_method,
     field_types,
-    held_type,
     is_deprecated,
     oneof_types,
+    python_type,
 )
 from codegen.schema import Element, Enum, Field, File, Message
 
@@ -61,9 +61,9 @@ class _DeprecatedField(_typing.Generic[_Gives, _Takes]):
 """
 
 
-def package_stub(files: list[File], subpackages: list[str], home_of: dict[str, File]) -> str:
-    """Returns the stub of the package that has these files. `home_of` gives each type's file."""
-    stub = _Stub(home_of)
+def package_stub(files: list[File], subpackages: list[str], file_of: dict[str, File]) -> str:
+    """Returns the stub of the package that has these files. `file_of` gives each type's file."""
+    stub = _Stub(file_of)
     classes = [stub.type(nested, file) for file in files for nested in file.types]
     imports = [f"import {module} as {alias}" for module, alias in sorted(stub.aliases.items())]
     imports += [f"from . import {name} as {name}" for name in subpackages]
@@ -106,8 +106,8 @@ def _constructor(members: list[tuple[Element, str, str]]) -> str:
 class _Stub:
     """Writes the classes. Every type is reached through an alias, as a field can be named `str`."""
 
-    def __init__(self, home_of: dict[str, File]) -> None:
-        self._home_of = home_of
+    def __init__(self, file_of: dict[str, File]) -> None:
+        self._file_of = file_of
         self.aliases: dict[str, str] = {}
 
     def type(self, nested: Message | Enum, file: File) -> str:
@@ -171,7 +171,7 @@ class _Stub:
         return block(f"class {name}(_Oneof)", body)
 
     def _case(self, field: Field, base: str) -> str:
-        held = self._spell(held_type(field.type))
+        held = self._spell(python_type(field.type))
         body = [
             *docstring(field),
             '__match_args__ = ("value",)',
@@ -183,7 +183,7 @@ class _Stub:
 
     def _spell(self, name: str) -> str:
         """Qualifies the name of a message, an enum, a built-in type or a class in the prelude."""
-        if file := self._home_of.get(name):
+        if file := self._file_of.get(name):
             return f"{self._alias(names.wrapper_package(file))}.{names.qualname(name, file)}"
         return f"_builtins.{name}" if name.islower() else f"_{name}"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from codegen import names
 from codegen.accessors import accessors, alias, is_renumbered, rules
 from codegen.annotations import block, docstring
-from codegen.schema import Enum, File, Message, homes, used_types, walk
+from codegen.schema import Enum, File, Message, files_by_type, used_types, walk
 from codegen.stubs import package_stub
 
 _PRELUDE = """\
@@ -28,7 +28,7 @@ from xla_protos._core.wrappers.watching import WATCHERS as _WATCHERS, will_edit 
 
 def generate(files: list[File]) -> Iterator[tuple[str, str]]:
     """Yields the path and text of each file."""
-    home_of = homes(files)
+    file_of = files_by_type(files)
     packages: dict[str, list[File]] = defaultdict(list)
     for file in files:
         if file.types:
@@ -40,9 +40,9 @@ def generate(files: list[File]) -> Iterator[tuple[str, str]]:
         folder = package.replace(".", "/")
         inner = sorted(p.rpartition(".")[2] for p in packages if p.rpartition(".")[0] == package)
         yield f"{folder}/__init__.py", _package(package, members, inner)
-        yield f"{folder}/__init__.pyi", package_stub(members, inner, home_of)
+        yield f"{folder}/__init__.pyi", package_stub(members, inner, file_of)
         for file in members:
-            yield f"{folder}/{names.wrapper_module(file)}.py", "\n".join(_module(file, home_of))
+            yield f"{folder}/{names.wrapper_module(file)}.py", "\n".join(_module(file, file_of))
 
 
 def _package(package: str, files: list[File], subpackages: list[str]) -> str:
@@ -51,18 +51,18 @@ def _package(package: str, files: list[File], subpackages: list[str]) -> str:
     lines = [
         f'"""Typed wrappers of the proto package {package.partition(".")[2]}."""\n',
         "from xla_protos._core.wrappers.packages import lazy as _lazy\n",
-        "_HOMES = {",
+        "_SUBMODULE_OF = {",
         *(f"    {name!r}: {module!r}," for name, module in entries),
         "}",
-        "__all__ = list(_HOMES)",
-        "__getattr__, __dir__ = _lazy(globals(), _HOMES)\n",
+        "__all__ = list(_SUBMODULE_OF)",
+        "__getattr__, __dir__ = _lazy(globals(), _SUBMODULE_OF)\n",
     ]
     return "\n".join(lines)
 
 
-def _module(file: File, home_of: dict[str, File]) -> Iterator[str]:
+def _module(file: File, file_of: dict[str, File]) -> Iterator[str]:
     used = sorted(used_types(file) | {nested.full_name for nested in walk(file)})
-    modules = {name: _module_of(home_of[name]) for name in used if home_of[name] is not file}
+    modules = {name: _module_of(file_of[name]) for name in used if file_of[name] is not file}
     yield f'"""The wrappers of {file.path}."""\n'
     yield _PRELUDE
     yield f"from xla_protos import {', '.join(sorted({name.split('.')[0] for name in used}))}"
@@ -74,8 +74,8 @@ def _module(file: File, home_of: dict[str, File]) -> Iterator[str]:
     for nested in file.types:
         yield _class(nested, file) + "\n"
     for name in used:
-        home = f"{_short_name(modules[name])}." if name in modules else ""
-        yield f"{alias(name)} = {home}{names.qualname(name, home_of[name])}"
+        prefix = f"{_short_name(modules[name])}." if name in modules else ""
+        yield f"{alias(name)} = {prefix}{names.qualname(name, file_of[name])}"
     for nested in walk(file):
         if isinstance(nested, Message):
             yield from ["", *rules(nested)]

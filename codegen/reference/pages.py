@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from codegen import names, string_enums
 from codegen.annotations import DEPRECATED, field_types, is_deprecated, oneof_types
 from codegen.history import History
-from codegen.schema import Element, Enum, Field, File, Message, homes, walk
+from codegen.schema import Element, Enum, Field, File, Message, files_by_type, walk
 
 _HISTORY = "History: "
 _MAX_HOLDERS = 30
@@ -100,7 +100,7 @@ def _described(element: Element) -> list[str]:
 
 class _Pages:
     def __init__(self, files: list[File]) -> None:
-        self._homes = homes(files)
+        self._file_of = files_by_type(files)
         self._holders: dict[str, list[str]] = defaultdict(list)
         for nested in (nested for file in files for nested in walk(file)):
             for field in nested.members if isinstance(nested, Message) else []:
@@ -179,7 +179,7 @@ class _Pages:
         """Returns the type that reading gives, with links."""
 
         def spelled(match: re.Match[str]) -> str:
-            known = match[0] in self._homes or match[0] in ("Map", "Repeated")
+            known = match[0] in self._file_of or match[0] in ("Map", "Repeated")
             text = match[0].rpartition(".")[2]
             return f"[{text}][xla_protos.{match[0]}]" if known else _prose(match[0])
 

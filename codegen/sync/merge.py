@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 
 from codegen.history import History, Rename, Reuse, Span
 from codegen.protoc import SchemaError
-from codegen.schema import Element, Enum, Field, File, Message, Value, homes, walk
+from codegen.schema import Element, Enum, Field, File, Message, Value, files_by_type, walk
 from codegen.sync.members import as_record, put_back
 from codegen.sync.successors import Successors
 
@@ -70,7 +70,7 @@ class _Merge:
         self._old_types = {t.full_name: t for file in old for t in walk(file)}
         self._new_types = {t.full_name: t for file in new for t in walk(file)}
         self._successors = Successors(self._old_types, self._new_types)
-        self._new_homes = homes(new)
+        self._new_homes = files_by_type(new)
         self._present = {element.full_name for element in _elements(new)}
         self._old_spans = {e.full_name: history.span(e.full_name) for e in _elements(old)}
         # The first release of each element that both schemas have.

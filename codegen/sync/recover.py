@@ -20,6 +20,7 @@ from codegen.history import release_key
 _OPENING = re.compile(rb"\n([\x01-\x7f])((?:xla|tsl)/[\w/.-]+?\.proto)(?=\x12)")
 _OUT_OF_SCOPE = ("xla/python/ifrt_proxy/", "xla/python/transfer/")
 _EDITION_FIELD = FileDescriptorProto.EDITION_FIELD_NUMBER
+_VARINT, _DELIMITED = 0, 2  # The wire types of a file descriptor's own fields.
 # The project that holds the CUDA plugin, from each release on.
 _PLUGINS = {(0, 4, 23): "jax-cuda12-pjrt", (0, 7, 2): "jax-cuda13-pjrt"}
 
@@ -76,7 +77,10 @@ def _end(data: bytes, position: int) -> int:
     previous = 0
     while True:
         number, wire_type = divmod(data[position], 8)
-        if not max(previous, 1) <= number <= _EDITION_FIELD or wire_type not in (0, 2):
+        if not max(previous, 1) <= number <= _EDITION_FIELD or wire_type not in (
+            _VARINT,
+            _DELIMITED,
+        ):
             return position
         previous = number
         value = shift = 0
@@ -86,4 +90,4 @@ def _end(data: bytes, position: int) -> int:
             shift += 7
             if data[position] < 0x80:
                 break
-        position += 1 + (value if wire_type == 2 else 0)
+        position += 1 + (value if wire_type == _DELIMITED else 0)

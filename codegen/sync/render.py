@@ -4,7 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from codegen.history import History, declaration
-from codegen.schema import Element, Enum, Field, File, Message, Service, Value, homes, used_types
+from codegen.schema import (
+    Element,
+    Enum,
+    Field,
+    File,
+    Message,
+    Service,
+    Value,
+    files_by_type,
+    used_types,
+)
 
 _HEADER = """\
 // SPDX-License-Identifier: Apache-2.0
@@ -48,9 +58,9 @@ def _braced(opening: str, blocks: Iterable[list[str]]) -> list[str]:
 class _Renderer:
     def __init__(self, files: list[File], history: History) -> None:
         self._history = history
-        self._homes = homes(files)
+        self._file_of = files_by_type(files)
         # Every name that protoc's outward search for a type name could stop at.
-        self._symbols = {"google"} | set(self._homes)
+        self._symbols = {"google"} | set(self._file_of)
         for file in files:
             parts = file.package.split(".")
             self._symbols.update(".".join(parts[: i + 1]) for i in range(len(parts)))
@@ -86,8 +96,8 @@ class _Renderer:
             yield from block
 
     def _path_of(self, type_name: str) -> str:
-        if type_name in self._homes:
-            return self._homes[type_name].path
+        if type_name in self._file_of:
+            return self._file_of[type_name].path
         name = type_name.removeprefix("google.protobuf.")
         return f"google/protobuf/{_WELL_KNOWN_FILES.get(name, 'wrappers')}.proto"
 

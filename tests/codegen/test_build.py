@@ -12,7 +12,7 @@ from support import CHECKOUT, python
 import build_protos
 import xla_protos
 from codegen import names
-from codegen.build import MARK, build, generate
+from codegen.build import HEADER, build, generate
 from codegen.protoc import SchemaError
 
 
@@ -28,7 +28,7 @@ def unbuilt(tmp_path):
     for folder in ("codegen", "protos", "xla_protos"):
         shutil.copytree(CHECKOUT / folder, tmp_path / folder)
     for init in tmp_path.glob("xla_protos/*/__init__.py"):
-        if init.read_text(encoding="utf-8").startswith(MARK):
+        if init.read_text(encoding="utf-8").startswith(HEADER):
             shutil.rmtree(init.parent)
     return tmp_path
 

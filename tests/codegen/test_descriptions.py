@@ -39,7 +39,7 @@ def is_described(element):
     return len(words - name - FILLER) >= 2
 
 
-def test_the_share_of_the_core_that_the_docs_state(types):
+def test_as_many_core_fields_are_described_as_the_docs_state(types):
     names = ROOTS.split()
     core = []
     for name in names:
@@ -52,17 +52,17 @@ def test_the_share_of_the_core_that_the_docs_state(types):
     assert f"{share}% of the {len(core):,} types and fields" in page
 
 
-def test_every_message_has_a_line(types):
+def test_every_message_has_a_description(types):
     messages = [nested for nested in types.values() if isinstance(nested, Message)]
     assert [message.full_name for message in messages if not is_described(message)] == []
 
 
-def test_every_field_of_the_main_messages_has_one(types):
+def test_every_field_of_the_main_messages_has_a_description(types):
     fields = [field for name in MAIN.split() for field in types[name].members]
     assert [field.full_name for field in fields if not is_described(field)] == []
 
 
-def test_none_is_dated_vaguely(types):
+def test_no_description_is_dated_vaguely(types):
     for nested in types.values():
         for element in [nested, *nested.members]:
             assert not re.search(r"\brecent\b", element.comment, re.I), element.full_name

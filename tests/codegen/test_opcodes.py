@@ -29,7 +29,7 @@ def test_an_opcode_is_found_as_the_ending_of_another_string():
     assert "other-library" not in found
 
 
-def test_spans():
+def test_an_opcodes_span_has_its_first_and_last_release():
     assert set(OPCODE_SPANS) == OPCODES
     assert OPCODE_SPANS["add"] == (RELEASES[0], None)
     assert OPCODE_SPANS["erf"] == ("0.4.24", None)

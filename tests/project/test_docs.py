@@ -59,7 +59,7 @@ def example(name, *arguments, **options):
     return python(CHECKOUT / "examples" / name, *arguments, **options).stdout
 
 
-def test_quickstart(tmp_path):
+def test_the_quickstart_edits_a_real_config(tmp_path):
     assert "OFF -> PER_EDGE" in example(
         "quickstart.py", DATA / "layer.config.pbtxt", tmp_path / "c.pbtxt"
     )
@@ -67,25 +67,25 @@ def test_quickstart(tmp_path):
     assert config.matrix_unit_operand_precision() is xla.PrecisionConfig.Precision.HIGHEST
 
 
-def test_slowest_passes():
+def test_slowest_passes_lists_ten_passes_and_no_pipeline():
     lines = example("slowest_passes.py", DATA / "layer.metadata.textproto").splitlines()
     assert len(lines) == 10
     assert "'gpu-algebraic-" in "".join(lines)
     assert "us  'pre-spmd-partitioner'" not in "".join(lines)  # The pipeline around that pass.
 
 
-def test_largest_instructions(folder):
+def test_largest_instructions_gives_shapes_and_source_lines(folder):
     assert re.search(
         r"f32\[3\].*'<string>:\d'", example("largest_instructions.py", folder / MODULE)
     )
 
 
-def test_snapshot_arrays(folder):
+def test_snapshot_arrays_prints_the_argument_and_the_result(folder):
     out = example("snapshot_arrays.py", folder / SNAPSHOT)
     assert "argument 0: array([3., 1., 2.]" in out
     assert "[ 8., 16., 24.]" in out
 
 
 @oracle.needs(0, 10, 2)
-def test_rewrite_in_jax():
+def test_rewrite_in_jax_changes_what_sine_computes():
     assert example("rewrite_in_jax.py") == "sin(0) is now 1.0\n"

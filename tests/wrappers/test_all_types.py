@@ -60,7 +60,7 @@ PROPERTIES = [wrapper_and_pb2_agree, round_trips_hold, protobufs_own_formats_agr
 
 
 @pytest.mark.parametrize("check", PROPERTIES)
-def test_each_type_once(check):
+def test_a_property_holds_for_one_message_of_each_type(check):
     rng = random.Random(1)
     assert len(ALL_TYPES) > 700
     for descriptor in ALL_TYPES:
@@ -69,5 +69,5 @@ def test_each_type_once(check):
 
 @pytest.mark.parametrize("check", PROPERTIES)
 @given(message=messages())
-def test_random_types(check, message):
+def test_a_property_holds_for_random_messages(check, message):
     check(message)

@@ -155,7 +155,7 @@ class Fields(RuleBasedStateMachine):
         ("lists", list, Config.Int64List),
     ],
 )
-def test_held_views_follow_the_rule(name, kind, held, monkeypatch):
+def test_a_held_view_stays_live_or_is_detached_as_documented(name, kind, held, monkeypatch):
     if name == "lists":
         monkeypatch.setitem(globals(), "Config", Config.Int64ListList)
     few = settings(max_examples=settings.default.max_examples // 3, stateful_step_count=25)
@@ -163,7 +163,7 @@ def test_held_views_follow_the_rule(name, kind, held, monkeypatch):
 
 
 @pytest.mark.parametrize("ids", [[], [1]])
-def test_clone_from_parts_earlier_views_from_the_message(ids):
+def test_clone_from_detaches_earlier_views(ids):
     instruction = xla.HloInstructionProto(operand_ids=ids)
     earlier = instruction.operand_ids
     instruction.clone_from(xla.HloInstructionProto(operand_ids=[3]))

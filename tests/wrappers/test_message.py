@@ -123,7 +123,7 @@ def test_more_than_two_gibibytes_is_not_encoded():
     assert not buffer
 
 
-def test_a_merge_follows_the_wire_even_to_a_default():
+def test_a_merge_applies_an_encoded_default_value():
     shape = Shape(element_type=xla.PrimitiveType.F32, dimensions=[1])
     shape.merge(stray(2, 0) + stray(3, 2))
     assert shape == Shape(dimensions=[1, 2])

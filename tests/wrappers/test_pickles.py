@@ -15,7 +15,7 @@ PICKLES = {name: Path(__file__).parent / f"data/{name}.pickle" for name in RELEA
 
 
 @pytest.mark.parametrize("release", PICKLES)
-def test_a_pickle_of_each_public_kind(release):
+def test_an_earlier_releases_pickle_of_each_public_class_loads(release):
     saved = pickle.loads(PICKLES[release].read_bytes())
     module = saved["module"]
     assert module.message == saved["message"] == samples.module()
@@ -37,7 +37,7 @@ def test_a_pickle_of_each_public_kind(release):
 
 
 @pytest.mark.parametrize("release", RELEASES[1:])
-def test_the_kinds_that_came_with_0_2_0(release):
+def test_pickles_of_the_classes_added_in_0_2_0_load(release):
     saved = pickle.loads(PICKLES[release].read_bytes())
     x = saved["module"].instruction("x")
     for name, expected in {
@@ -87,5 +87,5 @@ def test_a_pickle_names_no_private_module():
         assert b"._" not in pickle.dumps(value)
 
 
-def test_a_subclass_stays_itself():
+def test_a_users_subclass_keeps_its_type():
     assert Mine(dimensions=[1]).__reduce__() == (Mine.decode, (b"\x1a\x01\x01",))

@@ -76,7 +76,7 @@ FIELDS = {
 
 
 @pytest.mark.parametrize("cls", FIELDS)
-def test_every_field_and_method(cls):
+def test_every_field_survives_each_way_to_encode_merge_and_copy(cls):
     message = cls(**FIELDS[cls])
     data = message.encode_to_vec()
     decoded = cls.decode(data)

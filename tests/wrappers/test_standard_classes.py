@@ -47,7 +47,7 @@ THEIRS = "from tensorflow.compiler.xla.service import hlo_pb2 as theirs"
 
 @pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="needs TensorFlow")
 @pytest.mark.parametrize("imports", [(OURS, THEIRS), (THEIRS, OURS)])
-def test_beside_tensorflow(imports):
+def test_tensorflow_can_be_imported_before_or_after(imports):
     check = """
 import pickle, pytest, tensorflow as tf
 traced = tf.function(lambda x: x + 1, jit_compile=True).experimental_get_compiler_ir(tf.ones(2))

@@ -201,7 +201,7 @@ def test_a_splice_of_any_size_keeps_its_neighbours_live(count):
     assert all(shape.tuple_shapes[n].proto is v.proto for n, v in [(0, a), (-2, b), (-1, d)])
 
 
-def test_maps_drain_whole_even_in_turns():
+def test_popitem_empties_maps_that_are_popped_in_turns():
     entries = {str(n): n for n in range(300)}
     configs = [Config(analysis_allowance_map=entries), Config(analysis_allowance_map={"x": 1})]
     popped = [configs[0].analysis_allowance_map.popitem() for _ in range(100)]
@@ -212,7 +212,7 @@ def test_maps_drain_whole_even_in_turns():
         configs[0].analysis_allowance_map.popitem()
 
 
-def test_views_that_are_gone_leave_nothing_behind():
+def test_dropped_views_leak_no_memory():
     shapes = [xla.ShapeProto() for _ in range(20_000)]
     containers = [shape.proto.tuple_shapes for shape in shapes]  # Held, so that no id comes again.
     before = sum(type(thing) is weakref.ref for thing in gc.get_objects())
