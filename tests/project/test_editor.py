@@ -6,6 +6,7 @@ from support import CHECKOUT
 from xla_protos import xla
 
 jedi = pytest.importorskip("jedi")
+pytestmark = pytest.mark.slow
 
 SETUP = """\
 import xla_protos
