@@ -11,6 +11,7 @@ __all__ = [
     "Frame",
     "Module",
     "Opcode",
+    "Origin",
     "Problem",
     "array_shape",
     "byte_size",
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from xla_protos.hlo._module import Module
     from xla_protos.hlo._older_xla.for_release import for_release
     from xla_protos.hlo._queries.collectives import Collective
+    from xla_protos.hlo._queries.origins import Origin
     from xla_protos.hlo._queries.sources import Frame
     from xla_protos.hlo._tables.edges import edge_table
     from xla_protos.hlo._tables.instructions import instruction_table
@@ -59,6 +61,7 @@ else:
             "Frame": "_queries.sources",
             "Module": "_module",
             "Opcode": "_base.opcodes",
+            "Origin": "_queries.origins",
             "Problem": "_check.rules",
             "array_shape": "_base.shapes",
             "byte_size": "_base.shapes",

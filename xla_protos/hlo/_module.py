@@ -1,5 +1,6 @@
 """`Module`: the questions that can be asked of one HLO module."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from xla_protos import profiles, xla
@@ -10,6 +11,7 @@ from xla_protos._core.wrappers.message import Message, proto_of
 from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos.hlo._base.holders import only_module, require_one_module
 from xla_protos.hlo._base.opcodes import Opcode, refuse_unknown
+from xla_protos.hlo._base.shape_trees import subshape
 from xla_protos.hlo._base.types import Computation, Instruction, ModulePb
 from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index, look_up
 from xla_protos.hlo._queries import configs
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from xla_protos._core.codecs.transcoding import ParsedInput
     from xla_protos.hlo._editing.edit import Edit
     from xla_protos.hlo._queries.collectives import Collective
+    from xla_protos.hlo._queries.origins import Origin
 
 M = TypeVar("M", bound=Message)
 
@@ -158,6 +161,19 @@ class Module:
     def user_source(self, instruction: Instruction) -> Frame | None:
         """Returns the innermost frame outside installed packages and Python's library, or None."""
         return user_frame(self.source(instruction))
+
+    def origin(self, instruction: Instruction, shape_index: Iterable[int] = ()) -> "Origin | None":
+        """Says which part of the user's program an instruction, or a part of its tuple, is from.
+
+        It sees through what XLA adds with no metadata, such as copies, tuples and fusions. It is
+        None if nothing was recorded. Raises `ContentError` for an index that the shape lacks.
+        """
+        from xla_protos.hlo._queries.origins import Origins
+
+        proto, index = proto_of(instruction, Instruction), tuple(shape_index)
+        if subshape(proto.shape, index) is None:
+            raise ContentError(f"the shape of {excerpt(proto.name)} has no index {list(index)}")
+        return Origins(self).of(instruction, index)
 
     def backend_config(self, instruction: Instruction) -> bytes:
         """Returns the backend's settings, mostly JSON, wherever they are stored."""

@@ -10,7 +10,7 @@ other threads wait for a change, and an interrupt leaves no half-changed index i
 
 import weakref
 from collections.abc import Callable, Collection, Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from xla_protos._core.schema.errors import ContentError, NotFoundError, excerpt
 from xla_protos._core.schema.pool import Proto
@@ -61,6 +61,7 @@ class ModuleIndex:
         self._indexes: dict[Key, ComputationIndex] = {}  # By computation.
         self._owners: dict[Key, ComputationIndex] = {}  # By instruction.
         self._lookups: Lookups[Instruction] = Lookups()
+        self.memo: dict[type, Any] = {}  # What a query has worked out. Any edit empties it.
 
     def of(self, computation: Computation | str | int) -> ComputationIndex:
         """Returns the index of a computation, given itself, a copy of it, its name or its id."""
@@ -121,6 +122,7 @@ class ModuleIndex:
         """Runs an action that changes the tables. If it doesn't finish, the index is discarded."""
         with self.log.lock:
             pending, self.pending = self.pending, _DISCARDED
+            self.memo.clear()
             action()
             self.pending = pending
 
@@ -141,6 +143,8 @@ class ModuleIndex:
             edits, self.pending = self.pending, _DISCARDED
             if edits is _DISCARDED or not all(self._apply(*at, edits[at]) for at in edits):
                 return False
+            if edits:
+                self.memo.clear()
             edits.clear()
             self.pending = edits
         return True
