@@ -99,7 +99,9 @@ def downstream(built, tmp_path_factory):
     (folder / "pyrightconfig.json").write_text('{"typeCheckingMode": "strict"}')
     (folder / "pyrefly.toml").write_text('preset = "strict"')
     (folder / "messages.py").write_text(EXAMPLE)
-    (folder / "readme.py").write_text(code_blocks("README.md")[0])
+    with_mistake = re.sub(r"(?m)^# (?=.*# Caught)", "", code_blocks("README.md")[0], count=1)
+    assert with_mistake != code_blocks("README.md")[0]
+    (folder / "readme.py").write_text(with_mistake)
     return folder, install(folder, f"{built['wheel']}[grpc,numpy]")
 
 
