@@ -1,4 +1,4 @@
-"""The one pass over a parsed JSON document, which makes a copy that `json_format` reads exactly.
+"""The one pass over a parsed JSON document, which makes the arguments of a constructor.
 
 It gives old fields and enum values today's names, and lists and removes unknown ones. It also
 checks each value, so that an error can give the line and the field.
@@ -13,7 +13,12 @@ from google.protobuf.message_factory import GetMessageClass
 
 from xla_protos._core.codecs import wire
 from xla_protos._core.codecs.json_values import checker_of, expect, expect_string
-from xla_protos._core.codecs.transcoding import enum_numbers, explain_conflict, fields_by_name
+from xla_protos._core.codecs.transcoding import (
+    enum_numbers,
+    explain_conflict,
+    fields_by_name,
+    packed_content,
+)
 from xla_protos._core.codecs.traversal import value_field
 from xla_protos._core.schema import pool
 from xla_protos._core.schema.errors import printable
@@ -23,7 +28,11 @@ _INTEGER = re.compile(r"-?[0-9]+")
 
 
 class MemberError(Exception):
-    """The arguments are the cause, and the number of the key that is at fault, counted from 1."""
+    """`name` is the full name of the field or type at fault. Keys are numbered from 1."""
+
+    def __init__(self, name: str, cause: ValueError, key_number: int) -> None:
+        super().__init__(f"{name}: {cause}")
+        self.name, self.key_number = name, key_number
 
 
 class ObjectWithRepeats(dict[str, Any]):
@@ -66,8 +75,10 @@ class Normalizer:
         self.unknown: list[tuple[str, str, int]] = []  # The owner, the name, and the key's number.
         self._keys_seen = 0
 
-    def message(self, descriptor: Descriptor, members: Any, depth: int, url: str = "") -> Any:
-        """Returns what to give `json_format`. `url` is that of the Any that holds the message."""
+    def message(
+        self, descriptor: Descriptor, members: Any, depth: int, in_any: bool = False
+    ) -> Any:
+        """Returns the fields for `build`. Inside an Any, `members` also has "@type"."""
         if depth > wire.MAX_DEPTH:
             raise ValueError(wire.TOO_DEEP)
         if is_well_known(descriptor):
@@ -78,10 +89,9 @@ class Normalizer:
             self._keys_seen = key_number = self._keys_seen + 1
             field = fields.get(name) or _renamed_fields(descriptor).get(name.lower())
             try:
-                if url and name == "@type":
-                    normalized[name] = url
-                elif field is None:
-                    self._skip(descriptor.full_name, name, value)
+                if field is None:
+                    if not (in_any and name == "@type"):
+                        self._skip(descriptor.full_name, name, value)
                 elif value is not None:
                     if earlier := seen.get(field.exclusive_group):
                         raise ValueError(explain_conflict(field.descriptor, earlier))
@@ -90,7 +100,7 @@ class Normalizer:
                     normalized[field.name] = convert(field, value, depth)
             except ValueError as error:
                 owner = field.descriptor if field else descriptor
-                raise MemberError(f"{owner.full_name}: {error}", key_number) from None
+                raise MemberError(owner.full_name, error, key_number) from None
         members.clear()  # Keeping both documents whole would double the garbage collector's work.
         return normalized
 
@@ -109,6 +119,8 @@ class Normalizer:
             if (key := checker_of(key_field)(name)) in entries:
                 raise ValueError("a key is given twice")
             entries[key] = self._value(field, item, depth + 1)
+        if field.message_type:  # protobuf 5 takes no dict as a map's value.
+            return {key: build(field.message_type, item) for key, item in entries.items()}
         return {key: item for key, item in entries.items() if item is not None}
 
     def _value(self, field: _JsonField, value: Any, depth: int) -> Any:
@@ -125,9 +137,8 @@ class Normalizer:
         if descriptor.full_name == ANY:
             return expect(value, dict) and self._any(value, depth)
         if "value" in descriptor.fields_by_name:  # A wrapper, such as Int64Value.
-            return checker_of(descriptor.fields_by_name["value"])(value)
-        parse_dict(descriptor, expect_string(value))  # Checks a Duration or a Timestamp.
-        return value
+            return {"value": checker_of(descriptor.fields_by_name["value"])(value)}
+        return _time_fields(descriptor, expect_string(value))
 
     def _any(self, members: dict[str, Any], depth: int) -> Any:
         if isinstance(members, ObjectWithRepeats):
@@ -139,11 +150,13 @@ class Normalizer:
             self._count_keys(members)
             return {}
         if not is_well_known(packed):
-            return self.message(packed, members, depth + 1, url)
-        if members.keys() != {"@type", "value"}:
+            content = self.message(packed, members, depth + 1, in_any=True)
+        elif members.keys() == {"@type", "value"}:
+            self._keys_seen += 2
+            content = self.message(packed, members["value"], depth + 1)
+        else:
             raise ValueError('expected only "value" beside "@type"')
-        self._keys_seen += 2
-        return {"@type": url, "value": self.message(packed, members["value"], depth + 1)}
+        return {"type_url": url, "value": packed_content(build(packed, content))}
 
     def _skip(self, owner: str, name: str, value: Any) -> None:
         """Lists an unknown name at the latest key, and counts the keys inside `value`."""
@@ -160,12 +173,15 @@ class Normalizer:
                 nested += each
 
 
-def parse_dict(descriptor: Descriptor, document: Any) -> Proto:
-    proto = GetMessageClass(descriptor)()
+def build(descriptor: Descriptor, fields: dict[str, Any]) -> Proto:
+    """A message's constructor takes nested dicts, and is far quicker than `json_format`."""
+    return GetMessageClass(descriptor)(**fields)
+
+
+def _time_fields(descriptor: Descriptor, text: str) -> dict[str, Any]:
+    """Reads a Duration or a Timestamp."""
     try:
-        json_format.ParseDict(
-            document, proto, descriptor_pool=pool.POOL, max_recursion_depth=wire.MAX_DEPTH + 1
-        )
+        proto = json_format.ParseDict(text, GetMessageClass(descriptor)())  # type: ignore[arg-type]
     except (json_format.ParseError, ValueError, OverflowError) as error:
         raise ValueError(printable(str(error)[:200])) from None
-    return proto
+    return {field.name: value for field, value in proto.ListFields()}

@@ -1,4 +1,4 @@
-"""Reads protobuf's JSON mapping with `json_format`, after the one pass in `json_normalizer`."""
+"""Reads protobuf's JSON mapping: `json` parses it, and `json_normalizer` checks it."""
 
 import json
 import re
@@ -7,23 +7,20 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
-from xla_protos._core.codecs import binary, wire
+from xla_protos._core.codecs import wire
 from xla_protos._core.codecs.json_normalizer import (
     MemberError,
     Normalizer,
     ObjectWithRepeats,
-    parse_dict,
+    build,
 )
 from xla_protos._core.codecs.transcoding import (
     ParsedInput,
     Reader,
     Skipped,
-    packed_content,
 )
-from xla_protos._core.codecs.traversal import find
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import (
-    ANY,
     Descriptor,
     Proto,
 )
@@ -58,12 +55,13 @@ class JsonReader(Reader):
         document = self._parse(descriptor.full_name)
         normalizer = Normalizer()
         try:
-            proto = parse_dict(descriptor, normalizer.message(descriptor, document, 0))
+            proto = build(descriptor, normalizer.message(descriptor, document, 0))
         except (MemberError, ValueError) as error:
-            line = self._key_lines[error.args[1]] if isinstance(error, MemberError) else 1
-            cause = error.args[0]
+            line, cause = 1, str(error)
+            if isinstance(error, MemberError):
+                self._name_at_fault = error.name
+                line = self._key_lines[error.key_number]
             raise DecodeError(f"cannot read {descriptor.full_name}: line {line}: {cause}") from None
-        _repack(proto)
         skipped = [
             Skipped(owner, name, self._key_lines[n]) for owner, name, n in normalizer.unknown
         ]
@@ -90,14 +88,6 @@ class JsonReader(Reader):
         keys = (match.start() for match in _STRING_OR_KEY.finditer(self._text) if match["colon"])
         breaks = (self._text.count("\n", start, end) for start, end in pairwise([0, *keys]))
         return list(accumulate(breaks, initial=1))
-
-
-def _repack(proto: Proto) -> None:
-    """Packs each Any again, since `json_format` doesn't encode its content deterministically."""
-    for packed in find(proto, frozenset([ANY])):
-        if (content := binary.unpack(packed)) is not None:
-            _repack(content)
-            packed.value = packed_content(content)
 
 
 def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,9 +1,10 @@
-"""Checks one value of a JSON document, and converts it to what `json_format` reads exactly.
+"""Checks one value of a JSON document, and converts it to what its field holds.
 
-Left to itself, `json_format` rounds a large or fractional number in an integer field, takes true
-for a number, and skips whatever isn't base64. Each function raises ValueError with the cause.
+`json_format` would round a large or fractional number in an integer field, take true for a number,
+and skip whatever isn't base64. Each function raises ValueError with the cause.
 """
 
+import base64
 import json
 import math
 import re
@@ -54,7 +55,7 @@ def _base64(value: Any) -> Any:
     digits = expect(value, str).rstrip("=")
     if len(digits) % 4 == 1 or not _BASE64.fullmatch(digits):
         raise ValueError(f"expected base64, got {_shown(value)}")
-    return digits
+    return base64.urlsafe_b64decode(f"{digits}==")  # It takes both alphabets.
 
 
 def _integer(valid: range, value: Any) -> int:
@@ -79,7 +80,7 @@ def _whole_number(value: Any) -> int:
 
 def _float(value: Any, *, is_float32: bool) -> Any:
     if type(value) is str and value in ("NaN", "Infinity", "-Infinity"):
-        return value
+        return float(value)
     try:
         if type(value) in (Decimal, int, str) and math.isfinite(number := float(value)):
             return _FLOAT32.unpack(_FLOAT32.pack(number))[0] if is_float32 else number

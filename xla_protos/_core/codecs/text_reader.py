@@ -159,7 +159,8 @@ class TextReader(Reader):
             bit = field.bit if value or field.has_presence else 0
             return field.encode(value), field.conflicts, bit
         except ValueError as error:
-            raise self._error(position, f"{field.descriptor.full_name}: {error}") from None
+            self._name_at_fault = field.descriptor.full_name
+            raise self._error(position, f"{self._name_at_fault}: {error}") from None
         except UnknownEnumNameError:
             self._unknown.append((enum_type_of(field.descriptor).full_name, text, position))
             return _NOTHING

@@ -3,7 +3,6 @@
 A reader returns its input in the binary format, so that `load` treats all encodings alike.
 """
 
-import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
@@ -89,6 +88,7 @@ class Reader(ABC):
 
     def __init__(self, text: str | wire.Bytes) -> None:
         self._original = as_text(text)
+        self._name_at_fault = ""  # The full name of the field or type that an error is about.
 
     @abstractmethod
     def _read_as(self, descriptor: Descriptor) -> ParsedInput:
@@ -123,11 +123,12 @@ class Reader(ABC):
         return proto
 
     def _read_any_layout(self, descriptor: Descriptor) -> ParsedInput:
+        self._name_at_fault = ""
         try:
             parsed = self._read_as(descriptor)
-        except DecodeError as error:
-            names_in_error = re.findall(r"[\w.]+", error.cause)
-            if old := self._read_old_layouts(descriptor, names_in_error, None):
+        except DecodeError:
+            names = [descriptor.full_name, self._name_at_fault]
+            if old := self._read_old_layouts(descriptor, names, None):
                 return old
             raise
         if not parsed.skipped:
