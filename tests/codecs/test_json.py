@@ -7,18 +7,19 @@ from hypothesis import strategies as st
 from support import nested_shape
 
 from xla_protos import DecodeError, EncodeError, Error, UnknownFieldError, UnknownFieldWarning, xla
-from xla_protos.google.protobuf import Any
+from xla_protos.google.protobuf import Any, FloatValue
+from xla_protos.pb2 import POOL
 
 Instruction, Config = xla.HloInstructionProto, xla.HloModuleConfigProto
 
 
-def test_every_spelling_that_json_format_takes():
+def test_every_spelling_that_json_format_takes_is_read():
     text = """{"id": 1e2, "operandIds": ["-3", 4], "epsilon": "-Infinity", "shape": null,
         "backend_config": "-_8", "fftType": 2, "distribution": "RNG_NORMAL", "tuple_index": "5"}"""
     assert Instruction.from_json(text).proto == json_format.Parse(text, Instruction().proto)
 
 
-def test_comments_a_bom_and_old_names():
+def test_comments_a_bom_and_old_names_are_accepted():
     text = '\ufeff// Flags.\r\n{"xlaCpuUseMklDnn": true, /* "a" */ "xla_dump_to": "gs://b/*c*/"}'
     expected = xla.DebugOptions(xla_cpu_use_onednn=True, xla_dump_to="gs://b/*c*/")
     assert xla.DebugOptions.from_json(text) == expected
@@ -143,6 +144,26 @@ def test_no_integer_is_rounded(number, form, quoted):
 def test_floats_make_the_round_trip(single, double):
     literal = xla.LiteralProto(f32s=[single], f64s=[double])
     assert xla.LiteralProto.from_json(literal.to_json()) == literal
+
+
+@pytest.mark.parametrize("extreme", [3.4028234663852886e38, -3.4028234663852886e38])
+def test_json_format_reads_the_extremes_of_float32(extreme):
+    literal = xla.LiteralProto(f32s=[0.1, extreme], c64s=[extreme, 0], f64s=[3.4028235e38])
+    instruction = Instruction(
+        name="3.4028235e+38", epsilon=extreme, literal=xla.LiteralProto(tuple_literals=[literal])
+    )
+    for content in instruction, FloatValue(value=extreme):
+        metadata = xla.HloPassMetadata()
+        metadata.proto.custom_metadata.Pack(content.proto)
+        read = json_format.Parse(metadata.to_json(), type(metadata.proto)(), descriptor_pool=POOL)
+        assert read.custom_metadata.value == content.encode_to_vec()
+    assert json.loads(literal.to_json())["f32s"] == [0.1, extreme]
+
+
+def test_an_empty_object_sets_its_message():
+    text = '{"debug_options": {}, "fusion_config": [{}], "dot_config": {"a": {}}}'
+    assert Config.from_json(text).proto == json_format.Parse(text, Config().proto)
+    assert Config.from_json(text).debug_options is not None
 
 
 def test_nesting_of_a_hundred_levels_is_read():

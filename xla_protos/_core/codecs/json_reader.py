@@ -49,7 +49,7 @@ class JsonReader(Reader):
     def _print(self, proto: Proto) -> str:
         from xla_protos._core.codecs.json_writer import printed
 
-        return printed(proto, old_names=False)
+        return printed(proto, only_sort=True)
 
     def _read_as(self, descriptor: Descriptor) -> ParsedInput:
         document = self._parse(descriptor.full_name)

@@ -19,16 +19,18 @@ from xla_protos._core.schema.pool import (
     Proto,
     is_map,
     is_repeated,
-    is_well_known,
     types_within,
 )
+
+# `json_format` rounds the largest float32 up to its shortest spelling, and then refuses to read it.
+_EXACT_EXTREMES = {3.4028235e38: 3.4028234663852886e38, -3.4028235e38: -3.4028234663852886e38}
 
 
 def to_json(proto: Proto, skip_unknown: bool) -> str:
     if not skip_unknown:
         refuse_to_drop(proto, "JSON", inside_any=True)
     try:
-        return printed(proto, old_names=True)
+        return printed(proto)
     except (TypeError, *PARSE_ERRORS) as error:
         cause = f"an Any holds what the schema can't read: {excerpt(str(error).split()[-1])}"
     except (ValueError, json_format.Error) as error:
@@ -39,10 +41,10 @@ def to_json(proto: Proto, skip_unknown: bool) -> str:
     raise EncodeError(f"cannot write {name} as JSON: {cause}", "write text or binary")
 
 
-def printed(proto: Proto, *, old_names: bool) -> str:
-    """Returns a message's JSON. With `old_names`, old options have their release's names."""
+def printed(proto: Proto, *, only_sort: bool = False) -> str:
+    """Returns a message's JSON. With `only_sort`, it is as xla_protos 0.1.0 wrote it."""
     document = _as_dict(proto)
-    _rewrite(proto, document, old_names)
+    _rewrite(proto, document, only_sort)
     return json.dumps(document, indent=2)
 
 
@@ -50,16 +52,20 @@ def _as_dict(proto: Proto) -> dict[str, Any]:
     return json_format.MessageToDict(proto, preserving_proto_field_name=True, descriptor_pool=POOL)
 
 
-def _rewrite(proto: Proto, members: Any, old_names: bool) -> None:
-    """Walks a message beside its JSON, to rename old options and to sort each map by key."""
+def _rewrite(proto: Proto, members: Any, only_sort: bool) -> None:
+    """Walks a message beside its JSON, to sort maps, rename old options and correct floats."""
     descriptor = proto.DESCRIPTOR
     if descriptor.full_name == ANY:
         if (content := binary.unpack(proto)) is not None:
-            is_boxed = is_well_known(content.DESCRIPTOR)
-            _rewrite(content, members["value"] if is_boxed else members, old_names)
+            is_nested_any = content.DESCRIPTOR.full_name == ANY
+            _rewrite(content, members["value"] if is_nested_any else members, only_sort)
         return
-    if old_names and descriptor.full_name == options.DEBUG_OPTIONS:
-        _rename_options(proto, members)
+    if not only_sort:
+        if descriptor.full_name == options.DEBUG_OPTIONS:
+            _rename_options(proto, members)
+        for name in _float_fields(descriptor):
+            if name in members:
+                members[name] = _in_float_range(members[name])
     for field in _fields_to_rewrite(descriptor):
         if (value := members.get(field.name)) is None:
             continue
@@ -72,14 +78,27 @@ def _rewrite(proto: Proto, members: Any, old_names: bool) -> None:
         if value_field(field).message_type:
             parts = children(field, getattr(proto, field.name))
             for (_, part), part_members in zip(parts, objects, strict=True):
-                _rewrite(part, part_members, old_names)
+                _rewrite(part, part_members, only_sort)
 
 
 @cache
 def _fields_to_rewrite(descriptor: Descriptor) -> list[Field]:
-    """Returns the fields that lead to a map, an Any or options. A map's type ends in "Entry"."""
-    map_types = (name for name in types_within(descriptor) if name.endswith("Entry"))
-    return fields_toward(descriptor, frozenset([ANY, options.DEBUG_OPTIONS, *map_types]))
+    """Returns the fields that lead to a map, a float, an Any or options."""
+    inner = map(POOL.FindMessageTypeByName, types_within(descriptor))
+    names = (each.full_name for each in inner if each.GetOptions().map_entry or _float_fields(each))
+    return fields_toward(descriptor, frozenset([ANY, options.DEBUG_OPTIONS, *names]))
+
+
+@cache
+def _float_fields(descriptor: Descriptor) -> list[str]:
+    return [field.name for field in descriptor.fields if field.type == field.TYPE_FLOAT]
+
+
+def _in_float_range(value: Any) -> Any:
+    """Takes a float32's JSON, or a list of those."""
+    if isinstance(value, list):
+        return list(map(_EXACT_EXTREMES.get, value, value))
+    return _EXACT_EXTREMES.get(value, value)
 
 
 def _rename_options(proto: Proto, members: dict[str, Any]) -> None:
