@@ -1,12 +1,13 @@
 """`profiles.event_table` is held to `profiles.events`, on sound profiles and on damaged ones."""
 
 import gzip
+import itertools
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
-from support import CHECKOUT, delimited, python, samples
+from support import CHECKOUT, delimited, python, samples, stray
 
 from xla_protos import (
     ContentError,
@@ -135,6 +136,19 @@ def test_a_stat_without_an_id_and_another_with_two_shift_nothing():
     assert profiles.event_table(data, ["op", "zero"])["zero"].tolist() == [1, None, None]
 
 
+@given(st.lists(st.lists(st.lists(st.sampled_from([0, 1]), max_size=3), max_size=4), max_size=3))
+@example([[[], [1], [1, 1]]])
+def test_a_stat_keeps_its_column_however_often_ids_are_written(ids_by_event):
+    values = itertools.count(1)
+
+    def stat(ids):
+        return delimited(4, b"".join(stray(1, key) for key in ids) + stray(4, next(values)))
+
+    data = with_events(*(b"".join(map(stat, event)) for event in ids_by_event))
+    table = profiles.event_table(data, ["op", "zero"])
+    assert_equals_events(table, XSpace.decode(data), ["op", "zero"])
+
+
 def test_many_events_stay_aligned():
     space = XSpace.from_text(PLANE % "lines { id: 1 } lines {} lines { id: 2 timestamp_ns: 1 }")
     for line in space.proto.planes[0].lines[::2]:
@@ -167,13 +181,13 @@ def test_a_profile_with_no_events_has_every_column():
 
 
 @pytest.mark.parametrize("name", ["p.xplane.pb.gz", "p.pbtxt", "p.json"])
-def test_any_file_that_load_reads(tmp_path, name):
+def test_any_file_that_load_reads_gives_the_same_table(tmp_path, name):
     save(load(THREADS), tmp_path / name)
     for source in (tmp_path / name, bytearray((tmp_path / name).read_bytes())):
         assert_equals_events(profiles.event_table(source, iter(["op"])), load(THREADS), ["op"])
 
 
-def test_the_options_of_load():
+def test_the_options_of_load_apply():
     text = (PLANE % "lines { events { duration_ps: 3 colour: 1 } }").encode()
     with pytest.raises(UnknownFieldError, match="colour"):
         profiles.event_table(text)
@@ -184,14 +198,14 @@ def test_the_options_of_load():
 
 
 @pytest.mark.parametrize("stat", ["metadata_id: 9", "metadata_id: 1 ref_value: 9"])
-def test_a_dangling_id(tmp_path, stat):
+def test_a_dangling_id_is_refused(tmp_path, stat):
     space = XSpace.from_text(PLANE % f"lines {{ events {{ stats {{ {stat} }} }} }}")
     save(space, tmp_path / "p.pb")
     with pytest.raises(ContentError, match="p.pb: plane 'cpu': stat_metadata lacks the id 9"):
         profiles.event_table(tmp_path / "p.pb", ["op"])
 
 
-def test_bad_input():
+def test_bad_input_gets_an_error_that_names_the_cause():
     with pytest.raises(TypeError, match="list of names"):
         profiles.event_table(THREADS, "op")
     with pytest.raises(DecodeError, match="XSpace"):

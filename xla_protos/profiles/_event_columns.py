@@ -32,6 +32,7 @@ _SEPARATOR = XStat(metadata_id=_SEPARATOR_ID).SerializeToString()
 _EncodedEvents = reduced_class(LINE, {EVENTS}.__contains__, as_bytes=lambda _: True)
 _EventNumbers = reduced_class(LINE, ({EVENTS, *_EVENT.fields} - {_STATS}).__contains__)
 _EncodedStats = reduced_class(_EVENT, {_STATS}.__contains__, as_bytes=lambda _: True)
+_StatsWithIds = reduced_class(_EVENT, {_STATS, _STAT_ID}.__contains__)
 # An event whose stats merge into one, which lists the ids of them all.
 _StatIds = reduced_class(_EVENT, {_STATS, _STAT_ID}.__contains__, {_STAT_ID}.__contains__)
 
@@ -113,7 +114,7 @@ class _PlaneReader:
         }
         if not self._stat_columns:
             return batch
-        stats, stat_ids, event_of_stat = _all_stats(events)
+        stats, stat_ids, event_of_stat = _all_stats(events, 0 in self._resolver.stat_names)
         used_ids = set(np.unique(stat_ids).tolist()) - {_SEPARATOR_ID}
         for column, name in self._stat_columns.items():
             wanted_ids = [key for key in used_ids if self._resolver.stat_names[key] == name]
@@ -127,7 +128,7 @@ class _PlaneReader:
         return batch
 
 
-def _all_stats(events: list[bytes]) -> tuple[Proto, Array, Array]:
+def _all_stats(events: list[bytes], has_id_zero: bool) -> tuple[Proto, Array, Array]:
     """Returns the events' stats, still encoded, with the id of each and the row of its event.
 
     The events are joined into one, with a separator stat between them, which stays in the list.
@@ -137,9 +138,10 @@ def _all_stats(events: list[bytes]) -> tuple[Proto, Array, Array]:
     stats = _EncodedStats.FromString(joined).stats
     ids = np.asarray(_StatIds.FromString(joined).stats.metadata_id, np.int64)
     separators = _take(stats, np.flatnonzero(ids == _SEPARATOR_ID))
-    if len(ids) != len(stats) or set(separators) - {_SEPARATOR}:
-        # The lists are out of step: a stat has its id twice, or lacks it, as for the id 0.
-        ids = np.array([XStat.FromString(stat).metadata_id for stat in stats], np.int64)
+    # An id of 0 is not written, and another may be written twice. Either puts the lists out of
+    # step, and both together can leave their lengths equal.
+    if has_id_zero or len(ids) != len(stats) or set(separators) - {_SEPARATOR}:
+        ids = Columns(_StatsWithIds.FromString(joined)).singular("stats.metadata_id")
     is_separator = ids == _SEPARATOR_ID
     if np.count_nonzero(is_separator) != len(events) - 1:
         raise message.DecodeError
