@@ -127,7 +127,7 @@ def test_jaxlib_may_be_installed_in_the_current_folder(fake):
 
 
 @on_linux
-def test_a_noisy_start(fake, tmp_path):
+def test_output_while_python_starts_is_skipped(fake, tmp_path):
     # A wrapper stands for anything that prints before our code runs, such as a sitecustomize.
     (wrapper := tmp_path / "python").write_text(
         f'#!/bin/sh\nhead -c 200000 /dev/zero\nexec "{sys.executable}" "$@"\n'
@@ -137,11 +137,11 @@ def test_a_noisy_start(fake, tmp_path):
     assert script(body) == "True\n"
 
 
-def test_closed_standard_streams(fake):
+def test_closed_standard_streams_do_no_harm(fake):
     script("os.closerange(0, 3)\nassert process.convert('a') == process.convert('b')")
 
 
-def test_a_jaxlib_that_cannot_be_imported(fake):
+def test_a_jaxlib_that_cannot_be_imported_is_named_in_the_error(fake):
     (fake / "jaxlib" / "xla_client.py").write_text("import no_such_library")
     failed = python("-c", f"{PRELUDE}process.convert('a')", check=False, timeout=120)
     assert "can't start: ModuleNotFoundError" in failed.stderr
@@ -154,7 +154,7 @@ os.kill(int(first), 9)
 assert process.convert("a") != first""")
 
 
-def test_a_closed_pipe_as_windows_reports_it(fake):
+def test_a_closed_pipe_as_windows_reports_it_gets_a_new_worker(fake):
     script("""first = process.convert("a")
 class Closed:
     def write(self, data): raise OSError(22, "Invalid argument")
@@ -197,16 +197,19 @@ except Exception as raised:
 assert not process._idle[os.getpid()]""")
 
 
-def test_a_tuple_index_on_which_xla_spins(monkeypatch):
+@on_linux
+def test_when_xla_runs_past_its_deadline_the_error_names_the_fault_in_the_module(monkeypatch):
+    """Whether XLA spins on a bad tuple index varies, so a large constant takes the time here."""
     pytest.importorskip("jaxlib")
-    module = hlo.from_text(TEXT)
+    constant = f"c = f32[100000] constant({{{'0.1,' * 99_999} 0.1}})"
+    module = hlo.from_text(TEXT.replace("{", f"{{ {constant}"))
     module.instruction("y").tuple_index = 5
-    monkeypatch.setattr(process, "BASE_CPU_SECONDS", 0.5)
-    try:  # XLA reads past the end of the shape, so what happens varies.
-        outcome = hlo.to_text(module)
-    except ContentError as error:
-        outcome = str(error)
-    assert "index=5" in outcome or "XLA cannot read this module" in outcome
+    with monkeypatch.context() as patch:
+        patch.setattr(process, "BASE_CPU_SECONDS", 1e-6)
+        patch.setattr(process, "CPU_SECONDS_PER_BYTE", 0)
+        with pytest.raises(ContentError, match="XLA cannot read this module: .*y.* 5"):
+            hlo.to_text(module)
+    assert "index=0" in hlo.to_text(hlo.from_text(TEXT))
 
 
 @on_linux
