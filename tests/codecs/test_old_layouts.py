@@ -67,7 +67,7 @@ def test_each_migrated_field_is_in_a_case_from_a_release_that_had_it():
 
 
 @pytest.mark.parametrize("release", ["0.4.35", "0.6.2", "0.7.1"])
-def test_origins_that_jaxlib_wrote(release):
+def test_origins_that_jaxlib_wrote_are_migrated(release):
     path = DATA / f"{release}.origins.pb"
     data = path.read_bytes()
     module = xla.HloModuleProto.decode(data)
@@ -88,7 +88,7 @@ def test_todays_xla_reads_the_migrated_origins():
 
 
 @pytest.mark.parametrize("release", ["0.4.24", "0.6.0"])
-def test_executables_that_jaxlib_wrote(release):
+def test_executables_that_jaxlib_wrote_decode_with_no_unknown_field(release):
     outer = xla.ExecutableAndOptionsProto.decode((DATA / f"{release}.executable.pb").read_bytes())
     result = cpu.CompilationResultProto.decode(outer.serialized_executable)
     assert not xla_protos.unknown_fields(result)

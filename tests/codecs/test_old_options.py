@@ -219,7 +219,7 @@ def test_a_typed_name_means_what_it_says_and_a_typed_number_is_kept():
     assert Options.from_json(json_format.MessageToJson(raw, use_integers_for_enums=True)) == old()
 
 
-def test_old_options_inside_an_any():
+def test_old_options_inside_an_any_keep_their_names():
     metadata = xla.HloPassMetadata()
     metadata.proto.custom_metadata.Pack(old().proto, deterministic=True)
     document = json.loads(metadata.to_json())["custom_metadata"]
@@ -252,7 +252,7 @@ def test_text_and_json_have_the_releases_own_names():
             assert names <= set(text.translate(str.maketrans('":,', "   ")).split())
 
 
-def test_options_inside_other_messages():
+def test_old_options_inside_other_messages_keep_their_meaning():
     data = plain(written_by("0.4.35")).executable_build_options.debug_options.SerializeToString()
     number = xla.HloModuleConfigProto().proto.DEBUG_OPTIONS_FIELD_NUMBER
     data = delimited(2, delimited(number, data))

@@ -68,7 +68,7 @@ literal { f32s: [inf, -Infinity, nan, 1e39, .5, 1.] u8s: "\0\377" } cross_progra
 ONLY_WE_ACCEPT = re.compile(r"-[\s#]|(_type|distribution):\s*-?0\d|dimensions\s*\[\s*\]")
 
 
-def test_the_corners_of_the_format():
+def test_the_corners_of_the_format_read_as_text_format_reads_them():
     assert same(Instruction, SAMPLE)
 
 
@@ -94,7 +94,7 @@ def test_fuzzed_text_is_read_as_text_format_reads_it_or_refused():
     assert accepted > 100
 
 
-def test_real_dumps():
+def test_real_dumps_read_as_text_format_reads_them():
     assert same(Config, (DATA / "layer.config.pbtxt").read_text())
     assert same(xla.HloModuleMetadataProto, (DATA / "layer.metadata.textproto").read_text())
 

@@ -64,7 +64,7 @@ def test_what_is_cut_or_left_over_is_refused(file, name):
             load(file(cut))
 
 
-def test_a_wrong_checksum_and_an_empty_stream(file):
+def test_a_wrong_checksum_and_an_empty_stream_are_refused(file):
     with pytest.raises(DecodeError, match="gzip data is corrupt"):
         load(file(gzip.compress(DATA)[:-8] + bytes(8)))
     with pytest.raises(DecodeError, match="it is empty"):
@@ -128,7 +128,7 @@ def zstd_frame(declared):
 
 
 def declaring(size, codec):
-    """A riegeli file whose one record claims to have `size` bytes at every level."""
+    """A riegeli file whose one record declares `size` bytes at every level."""
     compress = containers.CODECS[codec]
     sizes = varint(len(varint(size))) + bytes(compress(varint(size)))
     values = {
@@ -179,7 +179,7 @@ def test_layers_nest_eight_deep(file):
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, lzma.compress])
-def test_a_slow_pipe(tmp_path, compress):
+def test_a_slow_pipe_is_read_whole(tmp_path, compress):
     def write():
         with (tmp_path / "pipe").open("wb", buffering=0) as pipe:
             pipe.write(compress(DATA)[:1])

@@ -24,14 +24,14 @@ MODULE = samples.module()
 SMALL = containers.dump(MODULE)
 
 
-def test_known_hashes():
+def test_hashes_equal_riegelis_own():
     assert highway_hash(b"") == 0x72C3B1E9C0139FE1
     assert highway_hash(b"abc") == 0x672FE946C18D0ED9
     assert highway_hash(bytes(range(53))) == 0x5CF2AEE15870D288
 
 
 @pytest.mark.parametrize("codec", containers.CODECS, ids=repr)
-def test_a_dump(file, codec):
+def test_a_dump_loads_with_any_codec(file, codec):
     path = file(containers.dump(MODULE, codec))
     assert load(path) == load(path, xla.HloProto) == xla.HloProto(hlo_module=MODULE)
     assert hlo.instruction_table(path.read_bytes(), ["name"]) == {"name": ["p", "add", "x", "call"]}
@@ -109,7 +109,7 @@ def test_what_xla_does_not_write_is_refused_by_name(file, chunks, cause):
 
 @pytest.mark.big
 @pytest.mark.skipif(PURE_PYTHON or sys.platform != "linux", reason="measures upb's memory on Linux")
-def test_a_module_over_2_gib(tmp_path):
+def test_a_module_over_2_gib_loads(tmp_path):
     size, count = 2**27, 17
 
     def chunks():

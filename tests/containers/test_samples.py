@@ -50,7 +50,7 @@ def test_a_sample_gives_its_facts(entry, place):
         assert (executable.buffer_assignment is None) == (entry["release"] == "0.9.1")
 
 
-def test_the_tpu_entry(place):
+def test_a_real_tpu_entry_gives_its_module_and_options(place):
     path = place(next((SAMPLES / "public-tpu").glob("*-cache")))
     executable = executables.load(path)
     assert load(path) == xla.HloModuleProtoWithConfig(

@@ -31,7 +31,7 @@ def test_many_fitting_fields_excuse_one_of_another_wire_type(file):
         load(file("a.pb", options(2)), xla.DebugOptions)
 
 
-def test_marks_count_for_nothing_among_mostly_unknown_fields(file):
+def test_required_fields_count_for_nothing_among_mostly_unknown_fields(file):
     build = xla.ExecutableBuildOptionsProto(num_replicas=1, num_partitions=1)
     data = xla.CompileOptionsProto(executable_build_options=build).encode_to_vec()
     assert type(load(file("data", data))) is xla.CompileOptionsProto

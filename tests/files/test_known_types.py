@@ -1,4 +1,4 @@
-"""Each kind of file is known by its name, and by its marks under any name."""
+"""Each kind of file is known by its name, and by its required fields under any name."""
 
 import pytest
 from support import CHECKOUT, delimited, samples, stray
@@ -6,7 +6,7 @@ from support import CHECKOUT, delimited, samples, stray
 from xla_protos import DecodeError, hlo, load, xla
 from xla_protos._core.schema.pool import POOL, types_within
 from xla_protos._core.wrappers.packages import wrapper_class
-from xla_protos._files.known_types import MARKS, marked_types, named_type
+from xla_protos._files.known_types import REQUIRED_FIELDS, named_type, required_fields_by_type
 from xla_protos.tensorflow.profiler import XSpace
 from xla_protos.tensorflow.tfprof.pprof import Profile
 from xla_protos.xla import cpu
@@ -73,18 +73,18 @@ def example(name):
     return wrapper_class(POOL.FindMessageTypeByName(name)).from_text(EXAMPLES[name])
 
 
-@pytest.mark.parametrize("kind", marked_types(), ids=lambda kind: kind.full_name)
+@pytest.mark.parametrize("kind", required_fields_by_type(), ids=lambda kind: kind.full_name)
 def test_every_mark_is_a_field_that_the_kind_can_hold(kind):
     held = [kind, *map(POOL.FindMessageTypeByName, types_within(kind))]
     fields = {
         f"{descriptor.name}.{field.name}" for descriptor in held for field in descriptor.fields
     }
-    assert all(marks <= fields for marks in marked_types()[kind])
+    assert all(names <= fields for names in required_fields_by_type()[kind])
 
 
-@pytest.mark.parametrize("name", MARKS)
+@pytest.mark.parametrize("name", REQUIRED_FIELDS)
 @pytest.mark.parametrize("encode", ["encode_to_vec", "to_text", "to_json"])
-def test_marks_tell_a_kind_under_any_name(file, name, encode):
+def test_required_fields_tell_a_kind_under_any_name(file, name, encode):
     message = example(name)
     path = file("data", getattr(message, encode)())
     assert load(path) == load(path, type(message)) == message
@@ -109,7 +109,7 @@ def test_marks_tell_a_kind_under_any_name(file, name, encode):
         ("out.task_0.device_1.literal_2.pb", "LiteralProto"),
     ],
 )
-def test_names(name, kind):
+def test_a_files_name_gives_its_type(name, kind):
     assert named_type(name).name == kind
 
 
@@ -161,7 +161,7 @@ def test_the_runners_literals_load_where_no_other_type_fits(file):
     assert load(file("data", text)) == xla.RunHloModuleIterationLiterals.from_text(text)
 
 
-def test_a_denylist():
+def test_a_denylist_loads_without_a_type():
     assert [entry.algos[0].id for entry in load(FAULTS / "denylist.pbtxt").entries] == [3]
 
 

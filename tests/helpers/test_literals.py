@@ -72,7 +72,7 @@ def constant(element, value):
 
 
 @every_type
-def test_both_ways_against_xlas_parser(element):
+def test_both_directions_agree_with_xlas_parser(element):
     low, high = (
         (0, -1)
         if element.name == "s1"
@@ -101,7 +101,7 @@ def test_both_ways_against_xlas_parser(element):
 @pytest.mark.parametrize(
     "name", ["pred", "s8", "u16", "s32", "u64", "bf16", "f32", "f64", "c64", "f8e5m2", "s4"]
 )
-def test_both_ways_through_a_compile_and_run(name):
+def test_both_directions_agree_with_a_compile_and_run(name):
     (element,) = (e for e in ELEMENTS.values() if e.name == name)
     array = random_bits(element, (3, 5), 2)
     array[array != array] = 0
@@ -110,14 +110,14 @@ def test_both_ways_through_a_compile_and_run(name):
     assert_same(oracle.execute(module.message)[0][0], array)
 
 
-def test_a_constant_that_jax_captured():
+def test_a_constant_that_jax_captured_has_its_values():
     weights = np.arange(6, dtype=np.float32).reshape(2, 3) - 2.5
     module = hlo.Module(oracle.compiled(lambda x: x * weights, [np.ones((2, 3), np.float32)]))
     (found,) = (i.literal for i in module.instructions() if i.opcode == "constant")
     assert_same(to_numpy(found), weights)
 
 
-def test_tuples_byte_order_and_plain_values():
+def test_tuples_any_byte_order_and_plain_values_make_the_round_trip():
     literal = from_numpy((np.array([1, 2], ">i4"), (True, ()), 1.5))
     assert hlo.format_shape(literal.shape) == "(s32[2]{0}, (pred[], ()), f64[])"
     first, (flag, empty), number = to_numpy(literal)
@@ -126,7 +126,7 @@ def test_tuples_byte_order_and_plain_values():
         from_numpy(np.array(["a"]))
 
 
-def test_dynamic_sizes_and_a_missing_layout():
+def test_dynamic_sizes_trim_an_array_and_no_layout_means_row_major():
     literal = Literal.from_text(
         "shape { element_type: S32 dimensions: [2, 3] } s32s: [0, 1, 2, 3, 4, 5]"
     )
@@ -156,7 +156,7 @@ def test_dynamic_sizes_and_a_missing_layout():
         ("shape { element_type: TOKEN }", "TOKEN"),
     ],
 )
-def test_data_that_does_not_fit_its_shape(text, cause):
+def test_data_that_does_not_fit_its_shape_is_refused(text, cause):
     with pytest.raises(ContentError, match=cause):
         to_numpy(Literal.from_text(text))
 

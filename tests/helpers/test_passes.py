@@ -43,7 +43,7 @@ def test_an_instant_pass_on_a_boundary_goes_with_its_pipeline():
     assert outline(roots) == [("outer", 8, 1, ("a", 7, 7), ("inside", 0, 0)), ("after", 0, 0)]
 
 
-def test_a_pass_that_never_ended():
+def test_a_pass_that_never_ended_takes_no_time():
     roots = tree(("outer", "root", 1, 0), ("a", "outer", 2, 5), ("crashed", "outer", 6, 0))
     assert outline(roots) == [("outer", 5, 2, ("a", 3, 3), ("crashed", 0, 0))]
 
@@ -53,7 +53,7 @@ def test_absurd_nesting_is_refused():
         tree(*(("p", "p", n, 10**6 - n) for n in range(1, 5000)))
 
 
-def test_a_real_dump():
+def test_a_real_dump_gives_every_pass_in_order():
     metadata = load(DATA / "layer.metadata.textproto", xla.HloModuleMetadataProto)
     roots = passes.tree(metadata)
     runs = list(passes.flatten(roots))

@@ -74,7 +74,7 @@ def test_an_event_pickled_by_0_1_0_loads():
     assert pickle.loads(PICKLED) == profiles.Event("cpu", "thread", "run", 1, 2, 3, {"a": 4}, 0)
 
 
-def test_a_real_profile(tmp_path):
+def test_a_real_profile_gives_its_modules_and_events(tmp_path):
     from support.oracle import NETWORK_ARGUMENTS, jax, network
 
     with jax.profiler.trace(tmp_path):

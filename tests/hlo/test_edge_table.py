@@ -67,13 +67,13 @@ def test_damage_raises_or_gives_the_edges_of_what_protobuf_reads(rng):
 
 
 @pytest.mark.parametrize("name", ["m.snapshot.1.pb", "m.pbtxt.gz", "m.json"])
-def test_from_a_file(tmp_path, name):
+def test_a_file_gives_the_rows_of_its_module(tmp_path, name):
     module = hlo.load(DATA / "sharded.hlo.pb").message
     save(xla.HloSnapshot(hlo=xla.HloProto(hlo_module=module)), tmp_path / name)
     assert rows_of(hlo.edge_table(tmp_path / name)) == walked(module) != []
 
 
-def test_from_a_profile_with_one_module(tmp_path):
+def test_a_profile_with_one_module_gives_its_edges(tmp_path):
     space = XSpace()
     plane = space.proto.planes.add(name="/host:metadata")
     plane.stat_metadata[1].name = "Hlo Proto"
@@ -94,17 +94,17 @@ def two_computations(user):
 
 
 @pytest.mark.parametrize("reference", [0, 1, 4, -1, 1 << 32 | 1, 1 << 32 | 2])
-def test_a_dangling_id(reference):
+def test_a_dangling_id_is_refused(reference):
     with pytest.raises(ContentError, match=f"'user': operand_ids .* dangling id {reference}:"):
         hlo.edge_table(two_computations(f"id: 3 operand_ids: [2, {reference}]"))
 
 
-def test_an_id_that_two_instructions_share():
+def test_an_id_that_two_instructions_share_is_refused():
     with pytest.raises(ContentError, match="'user': the id 2 is used twice"):
         hlo.edge_table(two_computations("id: 2"))
 
 
-def test_a_module_with_no_edges():
+def test_a_module_with_no_edges_has_no_rows():
     assert rows_of(hlo.edge_table(xla.HloModuleProto(name="m").encode_to_vec())) == []
 
 

@@ -40,7 +40,7 @@ def test_any_columns_match_a_plain_walk(rng):
 
 
 @pytest.mark.parametrize("name", ["m.snapshot.1.pb", "m.pbtxt.gz", "m.json"])
-def test_from_a_file(tmp_path, name):
+def test_a_file_gives_the_rows_of_its_module(tmp_path, name):
     save(samples.snapshot(), tmp_path / name)
     table = hlo.instruction_table(
         tmp_path / name, ["computation", "shape.dimensions", "shape.element_type"]
@@ -79,12 +79,12 @@ def test_a_name_that_is_missing_or_written_twice_shifts_no_row(names):
         ("shape.tuple_shapes.dimensions", "holds many messages"),
     ],
 )
-def test_a_bad_column(column, cause):
+def test_a_bad_column_is_refused(column, cause):
     with pytest.raises(ValueError, match=cause):
         hlo.instruction_table(samples.module().encode_to_vec(), [column])
 
 
-def test_bad_input(tmp_path):
+def test_bad_input_gets_an_error_that_names_the_cause(tmp_path):
     data = samples.hlo_proto().encode_to_vec()
     with pytest.raises(TypeError, match="list of names"):
         hlo.instruction_table(data, "name")

@@ -145,7 +145,7 @@ def test_a_short_capture_has_no_trial(growing):
 
 
 @oracle.needs(0, 9, 1)
-def test_a_busy_server(jax_server):
+def test_a_busy_server_is_called_busy(jax_server):
     address, _ = jax_server
     with grpc.insecure_channel(address) as channel:
         stub = profiler_service_pb2_grpc.ProfilerServiceStub(channel)
@@ -201,7 +201,7 @@ def test_a_servers_own_error_is_quoted_as_one_printable_line(serve):
     assert len(str(raised.value)) < 500
 
 
-def test_an_absent_server():
+def test_an_absent_server_is_reported_at_once():
     with socket.socket() as closed:  # Holds a port, and refuses connections to it.
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(CaptureError, match="no profiler server.*start_server"):
@@ -210,7 +210,7 @@ def test_an_absent_server():
 
 @posix_only
 @pytest.mark.parametrize("name", ["SIGKILL", pytest.param("SIGSTOP", marks=pytest.mark.slow)])
-def test_a_server_that_dies_or_freezes_midway(name):
+def test_a_server_that_dies_or_freezes_midway_is_reported_lost(name):
     with running(STALLING_SERVER) as server:
         address = server.stdout.readline().strip()
 

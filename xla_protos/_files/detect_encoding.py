@@ -18,18 +18,18 @@ _TEXT_OPENING = re.compile(
 OPENING_BYTES = 4096  # Enough to get past a licence, to a file's header or its first field.
 
 
-def detect_encoding(data: bytes, name: str, claimed: Descriptor | None) -> str:
-    """Returns "binary", "text" or "json". `claimed` is the type that the data is said to have."""
+def detect_encoding(data: bytes, name: str, given: Descriptor | None) -> str:
+    """Returns "binary", "text" or "json". `given` is the type that the data is said to have."""
     suggested = suffixes_of(name).encoding
-    if _is_binary(data, suggested, claimed):
+    if _is_binary(data, suggested, given):
         return "binary"
     if _BLANK.fullmatch(data):
         raise DecodeError("it is empty; the program that wrote it may have stopped early")
-    is_json_scalar = suggested == "json" and claimed and is_well_known(claimed)  # Such as "1.5s".
+    is_json_scalar = suggested == "json" and given and is_well_known(given)  # Such as "1.5s".
     return "json" if is_json_scalar or _JSON_OPENING.match(data) else "text"
 
 
-def _is_binary(data: bytes, suggested: str | None, claimed: Descriptor | None) -> bool:
+def _is_binary(data: bytes, suggested: str | None, given: Descriptor | None) -> bool:
     """Short text can also be valid binary. Then a majority of three signs decides."""
     opens_as_text = _TEXT_OPENING.match(data, 0, OPENING_BYTES) is not None
     if not opens_as_text and CONTROL_BYTES.search(data, 0, OPENING_BYTES):
@@ -37,8 +37,8 @@ def _is_binary(data: bytes, suggested: str | None, claimed: Descriptor | None) -
     if not data or wire_error(data):
         return False
     is_printable = not CONTROL_BYTES.search(data) and data.decode(errors="ignore").encode() == data
-    if claimed:
-        fit = measure(claimed, data)
+    if given:
+        fit = measure(given, data)
         fits_as_binary = fit is not None and not fit.mismatches
     else:
         fits_as_binary = not is_printable

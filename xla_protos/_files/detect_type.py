@@ -1,8 +1,8 @@
 """Finds the message type of some content, or checks the type that the caller gave.
 
 The content is read as each candidate type, and `fit.py` counts what that explains. In order,
-the winner is: a known type that shows its marks; the type that the caller or the file's name
-claims; the only type in the schema that fits. A claimed type also wins any tie.
+the winner is: a known type whose required fields are there; the expected type, which the caller or
+the file's name gives; the only type in the schema that fits. The expected type also wins any tie.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,9 +16,14 @@ from xla_protos._core.codecs.transcoding import ParsedInput, fields_by_name
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import Descriptor
 from xla_protos._files.fit import Fit, measure, wire_error
-from xla_protos._files.known_types import KNOWN_TYPES, MODULE_MARKS, all_types, marked_types
+from xla_protos._files.known_types import (
+    KNOWN_TYPES,
+    MODULE_FIELDS,
+    all_types,
+    required_fields_by_type,
+)
 
-# Almost any two fields fit some type, so a rival type must explain more than this many.
+# Almost any two fields fit some type, so another type must explain more than this many.
 _COINCIDENTAL_FIELDS = 2
 
 
@@ -63,7 +68,7 @@ class _BinaryContent:
         return (fit for fit in map(self.fit, candidates) if fit and fit.is_plausible)
 
     def best_fits(self) -> list[Fit]:
-        """Returns the exact fits. Numbers match by chance, so near misses count as rivals too."""
+        """Returns the exact fits. Numbers match by chance, so near misses are returned too."""
         fits = list(self.plausible_fits(all_types()))
         exact = [fit for fit in fits if fit.fields and not fit.mismatches]
         if len(exact) != 1:
@@ -113,7 +118,7 @@ class _TextContent:
         lacking = {(skipped.owner, skipped.name) for skipped in parsed.skipped}
         fit.outer_fields_fit = all(owner != descriptor.full_name for owner, _ in lacking)
         # Inside a recognized type, unknown names come from a newer XLA: no other type has them.
-        fit.unknown = 0 if fit.outer_fields_fit and fit.shows_marks else len(lacking)
+        fit.unknown = 0 if fit.outer_fields_fit and fit.has_required_fields else len(lacking)
         return fit
 
     def plausible_fits(self, candidates: Iterable[Descriptor]) -> Iterator[Fit]:
@@ -153,24 +158,28 @@ _Content: TypeAlias = _BinaryContent | _TextContent
 def _choose(content: _Content, given: Descriptor | None, named: Descriptor | None) -> Fit:
     """Applies the order at the top of this file. Raises `DecodeError` if no type wins.
 
-    `claim` is the fit of the claimed type, and `rival` the best fit that shows a type's marks.
+    `expected` is the fit of the expected type, and `best_known` the best among the known types.
     """
-    claimed = given or named
-    claim = content.fit(claimed) if claimed else None
-    needs_marks = claimed in marked_types() or not content.has_names
-    if claim and not claim.mismatches and (claim.shows_marks or not needs_marks):
-        return claim  # The usual case, in which no other type is tried.
-    rival = _best_marked(content, named)
-    if claimed and not claim and (not rival or _fits_only_the_start(rival, claimed)):
-        content.raise_read_error(claimed)  # Damage is likelier than a wrong claim.
-    if claim and not given and claim.mismatches and not claim.fields:
-        claim = None  # A file's name counts for nothing if its type explains nothing.
-    if claim and _claim_stands(content, claim, rival, named):
-        return claim
+    expected_type = given or named
+    expected = content.fit(expected_type) if expected_type else None
+    needs_fields = expected_type in required_fields_by_type() or not content.has_names
+    if expected and not expected.mismatches and (expected.has_required_fields or not needs_fields):
+        return expected  # The usual case, in which no other type is tried.
+    best_known = _best_known_type(content, named)
+    if (
+        expected_type
+        and not expected
+        and (not best_known or _fits_only_the_start(best_known, expected_type))
+    ):
+        content.raise_read_error(expected_type)  # Damage is likelier than a wrong type.
+    if expected and not given and expected.mismatches and not expected.fields:
+        expected = None  # A file's name counts for nothing if its type explains nothing.
+    if expected and _expected_type_wins(content, expected, best_known, named):
+        return expected
     if given:
-        raise _wrong_type(given, rival)
-    if rival and not (rival.mismatches and _has_exact_fit(content, rival.score + 1)):
-        return rival
+        raise _wrong_type(given, best_known)
+    if best_known and not (best_known.mismatches and _has_exact_fit(content, best_known.score + 1)):
+        return best_known
     fits = content.best_fits()
     if len(fits) == 1:
         return fits[0]
@@ -184,43 +193,49 @@ def _choose(content: _Content, given: Descriptor | None, named: Descriptor | Non
     )
 
 
-def _best_marked(content: _Content, named: Descriptor | None) -> Fit | None:
-    """Returns the best fit among the known types that show their marks. `named` goes first."""
-    marked = []
-    candidates = sorted(marked_types(), key=lambda candidate: candidate is not named)
+def _best_known_type(content: _Content, named: Descriptor | None) -> Fit | None:
+    """Returns the best fit among the types whose required fields are there. `named` goes first."""
+    inexact = []
+    candidates = sorted(required_fields_by_type(), key=lambda candidate: candidate is not named)
     for fit in content.plausible_fits(candidates):
-        if fit.shows_marks:
+        if fit.has_required_fields:
             if not fit.mismatches:
                 return fit
-            marked.append(fit)
-    return max(marked, key=lambda fit: fit.score, default=None)
+            inexact.append(fit)
+    return max(inexact, key=lambda fit: fit.score, default=None)
 
 
-def _fits_only_the_start(rival: Fit, claimed: Descriptor) -> bool:
-    """Says whether the rival starts like the claimed type, and doesn't explain what follows."""
-    first_types = {d.fields[0].message_type for d in (rival.descriptor, claimed) if d.fields}
-    return len(first_types) == 1 and not rival.outer_fields_fit
+def _fits_only_the_start(best_known: Fit, expected_type: Descriptor) -> bool:
+    """Says whether a known type starts like the expected one, and doesn't explain what follows."""
+    first_types = {
+        d.fields[0].message_type for d in (best_known.descriptor, expected_type) if d.fields
+    }
+    return len(first_types) == 1 and not best_known.outer_fields_fit
 
 
-def _claim_stands(
-    content: _Content, claim: Fit, rival: Fit | None, named: Descriptor | None
+def _expected_type_wins(
+    content: _Content, expected: Fit, best_known: Fit | None, named: Descriptor | None
 ) -> bool:
-    """Says whether the claimed type wins. It needs no marks, which a hand-made message lacks."""
-    if not claim.is_plausible:
+    """The expected type can win without its required fields, which a hand-made message lacks."""
+    if not expected.is_plausible:
         return False
-    if rival and claim.score == rival.score:
+    if best_known and expected.score == best_known.score:
         # An HloProto is also a valid snapshot with no arguments. Only its name shows that mistake.
-        lacks_marks = claim.descriptor in marked_types() and not claim.shows_marks
-        return not (lacks_marks and rival.descriptor is named)
-    if rival:
-        # If the marked type fits exactly, a higher score comes only from rewriting an old layout.
-        is_rewritten = content.has_names and not rival.mismatches and not claim.shows_marks
-        return claim.score > rival.score and not is_rewritten
-    if not claim.mismatches:
+        lacks_fields = (
+            expected.descriptor in required_fields_by_type() and not expected.has_required_fields
+        )
+        return not (lacks_fields and best_known.descriptor is named)
+    if best_known:
+        # If the known type fits exactly, a higher score comes only from rewriting an old layout.
+        is_rewritten = (
+            content.has_names and not best_known.mismatches and not expected.has_required_fields
+        )
+        return expected.score > best_known.score and not is_rewritten
+    if not expected.mismatches:
         return True
-    if content.has_names and not claim.fields:
+    if content.has_names and not expected.fields:
         return not _has_exact_fit(content, 0)
-    explained = len(claim.fields) + claim.binary_strings
+    explained = len(expected.fields) + expected.binary_strings
     return not _has_exact_fit(content, explained + _COINCIDENTAL_FIELDS + 1)
 
 
@@ -229,16 +244,18 @@ def _has_exact_fit(content: _Content, min_fields: int) -> bool:
     return any(not fit.mismatches and len(fit.fields) >= min_fields for fit in fits)
 
 
-def _read_old_layout(data: bytes, claimed: Descriptor | None) -> ParsedInput | None:
+def _read_old_layout(data: bytes, expected_type: Descriptor | None) -> ParsedInput | None:
     """Tries the data as an older release wrote it. That decodes all of it, so it comes last."""
-    for descriptor in [claimed] if claimed else marked_types():
+    for descriptor in [expected_type] if expected_type else required_fields_by_type():
         migrated = binary.migrate_bytes(descriptor, data)
         fit = None if migrated is data else measure(descriptor, migrated)
         if fit is None:
             continue
-        # The marks may be younger than the layout, so an exact fit around a module will do too.
-        is_exact = not fit.mismatches and (claimed or fit.fields.issuperset(MODULE_MARKS.split()))
-        if fit.shows_marks or is_exact:
+        # Required fields may be newer than the layout, so an exact fit around a module will do.
+        is_exact = not fit.mismatches and (
+            expected_type or fit.fields.issuperset(MODULE_FIELDS.split())
+        )
+        if fit.has_required_fields or is_exact:
             return ParsedInput(descriptor, migrated)
     return None
 

@@ -15,7 +15,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from xla_protos._core.codecs import wire
 from xla_protos._core.codecs.traversal import try_decode
 from xla_protos._core.schema.pool import Descriptor, Field, Proto, is_map, is_repeated
-from xla_protos._files.known_types import marked_types
+from xla_protos._files.known_types import required_fields_by_type
 
 CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
@@ -25,7 +25,7 @@ _MAX_OUTER_RECORDS = 600  # More than DebugOptions has fields.
 _MAX_INNER_RECORDS = 32
 # XLA adds fields in every release, but hardly ever changes the wire type of one.
 _FIELDS_PER_WRONG_TYPE = 8
-# Marks can match by chance in data that is mostly something else.
+# A type's required fields can match by chance in data that is mostly something else.
 _FIELDS_PER_MISMATCH = 2
 # A shorter string with control characters can parse as a message by chance.
 _MIN_MESSAGE_BYTES = 16
@@ -55,10 +55,12 @@ class Fit:
         return len(self.fields) >= _FIELDS_PER_WRONG_TYPE * self.wrong_types
 
     @property
-    def shows_marks(self) -> bool:
+    def has_required_fields(self) -> bool:
         """Says whether the content has the fields by which this known type is recognized."""
         return (
-            any(marks <= self.fields for marks in marked_types().get(self.descriptor, []))
+            any(
+                names <= self.fields for names in required_fields_by_type().get(self.descriptor, [])
+            )
             and len(self.fields) >= _FIELDS_PER_MISMATCH * self.mismatches
             and self.is_plausible
         )
@@ -83,10 +85,10 @@ def measure(descriptor: Descriptor, data: wire.Bytes, *, is_cut: bool = False) -
     return fit
 
 
-def shows_marks(descriptor: Descriptor, data: wire.Bytes, *, is_cut: bool = False) -> bool:
+def has_required_fields(descriptor: Descriptor, data: wire.Bytes, *, is_cut: bool = False) -> bool:
     """Says whether binary data is recognizably of one of the known types."""
     fit = measure(descriptor, data, is_cut=is_cut)
-    return fit is not None and fit.shows_marks
+    return fit is not None and fit.has_required_fields
 
 
 def wire_error(data: wire.Bytes) -> wire.WireError | None:

@@ -1,7 +1,7 @@
 """The message types that XLA and its tools keep in files, and how to recognize each.
 
-A type is recognized by the name that XLA gives its files, or by its *marks*: fields that XLA always
-fills, and that no other type has together.
+A type is recognized by the name that XLA gives its files, or by its *required fields*: those that
+XLA always fills, and that no other type has together.
 """
 
 import re
@@ -39,23 +39,23 @@ FILE_NAMES = {
     "xla.OpSharding": r"op_sharding\.\w+",
 }
 
-MODULE_MARKS = "HloComputationProto.name HloInstructionProto.name HloInstructionProto.opcode"
+MODULE_FIELDS = "HloComputationProto.name HloInstructionProto.name HloInstructionProto.opcode"
 _BUILD = "ExecutableBuildOptionsProto.num_replicas ExecutableBuildOptionsProto.num_partitions"
 _AUTOTUNED = "AutotuneTargetKey.device AutotuneTargetKey.hlo_fingerprint Config.backend"
 _GPU = "GpuDeviceInfoProto.threads_per_warp GpuDeviceInfoProto.memory_bandwidth"
 
-# `|` separates sets of marks, of which one is enough. Between equal fits, the first type wins.
-MARKS = {
-    "xla.HloProto": MODULE_MARKS,
-    "xla.HloModuleProto": MODULE_MARKS,
-    "xla.HloUnoptimizedSnapshot": f"{MODULE_MARKS} HloUnoptimizedSnapshot.partitions",
-    "xla.HloSnapshot": MODULE_MARKS,
-    "xla.ScheduleProto": f"{MODULE_MARKS} ComputationScheduleProto.instructions",
-    "xla.HloModuleProtoWithConfig": f"{MODULE_MARKS} HloModuleProtoWithConfig.config",
-    "xla.CompilationResult": f"""{MODULE_MARKS} CompilerPerfStats.total_duration
-        | {MODULE_MARKS} StatusProto.code""",
-    "xla.cpu.CompilationResultProto": f"{MODULE_MARKS} CompilationResultProto.obj_files_kind",
-    "xla.gpu.GpuExecutableProto": f"""{MODULE_MARKS} ProgramShapeProto.result
+# `|` separates sets of fields, of which one is enough. Between equal fits, the first type wins.
+REQUIRED_FIELDS = {
+    "xla.HloProto": MODULE_FIELDS,
+    "xla.HloModuleProto": MODULE_FIELDS,
+    "xla.HloUnoptimizedSnapshot": f"{MODULE_FIELDS} HloUnoptimizedSnapshot.partitions",
+    "xla.HloSnapshot": MODULE_FIELDS,
+    "xla.ScheduleProto": f"{MODULE_FIELDS} ComputationScheduleProto.instructions",
+    "xla.HloModuleProtoWithConfig": f"{MODULE_FIELDS} HloModuleProtoWithConfig.config",
+    "xla.CompilationResult": f"""{MODULE_FIELDS} CompilerPerfStats.total_duration
+        | {MODULE_FIELDS} StatusProto.code""",
+    "xla.cpu.CompilationResultProto": f"{MODULE_FIELDS} CompilationResultProto.obj_files_kind",
+    "xla.gpu.GpuExecutableProto": f"""{MODULE_FIELDS} ProgramShapeProto.result
         GpuExecutableProto.module_name""",
     "xla.ExecutableAndOptionsProto": f"{_BUILD} ExecutableAndOptionsProto.serialized_executable",
     "xla.MemoryUsageReportProto": """AllocationEntry.cumulative_percentage
@@ -98,8 +98,13 @@ MARKS = {
         | LiteralProto.tuple_literals ShapeProto.element_type ShapeProto.tuple_shapes""",
 }
 
-# The last two have no usual name, and fields that are too plain to serve as marks.
-KNOWN_TYPES = {*FILE_NAMES, *MARKS, "xla.AutotuneResult", "xla.RunHloModuleIterationLiterals"}
+# The last two have no usual name, and fields that are too plain to be recognized by.
+KNOWN_TYPES = {
+    *FILE_NAMES,
+    *REQUIRED_FIELDS,
+    "xla.AutotuneResult",
+    "xla.RunHloModuleIterationLiterals",
+}
 
 
 def named_type(file_name: str) -> Descriptor | None:
@@ -112,11 +117,11 @@ def named_type(file_name: str) -> Descriptor | None:
 
 
 @cache
-def marked_types() -> dict[Descriptor, list[set[str]]]:
-    """Returns each type that has marks, with its sets of marks."""
+def required_fields_by_type() -> dict[Descriptor, list[set[str]]]:
+    """Returns each type that is recognized by its fields, with the sets of which one is enough."""
     return {
-        POOL.FindMessageTypeByName(name): [set(option.split()) for option in marks.split("|")]
-        for name, marks in MARKS.items()
+        POOL.FindMessageTypeByName(name): [set(option.split()) for option in fields.split("|")]
+        for name, fields in REQUIRED_FIELDS.items()
     }
 
 

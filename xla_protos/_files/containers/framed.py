@@ -14,7 +14,7 @@ from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import ContentError, DecodeError
 from xla_protos._core.schema.pool import POOL
 from xla_protos._elements import TOKEN, TUPLE, element_and_count, store
-from xla_protos._files.fit import shows_marks
+from xla_protos._files.fit import has_required_fields
 from xla_protos._files.layers import Layer
 
 if TYPE_CHECKING:
@@ -34,9 +34,9 @@ def recognizes(layer: Layer) -> bool:
         return False
     header = memoryview(layer.data)[start : start + size]
     if len(header) == size:
-        return shows_marks(SNAPSHOT, header)
+        return has_required_fields(SNAPSHOT, header)
     # A snapshot that is cut in its module has only the field that it shares with an HloProto.
-    return shows_marks(_HLO_PROTO, header, is_cut=True) and not layer.could_be_message
+    return has_required_fields(_HLO_PROTO, header, is_cut=True) and not layer.could_be_message
 
 
 def peel(layer: Layer) -> ParsedInput:

@@ -6,7 +6,7 @@ from xla_protos._core.codecs import wire
 from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import POOL
-from xla_protos._files.fit import shows_marks
+from xla_protos._files.fit import has_required_fields
 from xla_protos._files.layers import Layer, LoadState, fields_of
 
 SPLIT_TYPE = "xla.TpuExecutableProto"
@@ -24,7 +24,7 @@ def recognizes(layer: Layer) -> bool:
 
 def peel(layer: Layer) -> ParsedInput:
     *code, with_config, rest = _pieces(layer.data)
-    return _reading(with_config, fields_of(rest).get(_OPTIONS_FIELD), code, layer.state)
+    return _to_parsed_input(with_config, fields_of(rest).get(_OPTIONS_FIELD), code, layer.state)
 
 
 def from_records(records: Iterable[bytes], state: LoadState) -> ParsedInput:
@@ -34,10 +34,10 @@ def from_records(records: Iterable[bytes], state: LoadState) -> ParsedInput:
     if not _holds_module(with_config):
         raise DecodeError("it is a TPU executable in a layout that is not known")
     options = fields.pop(_OPTIONS_FIELD, None)
-    return _reading(with_config, options, list(fields.values()), state)
+    return _to_parsed_input(with_config, options, list(fields.values()), state)
 
 
-def _reading(
+def _to_parsed_input(
     with_config: memoryview, options: memoryview | None, code: list[memoryview], state: LoadState
 ) -> ParsedInput:
     state.tpu_options, state.tpu_code = bytes(options or b""), code
@@ -45,7 +45,7 @@ def _reading(
 
 
 def _holds_module(with_config: memoryview) -> bool:
-    return shows_marks(_MODULE, fields_of(with_config).get((1, wire.DELIMITED), b""))
+    return has_required_fields(_MODULE, fields_of(with_config).get((1, wire.DELIMITED), b""))
 
 
 def _pieces(data: bytes) -> list[memoryview]:

@@ -159,7 +159,7 @@ def _restate_sharding(sharding: ShardingPb, path: str, release: str) -> Iterator
             dimension.is_closed = True
     if not sharding.tuple_shardings:
         oldest_forms.restate_sharding(sharding)
-    # Tiles keep a reduction in their metadata, which a release without the field never reads.
+    # A tiled sharding stores MAX or MIN in its metadata. An older XLA ignores that and would sum.
     if is_absent("xla.NamedShardingProto.reduction_op", release):
         for entry in filter(oldest_forms.changes_reduction, sharding.metadata):
             yield f"{path}.reduction_op = {printable(entry.op_name)}"

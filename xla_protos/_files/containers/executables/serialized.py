@@ -7,7 +7,7 @@ from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import POOL
 from xla_protos._files.containers.riegeli import records
-from xla_protos._files.fit import shows_marks
+from xla_protos._files.fit import has_required_fields
 from xla_protos._files.layers import Layer, fields_of
 
 EXECUTABLE = POOL.FindMessageTypeByName("xla.ExecutableAndOptionsProto")
@@ -35,7 +35,7 @@ def recognizes(layer: Layer) -> bool:
     if layer.state.given not in (None, EXECUTABLE) and not layer.state.layers:
         return False  # The caller may mean another message that has options in that place.
     options = fields_of(layer.data, _MAX_FIELDS).get((2, wire.DELIMITED))
-    return options is not None and shows_marks(COMPILE_OPTIONS, options)
+    return options is not None and has_required_fields(COMPILE_OPTIONS, options)
 
 
 def peel(layer: Layer) -> ParsedInput:
