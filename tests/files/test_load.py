@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import DATA, delimited, nested_shape, samples, stray
 from support.messages import ALL_TYPES, messages
 
-from xla_protos import DecodeError, Error, UnknownFieldError, UnknownFieldWarning, load, xla
+from xla_protos import DecodeError, Error, UnknownFieldError, UnknownFieldWarning, hlo, load, xla
 from xla_protos._core.schema.pool import is_well_known
 from xla_protos.pb2.xla.service import hlo_pb2
 from xla_protos.stream_executor import GpuTargetConfigProto
@@ -38,7 +38,7 @@ def test_the_content_decides_whatever_the_name(file, name, encoding, compress):
         ("h100.gpu_target_config.pbtxt", GpuTargetConfigProto),
     ],
 )
-def test_real_dumps_as_people_save_them(file, name, cls):
+def test_real_dumps_load_as_people_save_them(file, name, cls):
     expected, text = load(DATA / name, cls), (DATA / name).read_text()
     assert load(str(DATA / name)) == expected
     assert load(file("EDITED.TXT", "\ufeff# Mine.\r\n" + text.replace("\n", "\r\n"))) == expected
@@ -57,7 +57,7 @@ def test_where_content_is_ambiguous_only_a_name_or_header_decides(file):
         load(file("a.pb", stray(1)))
 
 
-def test_binary_that_looks_like_text(file):
+def test_binary_that_looks_like_text_loads_as_binary(file):
     for name in ("a: 'printable' # and 32 bytes ..", "x" * 35, "y" * 123):
         message = xla.HloModuleProto(name=name)
         assert load(file("m.pb", message.encode_to_vec()), xla.HloModuleProto) == message
@@ -135,7 +135,31 @@ def test_a_folder_a_missing_file_and_wrong_arguments(tmp_path):
         load(b"\x0a\x00")
 
 
-def test_nesting_past_the_limit(file):
+@pytest.mark.parametrize("reader", [load, hlo.load, lambda text: hlo.instruction_table(text, [])])
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("HloModule m ENTRY e { x = f32[] parameter(0) }", "hlo.from_text"),
+        ("// A test.\nHloModule m\nENTRY e {\n" + "x = f32[] constant(0)\n" * 999, "hlo.from_text"),
+        (HLO.to_text(), "class's from_text"),
+        ('{"seed": 1}', "from_json"),
+    ],
+    ids=["one line", "long", "text format", "JSON"],
+)
+def test_text_in_place_of_a_path_gets_a_short_error_that_names_its_reader(reader, text, remedy):
+    with pytest.raises(DecodeError, match=f"expected a path.*{remedy}") as raised:
+        reader(text)
+    assert len(str(raised.value)) < 200
+
+
+def test_a_path_that_looks_like_text_is_still_a_path(file, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    assert load(file("ENTRY {a}.pb", HLO.encode_to_vec()).name) == HLO
+    with pytest.raises(FileNotFoundError):
+        load("HloModule 1.txt")
+
+
+def test_nesting_past_the_limit_is_refused(file):
     with pytest.raises(DecodeError, match="deep.pb: .*100 levels"):
         load(file("deep.pb", nested_shape(500)), xla.ShapeProto)
     with pytest.raises(DecodeError, match="deep.txt: .*100 levels"):
@@ -155,7 +179,7 @@ def test_damage_gets_only_our_errors_on_one_line(file, encoding, seed, cls):
     assert outcome.isprintable()
 
 
-def test_marks_with_faults_do_not_outweigh_an_exact_fit(file):
+def test_required_fields_with_faults_do_not_outweigh_an_exact_fit(file):
     profile = Profile.from_text(
         "mapping { id: 1 file_offset: 2 filename: 3 build_id: 1 } comment: 1"
     )

@@ -6,12 +6,12 @@ import stat
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, overload
 
 from xla_protos._core.codecs.transcoding import ParsedInput
-from xla_protos._core.schema.errors import DecodeError
+from xla_protos._core.schema.errors import DecodeError, excerpt
 from xla_protos._core.schema.pool import Descriptor
 from xla_protos._core.wrappers.message import Message
 from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos._files import debug_options
-from xla_protos._files.containers import foreign
+from xla_protos._files.containers import foreign, hlo_text
 from xla_protos._files.containers.table import peel
 from xla_protos._files.detect_encoding import OPENING_BYTES, detect_encoding
 from xla_protos._files.detect_type import read_binary, read_text
@@ -89,6 +89,7 @@ def open_file(
     if cls is not None and not (isinstance(cls, type) and hasattr(cls, "_pb2")):
         raise TypeError(f"the type must be a wrapper class such as xla.HloProto, not {cls!r}")
     path = os.fsdecode(path)
+    _refuse_content_as_path(path)
     state = LoadState(cls._pb2.DESCRIPTOR if cls else None, max_bytes, verify, progress)
     with errors_in_file(path):
         if os.path.isdir(path):  # noqa: PTH112
@@ -98,6 +99,16 @@ def open_file(
             content = file if regular else read_unseekable(file, state)
             opened = open_content(content, state, os.path.basename(path))  # noqa: PTH119
     return opened._replace(path=path)
+
+
+def _refuse_content_as_path(path: str) -> None:
+    is_hlo = "{" in path and hlo_text.starts_as_hlo(path.encode(errors="replace"))
+    is_document = "\n" in path.strip() or path.lstrip().startswith('{"')
+    if (is_hlo or is_document) and not os.path.lexists(path):
+        remedy = "for HLO text, use hlo.from_text"
+        if not is_hlo:
+            remedy = "for a message's text or JSON, use its class's from_text or from_json"
+        raise DecodeError(f"expected a path, got the text {excerpt(path)}", remedy)
 
 
 def open_content(content: BinaryIO | bytes, state: LoadState, name: str = "") -> OpenFile:

@@ -14,13 +14,17 @@ _HLO = COMMENTS + rb"(?:(?:HloModule|ENTRY|FileNames)\s|" + _COMPUTATION + rb")"
 _PYTORCH = COMMENTS + rb"(?:\[\w+\]\s+)?TensorsGraphInfo:"
 
 
+def starts_as_hlo(data: bytes) -> bool:
+    return bool(re.match(_HLO, data))
+
+
 def recognizes(layer: Layer) -> object:
-    return re.match(_HLO, layer.data) or re.match(_PYTORCH, layer.data)
+    return starts_as_hlo(layer.data) or re.match(_PYTORCH, layer.data)
 
 
 def holds_hlo(layer: Layer) -> bool:
     """Tells from the start of a file whether it has HLO text, and not PyTorch/XLA's own IR."""
-    return bool(re.match(_HLO, layer.data) or (recognizes(layer) and b"HloModule" in layer.data))
+    return starts_as_hlo(layer.data) or bool(recognizes(layer) and b"HloModule" in layer.data)
 
 
 def peel(layer: Layer) -> ParsedInput:
