@@ -24,7 +24,7 @@ class Executable:
 
     `backend` is "cpu", "gpu" or "tpu". `compiled` is the backend's own message, with the thunks
     and machine code; `module`, `config` and `buffer_assignment` are views into it. TPU's is not
-    public. `compile_seconds` is a cache entry's, rounded down.
+    public. `compile_seconds` is that of an entry in JAX's cache, rounded down.
     """
 
     module: hlo.Module

@@ -90,6 +90,23 @@ def test_a_cache_gives_each_entrys_module_backend_size_and_time(command):
     assert (status, out, "c-cache: " in err) == (2, listing, True)
 
 
+def test_tensorflows_cache_is_listed_as_jaxs_is(command):
+    entry = containers.tensorflow_entry(containers.cpu_executable())
+    path = Path("cache/xla_compile_cache__1__2__XLA_CPU_JIT.pb")
+    fill("cache", {path.name: entry})
+    listing = f"{path}: module sample, cpu, {len(entry):,} bytes\n"
+    assert command("info", "cache") == (0, listing, "")
+    assert "TensorFlow cache entry\n  backend: cpu\n" in command("info", path)[1]
+
+
+def test_a_listing_leaves_checksums_to_the_commands_that_read_a_files_data(command):
+    fill("d", {"a.executable": containers.gpu_executable().replace(b"cubin", b"cabin")})
+    status, out, _ = command("info", "d")
+    assert (status, "module sample, gpu" in out) == (0, True)
+    status, _, err = command("info", "d/a.executable")
+    assert (status, "checksum" in err) == (2, True)
+
+
 def test_xprofs_own_files_are_no_error(command):
     files = {path.name: path.read_bytes() for path in (FAULTS / "opened_in_xprof").iterdir()}
     chrome = gzip.compress(b'{"traceEvents": [{"name": "step"}]}')

@@ -33,6 +33,7 @@ WRAPPERS = {
     "bare": (bytes, None),
     "zlib": (cache_entry, 3),
     "zstd": (lambda data: cache_entry(data, 258, cramjam.zstd.compress), 258),
+    "TensorFlow": (containers.tensorflow_entry, None),
     "pickle": (jax_pickle, None),
     "pickle in protocol 2": (lambda data: pickle.dumps(["é€", jax_pickle(data)], 2), None),
     "pickle twice": (lambda data: pickle.dumps({"f": jax_pickle(data, protocol=3)}, 5), None),
@@ -41,7 +42,7 @@ WRAPPERS = {
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_in_every_wrapper(file, form, wrapper):
+def test_every_form_opens_in_every_wrapper(file, form, wrapper):
     wrap, seconds = WRAPPERS[wrapper]
     path = file(wrap(FORMS[form]))
     for executable in (executables.load(path), executables.loads(bytearray(path.read_bytes()))):
@@ -78,8 +79,41 @@ def test_a_header_whose_length_looks_like_a_pickle():
     assert executables.loads(data).backend == "cpu"
 
 
-def test_an_executable_that_its_user_pickled():
+def test_an_executable_that_its_user_pickled_opens():
     assert executables.loads(pickle.dumps({"key": b"\x80\x04.", "f": GPU})).backend == "gpu"
+
+
+@pytest.mark.parametrize(
+    ("program", "backend"),
+    [
+        (WITH_CONFIG + delimited(3, b"main.5"), "cpu"),
+        (WITH_CONFIG + delimited(3, b"//\n.version 8"), "gpu"),
+        (containers.gpu_program(), "gpu"),
+    ],
+    ids=["cpu", "gpu plain", "gpu split"],
+)
+def test_tensorflows_entry_with_a_bare_program_gives_the_optimized_module(file, program, backend):
+    path = file(containers.tensorflow_entry(program), "prefix__1__2__XLA_CPU_JIT.pb")
+    executable = executables.load(path)
+    assert (executable.backend, executable.compile_options) == (backend, None)
+    assert executable.module.message == hlo.load(path).message == samples.module()
+    assert load(path) == executable.compiled
+
+
+def test_an_entry_that_tensorflow_wrote_opens_whole():
+    path = Path(__file__).with_name("data") / "tensorflow_entry.pb.xz"
+    executable = executables.load(path)
+    assert executable.backend == "cpu"
+    assert executable.module.message.name.startswith("a_inference_step")
+    assert executable.buffer_assignment.buffer_allocations
+    assert hlo.load(path).message == executable.module.message == load(path).hlo_module.hlo_module
+    assert "fusion" in hlo.instruction_table(path, ["opcode"])["opcode"]
+
+
+@pytest.mark.parametrize("lost", [1, len(delimited(3, CPU)), len(CPU) + 20])
+def test_a_cut_entry_of_tensorflows_is_called_cut(file, lost):
+    with pytest.raises(DecodeError, match="entry of TensorFlow's cache that is cut short"):
+        load(file(containers.tensorflow_entry(CPU)[:-lost]))
 
 
 def test_load_verifies_a_program_that_it_leaves_closed(file):
@@ -120,7 +154,7 @@ def test_what_does_not_fit_is_refused_by_name(file, data, cause):
         executables.load(file(data))
 
 
-def test_wrong_arguments(file):
+def test_a_wrong_argument_gets_an_error_that_says_what_to_pass(file):
     with pytest.raises(TypeError, match="for a path, use load"):
         executables.loads("jit_f-cache")
     with pytest.raises(DecodeError, match="not a xla.HloProto but a xla.ExecutableAndOptionsProto"):

@@ -7,7 +7,7 @@ import zlib
 
 import cramjam
 
-from support import delimited, samples
+from support import delimited, samples, stray
 from xla_protos import xla
 from xla_protos._core.codecs.wire import varint
 from xla_protos._files.containers.riegeli.highwayhash import highway_hash
@@ -134,6 +134,13 @@ def tpu_executable(cores=1):
 
 def cache_entry(executable, seconds=3, compress=zlib.compress):
     return bytes(compress(seconds.to_bytes(4, "big") + executable))
+
+
+def tensorflow_entry(executable):
+    key = stray(1, 2**63) + stray(2, 7) + delimited(3, b"XLA_CPU_JIT") + delimited(4, b"prefix")
+    unoptimized = samples.module()
+    unoptimized.name = "unoptimized"
+    return delimited(1, key) + delimited(2, unoptimized.encode_to_vec()) + delimited(3, executable)
 
 
 def jax_pickle(*executables, protocol=4, beside=None):

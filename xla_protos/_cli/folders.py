@@ -32,6 +32,8 @@ _CACHE_ENTRY = re.compile(r"-[0-9a-f]{64}\Z")  # JAX 0.4.30 gives a cache entry 
 def list_folder(folder: Path, options: Namespace) -> int:
     """Prints what the folder holds, at any depth, and returns the exit status."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    # Riegeli's checksums would take ten times as long as all else.
+    options = Namespace(**vars(options) | {"no_verify": True})
     status, is_empty = 0, True
     for (dump, module), group in _by_module(folder, paths).items():
         lines, group_status = _lines(group, dump, options)

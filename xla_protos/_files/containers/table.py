@@ -8,7 +8,12 @@ from xla_protos._core.codecs.transcoding import ParsedInput
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._files import compression
 from xla_protos._files.containers import foreign, framed, hlo_text, tpu
-from xla_protos._files.containers.executables import cache_entry, pickled, serialized
+from xla_protos._files.containers.executables import (
+    cache_entry,
+    pickled,
+    serialized,
+    tensorflow_entry,
+)
 from xla_protos._files.containers.riegeli import records, split_proto
 from xla_protos._files.layers import Layer
 
@@ -42,6 +47,7 @@ CONTAINERS = [
     Container("riegeli", records.recognizes, split_proto.peel),
     _compressed("zlib"),
     Container("cache entry", cache_entry.recognizes, cache_entry.peel),
+    Container("TensorFlow cache entry", tensorflow_entry.recognizes, tensorflow_entry.peel),
     # The length of an IFRT header can look like the start of a pickle.
     Container("IFRT header", serialized.has_header, serialized.drop_header),
     Container("pickle", pickled.recognizes, pickled.peel),

@@ -69,11 +69,15 @@ def _decode_program(layer: Layer) -> Proto:
         if program.descriptor is not _GPU:
             raise DecodeError(f"its riegeli data is no {_GPU.full_name}", "upgrade xla_protos")
         return program.message
-    fields = fields_of(layer.data)
+    return binary.parse(GetMessageClass(program_type(layer.data)), layer.data)
+
+
+def program_type(data: bytes) -> Descriptor:
+    """Returns the message type of a backend's program that is not split."""
+    fields = fields_of(data)
     if (1, wire.DELIMITED) not in fields:
         raise _unknown_program()
-    backend_type = _CPU if _is_for_cpu(fields) else _GPU
-    return binary.parse(GetMessageClass(backend_type), layer.data)
+    return _CPU if _is_for_cpu(fields) else _GPU
 
 
 def _is_for_cpu(fields: dict[tuple[int, int], memoryview]) -> bool:
