@@ -40,9 +40,24 @@ not_in_nav: |
 
 nav:
   - Overview: index.md
-  - Guides:
+  - The bindings:
       - installing.md
       - messages.md
+      - schema.md
+      - tensorflow.md
+      - old-releases.md
+  - Reference for the bindings:
+      - api/xla_protos.md
+      - types/index.md
+      - types/xla/index.md
+      - types/xla.gpu/index.md
+      - types/xla.cpu/index.md
+      - types/stream_executor/index.md
+      - types/tensorflow.profiler/index.md
+      - reused-names.md
+  - The tools:
+      - recipes.md
+      - command.md
       - files.md
       - helpers.md
       - tables.md
@@ -53,28 +68,13 @@ nav:
       - comparing.md
       - executables.md
       - hlo-text.md
-      - older-xla.md
-      - command.md
-      - recipes.md
-      - tensorflow.md
       - services.md
-      - schema.md
-      - old-releases.md
-      - reused-names.md
-      - performance.md
-  - Functions:
-      - api/xla_protos.md
+      - older-xla.md
+  - Reference for the tools:
       - api/xla_protos.hlo.md
       - api/xla_protos.executables.md
       - api/xla_protos.memory.md
       - api/xla_protos.literals.md
       - api/xla_protos.passes.md
       - api/xla_protos.profiles.md
-  - Messages:
-      - types/index.md
-      - types/xla/index.md
-      - types/xla.gpu/index.md
-      - types/xla.cpu/index.md
-      - types/stream_executor/index.md
-      - types/tensorflow.profiler/index.md
-  - Project: [CHANGELOG.md, CONTRIBUTING.md]
+  - Project: [performance.md, CHANGELOG.md, CONTRIBUTING.md]

@@ -27,10 +27,12 @@ def _pages() -> Iterator[tuple[str, str]]:
     sys.path.insert(0, str(_CHECKOUT))  # mkdocs loads this file by its path.
     from codegen import build
     from codegen.history import load_history
-    from codegen.reference import pages
+    from codegen.reference import pages, reused_names
 
     _, files = build.read_schema(_CHECKOUT / "protos")
-    yield from pages.generate(files, load_history(_CHECKOUT / "protos"))
+    history = load_history(_CHECKOUT / "protos")
+    yield from pages.generate(files, history)
+    yield "reused-names.md", reused_names.page(history)
     yield "style.css", _read("codegen/reference/style.css")
     yield "index.md", _read("README.md")
     for name in ("CHANGELOG.md", "CONTRIBUTING.md"):

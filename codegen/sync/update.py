@@ -1,4 +1,4 @@
-"""Applies one release to a checkout's `protos/` and docs."""
+"""Applies one release to a checkout's `protos/`."""
 
 import tempfile
 from collections.abc import Mapping
@@ -12,7 +12,6 @@ from codegen.protoc import SchemaError, compile_protos
 from codegen.sync.merge import Migrations, merge
 from codegen.sync.opcodes import record_opcodes
 from codegen.sync.render import render
-from codegen.sync.report import page
 
 MIGRATIONS = "xla_protos/_core/codecs/old_releases/migrations.py"
 
@@ -51,7 +50,6 @@ def update(
         if file.path not in texts:
             (protos / file.path).unlink()
     _write(protos, {**texts, FILE_NAME: to_json(history)})
-    _write(checkout, {"docs/reused-names.md": page(history)})
 
 
 def _is_covered(reuse: Reuse, migration: object) -> bool:

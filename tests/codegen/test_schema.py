@@ -15,7 +15,6 @@ from codegen.history import load_history
 from codegen.protoc import compile_protos
 from codegen.sync.recover import recover
 from codegen.sync.render import render
-from codegen.sync.report import page
 from xla_protos import xla
 from xla_protos._core.schema.history import span
 from xla_protos._core.schema.pool import POOL, is_repeated
@@ -111,7 +110,6 @@ def test_the_newest_release_is_matched_exactly(theirs):
 def test_the_files_are_as_the_sync_command_writes_them(ours):
     for path, text in render(ours, HISTORY).items():
         assert (PROTOS / path).read_text(encoding="utf-8") == text
-    assert (CHECKOUT / "docs/reused-names.md").read_text(encoding="utf-8") == page(HISTORY)
 
 
 def test_history_reaches_the_docstrings():

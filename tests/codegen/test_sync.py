@@ -6,6 +6,7 @@ pytest.importorskip("grpc_tools")
 
 from codegen.history import Member, Rename, Span, declaration, load_history, to_json
 from codegen.protoc import SchemaError, compile_protos
+from codegen.reference import reused_names
 from codegen.sync.recover import recover
 from codegen.sync.update import update
 
@@ -63,7 +64,7 @@ def test_a_rename_is_told_from_a_reuse(sync, tmp_path):
     assert reused == {"int32 retyped = 2", "int32 gap = 3", "int32 moved = 4"}
     assert "named old until jaxlib 1." in text
     assert "until jaxlib 1, XLA had `int32 gap = 3` (migrated). int32 later = 3;" in text
-    page = (tmp_path / "docs/reused-names.md").read_text()
+    page = reused_names.page(history(tmp_path))
     assert "`int32 gap = 3` | 1 | `int32 later = 3` | migrated" in page
 
 
@@ -99,7 +100,7 @@ def test_a_compatible_change_needs_no_migration(sync, tmp_path):
     sync("2", "message A { int64 a = 1; bytes b = 2; repeated bool c = 3; }")
     assert [reuse.compatible for reuse in history(tmp_path).reuses] == [True] * 3
     assert history(tmp_path).reuses[0].old == Member("a", 1, "int32")
-    assert (tmp_path / "docs/reused-names.md").read_text().count("| compatible |") == 3
+    assert reused_names.page(history(tmp_path)).count("| compatible |") == 3
 
 
 def test_members_with_no_successor_are_kept_under_spare_numbers(sync):

@@ -1,12 +1,12 @@
-"""Writes the docs page that lists reused and renamed names."""
+"""Writes the page that lists reused and renamed names."""
 
 from codegen.history import History, declaration
 
 _PAGE = """\
 # Reused and renamed names
 
-`python -m codegen.sync` writes this page. It covers {count} jaxlib releases, {first} to {last}.
-[The schema](schema.md) explains the rules.
+This covers {count} jaxlib releases, {first} to {last}.
+[The schema](schema.md#old-releases) explains the rules.
 
 ## Reused numbers and names
 
