@@ -11,6 +11,7 @@ import xla_protos
 from xla_protos import xla
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES_WITHOUT_CODE = {"CONTRIBUTING.md", "editing-in-jax.md", "installing.md", "performance.md"}
 MODULE = "dump/module_0001.jit_f.cpu_after_optimizations.hlo.pb"
 SNAPSHOT = "dump/module_0001.jit_f.snapshot.0.pb"
 TEXT = "dump/module_0001.jit_f.cpu_after_optimizations.txt"
@@ -44,15 +45,34 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs_and_its_links_lead_somewhere(page, folder):
+def test_a_pages_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists() or target == "reused-names.md"  # In the reference.
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_has_code_and_it_runs(page, folder):
     text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
-        assert (page.parent / target).exists()
+    blocks = re.findall(r"```python\n(.*?)```", text, re.S)
+    commands = re.findall(r"^xla-protos (.*)", text, re.M)
+    # A block marked `py`, say, would not be run.
+    assert set(re.findall(r"```(\w+)", text)) <= {"console", "python", "sh", "text"}
+    assert "".join(blocks).strip() or commands or page.name in PAGES_WITHOUT_CODE
     if "import jax" in text and oracle.VERSION < (0, 10, 2):
         pytest.skip("the recipes are for a newer JAX")
-    python("-c", "\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), cwd=folder)
-    for line in re.findall(r"^xla-protos (.*)", text, re.M):
+    python("-c", "\n".join(blocks), cwd=folder)
+    for line in commands:
         python("-m", "xla_protos", *shlex.split(line), cwd=folder)
+
+
+def test_each_path_in_the_contributors_guide_exists():
+    guide = (CHECKOUT / "CONTRIBUTING.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", guide)
+    roots = [CHECKOUT / name for name in ("xla_protos", "codegen", "tests")]
+    known = [path for path in paths if (CHECKOUT / path).exists()]
+    known += [path for path in paths if any(any(root.rglob(path)) for root in roots)]
+    assert paths
+    assert set(paths) - set(known) == set()
 
 
 def example(name, *arguments, **options):
