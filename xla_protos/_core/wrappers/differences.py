@@ -49,8 +49,8 @@ def describe(difference: Difference, width: int) -> str:
     path, left, right = difference
     path = _MAP_KEY.sub(lambda key: _cut_middle(key[0], width), path)
     if isinstance(left, Repeated) and isinstance(right, Repeated):
-        index, size = first_mismatch(left, right), max(len(left), len(right))
-        count = sum(flags.count(True) for _, flags in _unequal_blocks(left, right))
+        index, count = _first_and_count(left, right)
+        size = max(len(left), len(right))
         path += f": {count:,} of {size:,} items {'differs, at' if count == 1 else 'differ, first'}"
         path += f" [{index}]"
         left, right = (side[index] if index < len(side) else None for side in (left, right))
@@ -73,6 +73,14 @@ def contrast(before: Text, after: Text, width: int, show: Callable[[Text], str] 
 def first_mismatch(a: Sequence[Any], b: Sequence[Any]) -> int:
     """Returns the index at which two texts or lists of scalars first differ, or their length."""
     return next((start + flags.index(True) for start, flags in _unequal_blocks(a, b)), len(a))
+
+
+def _first_and_count(a: Sequence[Any], b: Sequence[Any]) -> tuple[int, int]:
+    """Returns `first_mismatch` and the number of items that differ, in one pass."""
+    first, count = len(a), 0
+    for start, flags in _unequal_blocks(a, b):
+        first, count = min(first, start + flags.index(True)), count + flags.count(True)
+    return first, count
 
 
 def _unequal_blocks(a: Sequence[Any], b: Sequence[Any]) -> Iterator[tuple[int, list[bool]]]:
