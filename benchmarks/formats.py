@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -44,6 +45,19 @@ def commands(path: Path, scratch: Path) -> Iterator[Row]:
         command: Any = [sys.executable, "-m", "xla_protos", *words.split(), *paths]
         side = partial(process, command)
         yield Row(f"xla-protos {words}", path.name, "a script that loads it", side, decoding)
+    if (riegeli := path.with_suffix(".riegeli")).exists():  # JAX writes these from 0.11.0.
+        folder = scratch / riegeli.stem
+        folder.mkdir(exist_ok=True)
+        for number in range(4):
+            shutil.copy(riegeli, folder / f"{number}.riegeli")
+        yield listing(folder)
+
+
+def listing(folder: Path) -> Row:
+    """The input holds files with riegeli's checksums: dumps, or GPU cache entries."""
+    info = [sys.executable, "-m", "xla_protos", "info", str(folder)]
+    sides = partial(process, info), partial(process, [*info, "--no-verify"])
+    return Row("xla-protos info of a folder", folder.name, "--no-verify", *sides)
 
 
 def binary(path: Path, scratch: Path) -> Iterator[Row]:
