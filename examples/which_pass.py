@@ -25,6 +25,8 @@ before = hlo.load(max(Path(folder).glob(f"*{last_module}.*.before_optimizations.
 for match, path in dumps:
     if match["module"] == last_module:
         after = hlo.load(path)
+        if after.message == before.message:  # Quicker than a diff, and true of many dumps.
+            continue
         for change in hlo.diff(before, after):
             sides = [side for side in (change.left, change.right) if side is not None]
             if any(wanted in (side.opcode, side.name) for side in sides):

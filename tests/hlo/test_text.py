@@ -93,7 +93,7 @@ def test_an_elided_constant_has_no_literal_and_prints_as_it_was():
     assert module.message == expected.message
     assert [str(problem) for problem in hlo.check(module)] == ["c: is a constant with no literal"]
     assert "%c = f32[2]{0} constant({...}), metadata" in hlo.to_text(module)
-    assert hlo.diff(again(module), module) == []
+    assert hlo.diff(again(module), module, skip_elided=True) == []
 
 
 @pytest.mark.parametrize("shape", ["f32[1000000,1000000]", "(f32[2], s32[])"])

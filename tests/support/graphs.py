@@ -23,6 +23,7 @@ def build(*computations):
                 opcode=opcode.rstrip("0123456789"),
                 parameter_number=int(opcode[9:] or 0) if opcode.startswith("parameter") else 0,
                 shape=samples.shape(2).proto,
+                literal={"f32s": [0, 0]} if opcode == "constant" else None,
                 operand_ids=[ids[word] for word in rest if word[0] not in "^@"],
                 control_predecessor_ids=[ids[word[1:]] for word in rest if word[0] == "^"],
                 called_computation_ids=[int(word[1:]) + 1 for word in rest if word[0] == "@"],

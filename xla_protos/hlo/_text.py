@@ -86,7 +86,9 @@ def to_text(module: Module, *, skip_unknown: bool = False, verify: bool = True) 
 
 
 def _without_unknown_fields(module: ModulePb, skip_unknown: bool) -> ModulePb:
-    unknown = unknown_in(module, inside_any=False)
+    unknown = list(unknown_in(module, inside_any=False))
+    if not unknown:
+        return module
     if not (skip_unknown or all(_is_obsolete(module, field) for field in unknown)):
         refuse_to_drop(module, "HLO text", inside_any=False)
     known: ModulePb = copy_of(module)

@@ -80,6 +80,11 @@ def normalized_instruction(
     return copy
 
 
+def is_elided(instruction: InstructionPb) -> bool:
+    """Says whether it is a constant with no value, as HLO text gives for `constant({...})`."""
+    return instruction.opcode == "constant" and not instruction.HasField("literal")
+
+
 def message_digest(message: ModulePb | InstructionPb) -> bytes:
     """Hashes a normalized message. protobuf's backends each order a map's keys their own way."""
     if not message.HasField("frontend_attributes"):
@@ -122,12 +127,19 @@ def _normalize_literal(literal: LiteralProto) -> None:
 
 
 def _normalize_sharding(sharding: ShardingPb) -> None:
+    sharding.ParseFromString(_normalized_sharding(serialize(sharding)))
+
+
+@lru_cache(maxsize=256)  # Thousands of instructions share a few shardings.
+def _normalized_sharding(encoded: bytes) -> bytes:
+    sharding = ShardingPb.FromString(encoded)
     with suppress(ContentError):  # A malformed sharding is compared as it is stored.
         oldest_forms.restate_sharding(sharding)
     oldest_forms.drop_sharding_metadata(sharding)
     for each in [sharding, *sharding.tuple_shardings]:  # XLA flattens a tuple's shardings.
         if each.type == ShardingPb.MAXIMAL and each.tile_assignment_dimensions == [1]:
             each.ClearField("tile_assignment_dimensions")
+    return serialize(sharding)
 
 
 def _normalize_precision(config: PrecisionConfig) -> None:

@@ -15,10 +15,11 @@ from xla_protos._core.schema.public import public_in
 from xla_protos._core.wrappers import differences
 from xla_protos._core.wrappers.differences import Difference
 from xla_protos._core.wrappers.packages import wrapper_class
-from xla_protos.hlo._base.types import ComputationPb, Instruction
+from xla_protos.hlo._base.types import ComputationPb, Instruction, InstructionPb
+from xla_protos.hlo._comparing.contents import is_elided
 from xla_protos.hlo._comparing.fingerprint import CanonicalComputation, CanonicalModule
-from xla_protos.hlo._comparing.matching import match
-from xla_protos.hlo._comparing.wording import difference_text
+from xla_protos.hlo._comparing.matching import ParameterKeys, match
+from xla_protos.hlo._comparing.wording import ElidedLiteral, difference_text
 from xla_protos.hlo._module import Module
 
 _SHOWN = 4  # Differences in a line: a changed constant can have a million.
@@ -48,25 +49,55 @@ class Change(NamedTuple):
         return printable(f"{line}: {'; '.join(details)}" if details else line)
 
 
-def diff(left: Module, right: Module) -> list[Change]:
+def diff(left: Module, right: Module, *, skip_elided: bool = False) -> list[Change]:
     """Returns what it takes to turn `left` into `right`: nothing if their fingerprints agree.
 
-    Instructions are paired by what they do and where they stand, never by name or id. Raises
-    `ContentError` for a dangling or repeated id.
+    Instructions are paired by what they do and where they stand, never by name or id. A constant
+    that HLO text left out is listed as changed, since it can't be compared. `skip_elided` takes it
+    to equal any constant of its shape. Raises `ContentError` for a dangling or repeated id.
     """
     before = CanonicalModule(left)
-    after = CanonicalModule(right, earlier=before)
-    if before.fingerprint == after.fingerprint:
+    return changes_between(before, CanonicalModule(right, earlier=before), skip_elided)
+
+
+def changes_between(
+    before: CanonicalModule,
+    after: CanonicalModule,
+    skip_elided: bool,
+    arguments: ParameterKeys | None = None,
+) -> list[Change]:
+    """`arguments` pairs the entries' parameters, which otherwise go by their numbers."""
+    if before.fingerprint == after.fingerprint and (skip_elided or not before.elided_contents):
         return []
     # An unknown field inside a sequence, for one, belongs to nothing that a Change can name.
     unplaced = Difference("fingerprint", before.fingerprint, after.fingerprint)
-    return list(_Comparison(before, after).changes()) or [Change("changed", None, None, [unplaced])]
+    changes = list(_Comparison(before, after, arguments).changes())
+    if not changes:
+        return [Change("changed", None, None, [unplaced])]
+    if skip_elided:
+        return filter_differences(changes, lambda _, each: not isinstance(each, ElidedLiteral))
+    return changes
+
+
+def filter_differences(
+    changes: list[Change], keeps: Callable[[Change, Difference], bool]
+) -> list[Change]:
+    """Drops the other differences, and each pair of instructions that is left with none."""
+    filtered = (
+        change._replace(differences=[each for each in change.differences if keeps(change, each)])
+        for change in changes
+    )
+    return [change for change in filtered if change.differences or change.kind != "changed"]
 
 
 class _Comparison:
     """`a` is a left computation and `x` a position in it. `b` and `y` are those on the right."""
 
-    def __init__(self, left: CanonicalModule, right: CanonicalModule) -> None:
+    def __init__(
+        self, left: CanonicalModule, right: CanonicalModule, arguments: ParameterKeys | None
+    ) -> None:
+        self._parameter_keys = {(left.entry, right.entry): arguments}
+        self._elided = left.elided_contents | right.elided_contents
         self._settings = left.settings, right.settings
         self._lefts, self._rights = left.computations, right.computations
         self._partners: dict[int, int] = {}  # From left computations to right ones, by position.
@@ -86,7 +117,9 @@ class _Comparison:
             a, b = self._lefts[left], self._rights[right]
             self._partners[left] = right
             self._paired_rights.add(right)
-            self._instruction_pairs[left] = pairs = match(a, b)
+            self._instruction_pairs[left] = pairs = match(
+                a, b, self._parameter_keys.get((left, right))
+            )
             for x in filter(pairs.__contains__, a.callees):
                 for callees in zip(a.callees[x], b.callees.get(pairs[x], ()), strict=False):
                     if self._lefts[callees[0]].digest == self._rights[callees[1]].digest:
@@ -118,7 +151,8 @@ class _Comparison:
                 found = _field_differences(*settings) + _reordering(a, b, pairs)
                 in_module += [each._replace(path=f"{where}.{each.path}") for each in found]
             # Equal computations may still differ in which of their callees are shared.
-            if a.digest != b.digest or list(map(self._partners.get, a.calls)) != b.calls:
+            is_same = a.digest == b.digest and list(map(self._partners.get, a.calls)) == b.calls
+            if not is_same or (self._elided and not self._elided.isdisjoint(a.contents)):
                 yield from self._instruction_changes(a, b, pairs)
         for right, b in enumerate(self._rights):
             if right not in self._paired_rights:
@@ -149,8 +183,8 @@ class _Comparison:
         y: int,
         pairs: Mapping[int, int],
     ) -> Iterator[Difference]:
-        if a.contents[x] != b.contents[y]:
-            yield from _field_differences(a.normalized(x), b.normalized(y))
+        if a.contents[x] != b.contents[y] or a.contents[x] in self._elided:
+            yield from _content_differences(a.normalized(x), b.normalized(y))
         if tuple(map(pairs.get, a.operands[x])) != b.operands[y]:
             for index, old, new in _mismatches(a.operands[x], b.operands[y], pairs):
                 yield Difference(f"operand_ids[{index}]", _name(a, old), _name(b, new))
@@ -192,6 +226,14 @@ def _reordering(
         index = len(b.schedule) if y is None else b.schedule.index(y)
         return [Difference(f"schedule[{index}]", _name(a, x), _name(b, y))]
     return []
+
+
+def _content_differences(left: InstructionPb, right: InstructionPb) -> list[Difference]:
+    found = _field_differences(left, right)
+    if left.opcode != right.opcode or not (is_elided(left) or is_elided(right)):
+        return found
+    values = (Instruction.wrap(side).literal for side in (left, right))
+    return [*(each for each in found if each.path != "literal"), ElidedLiteral("literal", *values)]
 
 
 def _field_differences(left: Proto, right: Proto) -> list[Difference]:

@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 from xla_protos._core.codecs.binary import serialize
+from xla_protos._core.schema.errors import ContentError, excerpt
 from xla_protos._core.schema.pool import copy_of, same_encoding
 from xla_protos.hlo._base.ids import IdTable, InstructionIdTable, entry_id, topological_order
 from xla_protos.hlo._base.types import ComputationPb, InstructionPb
@@ -23,6 +24,7 @@ from xla_protos.hlo._comparing.ordering import (
     digest,
     graph_digest,
 )
+from xla_protos.hlo._comparing.wording import FOR_A_FULL_DUMP
 from xla_protos.hlo._module import Module, proto_of_module
 from xla_protos.pb2.xla.service.hlo_pb2 import HloScheduleProto
 
@@ -34,13 +36,21 @@ _clear_field: Callable[[InstructionPb, Any], None] = InstructionPb.ClearField
 _encode = InstructionPb.SerializeToString
 
 
-def fingerprint(module: Module) -> str:
+def fingerprint(module: Module, *, skip_elided: bool = False) -> str:
     """Returns 64 hex digits, which two modules share exactly when `diff` finds no change.
 
     Ids, names, stored order, metadata and the choice among XLA's encodings don't count. The value
-    may change with this package's version. Raises `ContentError` for a dangling or repeated id.
+    may change with this package's version. Raises `ContentError` for a dangling or repeated id,
+    and for a constant that HLO text left out. With `skip_elided`, that counts by its shape alone.
     """
-    return CanonicalModule(module).fingerprint
+    canonical = CanonicalModule(module)
+    if canonical.elided_contents and not skip_elided:
+        raise ContentError(
+            f"module {excerpt(canonical.proto.name)} has elided constants, so two programs that"
+            " differ could share its fingerprint",
+            f"{FOR_A_FULL_DUMP}, or pass skip_elided=True",
+        )
+    return canonical.fingerprint
 
 
 class CanonicalModule:
@@ -55,10 +65,12 @@ class CanonicalModule:
         # Most instructions recur, and so do many computations, so their hashes are memoized.
         self.known_contents: dict[Hashable, bytes] = {}
         self.known_graphs: dict[Hashable, tuple[Numbering, bytes]] = {}
+        self.elided_contents: set[bytes] = set()  # The hashes of constants that have no value.
         self._earlier: dict[int, CanonicalComputation] = {}  # By id.
         if earlier and earlier.proto.payloads == proto.payloads:
             self._earlier = {each.proto.id: each for each in earlier.computations}
             self.known_contents, self.known_graphs = earlier.known_contents, earlier.known_graphs
+            self.elided_contents = earlier.elided_contents
         stored = proto.computations[:]
         self.positions = IdTable(proto, [each.id for each in stored], range(len(stored)))
         (self.entry,) = self.positions.resolve([entry_id(proto)], proto, "entry_computation_id")
@@ -150,6 +162,8 @@ class CanonicalComputation:
             key = key, self._operand_type(position)
         if key not in parent.known_contents:
             parent.known_contents[key] = contents.message_digest(self.normalized(position))
+            if contents.is_elided(copy):
+                parent.elided_contents.add(parent.known_contents[key])
         return parent.known_contents[key]
 
     def _operand_type(self, position: int) -> int:

@@ -6,36 +6,50 @@ such as the opcode alone, is tried only when the stronger ones have run out.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from xla_protos.hlo._base.ids import topological_order
 from xla_protos.hlo._comparing.fingerprint import CanonicalComputation
 
 Likeness = Callable[["_Side", int], Hashable]  # Gives equal keys to instructions that are alike.
+# For each side, maps the positions of its parameters to keys that stand in for their numbers.
+ParameterKeys = tuple[Mapping[int, Hashable], Mapping[int, Hashable]]
 _CALLER = -1  # Stands for the computation's caller, whose one operand is the root.
 # How often one instruction's operands are searched on behalf of its users. Without a limit, an
 # instruction with many operands and many users would take quadratic time.
 _MAX_SEARCHES = 16
 
 
-def match(left: CanonicalComputation, right: CanonicalComputation) -> dict[int, int]:
+def match(
+    left: CanonicalComputation, right: CanonicalComputation, keys: ParameterKeys | None = None
+) -> dict[int, int]:
     """Maps the position of each left instruction that has a partner to that partner's position."""
     if left.digest == right.digest:
         return dict(zip(left.numbers, right.numbers, strict=True))
-    return _Matcher(left, right).run()
+    return _Matcher(left, right, keys or ({}, {})).run()
 
 
 class _Side:
     """One of the two computations. Its nodes are the positions of its instructions."""
 
-    def __init__(self, computation: CanonicalComputation, numbering: dict[Hashable, int]) -> None:
+    def __init__(
+        self,
+        computation: CanonicalComputation,
+        numbering: dict[Hashable, int],
+        parameter_keys: Mapping[int, Hashable],
+    ) -> None:
         self.computation, self.operands = computation, computation.operands
+        self._parameter_keys = parameter_keys
+        self._labels: list[Hashable] = list(computation.labels)
+        for node, key in parameter_keys.items():
+            shape = computation.proto.instructions[node].shape
+            self._labels[node] = key, shape.element_type, *shape.dimensions
         self.order = topological_order(computation.numbers, self.operands.__getitem__)
         self.pair_numbers: dict[int, int] = {}  # Partners have the same number.
         self._value_numbers = values = [-1] * len(self.order)
         for node in self.order:
-            expression = computation.labels[node], *map(values.__getitem__, self.operands[node])
+            expression = self._labels[node], *map(values.__getitem__, self.operands[node])
             values[node] = numbering.setdefault(expression, len(numbering))
         self._searches = Counter[int]()
         self._operand_pairs: dict[int, list[int]] = defaultdict(list)
@@ -76,14 +90,16 @@ class _Side:
         return self._value_numbers[node]
 
     def by_label(self, node: int) -> Hashable:
-        return self.computation.labels[node]
+        return self._labels[node]
 
     def by_contents(self, node: int) -> Hashable:
+        if node in self._parameter_keys:
+            return self._labels[node]
         return self.computation.contents[node]
 
     def by_opcode(self, node: int) -> Hashable:
         instruction = self.computation.proto.instructions[node]
-        return instruction.opcode, instruction.parameter_number
+        return instruction.opcode, self._parameter_keys.get(node, instruction.parameter_number)
 
     def by_operands(self, node: int) -> Hashable:
         """Equal for instructions whose operands are all partners."""
@@ -105,9 +121,11 @@ class _Side:
 class _Matcher:
     """In its methods, `x` and `a` are nodes of the left side, and `y` and `b` of the right."""
 
-    def __init__(self, left: CanonicalComputation, right: CanonicalComputation) -> None:
+    def __init__(
+        self, left: CanonicalComputation, right: CanonicalComputation, keys: ParameterKeys
+    ) -> None:
         numbering: dict[Hashable, int] = {}
-        self._left, self._right = _Side(left, numbering), _Side(right, numbering)
+        self._left, self._right = _Side(left, numbering, keys[0]), _Side(right, numbering, keys[1])
         self._pairs: list[tuple[int, int]] = []
         self._rules: list[tuple[Callable[[int, int, Likeness], None], Likeness]] = [
             (self._pair_operands, _Side.by_label),

@@ -1,19 +1,28 @@
 """Puts a `Difference` between two modules on a short line, with a literal's bytes as numbers."""
 
 from contextlib import suppress
-from os.path import commonprefix
 from typing import Any
 
 from xla_protos import xla
 from xla_protos._core.schema.errors import Error
-from xla_protos._core.wrappers.differences import Difference, describe
+from xla_protos._core.wrappers.differences import Difference, describe, first_mismatch
 from xla_protos._elements import ELEMENTS
 
 VALUE_WIDTH = 48
+FOR_A_FULL_DUMP = "dump with --xla_dump_large_constants or --xla_dump_hlo_as_proto"
 _TYPE_OF_FIELD = {element.field: number for number, element in ELEMENTS.items()}
 
 
+class ElidedLiteral(Difference):
+    """The values of two constants that could not be compared. A side that is elided is None."""
+
+    def __str__(self) -> str:
+        return f"{self.path}: elided, so not compared"
+
+
 def difference_text(difference: Difference) -> str:
+    if isinstance(difference, ElidedLiteral):
+        return str(difference)
     return describe(_first_differing_element(difference) or difference, VALUE_WIDTH)
 
 
@@ -24,7 +33,7 @@ def _first_differing_element(difference: Difference) -> Difference | None:
     if field in _TYPE_OF_FIELD and all(isinstance(side, bytes) for side in sides):
         shape = xla.ShapeProto(element_type=xla.PrimitiveType(_TYPE_OF_FIELD[field]))
         size = ELEMENTS[shape.element_type].size
-        index = len(commonprefix(sides)) // size  # noqa: RUF071
+        index = first_mismatch(*sides) // size
         with suppress(ImportError, Error):  # NumPy is optional, and one side may have ended.
             from xla_protos.literals import to_numpy
 
