@@ -137,7 +137,7 @@ def test_no_line_of_the_full_diff_has_a_long_value_whole(diff):
     assert (len(lines), hint) == (2, "")
     assert max(map(len, lines)) <= PAGE_WIDTH
     assert "x1' -> ..." in lines[0]
-    assert "9,999 more" in lines[0]
+    assert "10,000 of 10,000 items differ, first [0]: 1.0 -> 2.0" in lines[0]
 
 
 def test_a_long_diff_points_to_the_summary(diff):
