@@ -230,6 +230,13 @@ def test_an_edit_behind_the_assignments_back_is_refused(change):
             question(compiled)
 
 
+def test_no_edit_is_blamed_where_tensorflow_pairs_two_stages():
+    paired = load(Path(__file__).parent / "data" / "tf_optimized_hlo_proto.xz")
+    with pytest.raises(ContentError, match="doesn't fit the module") as raised:
+        memory.peak(paired)
+    assert "edit" not in str(raised.value)
+
+
 def test_new_names_and_metadata_still_fit():
     compiled = load(DATA / "sharded.hlo.pb")
     for instruction in hlo.Module(compiled.hlo_module).instructions():

@@ -234,7 +234,5 @@ def _missing_buffer_error(buffer_id: int) -> ContentError:
 
 
 def _mismatch(reason: str) -> ContentError:
-    return ContentError(
-        f"the buffer assignment doesn't fit the module: {reason}",
-        "an edited module needs a new assignment, which only compiling it can give",
-    )
+    """Names no cause: besides an edit, TensorFlow may have paired it with an earlier stage."""
+    return ContentError(f"the buffer assignment doesn't fit the module: {reason}")
