@@ -4,10 +4,12 @@ import importlib.util
 import os
 
 import pytest
-from google.protobuf import descriptor_pool
+from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from support import python
 
-from xla_protos import xla
+import xla_protos
+from xla_protos import hlo, xla
 from xla_protos.pb2 import POOL
 from xla_protos.pb2.xla import xla_data_pb2
 from xla_protos.pb2.xla.service import hlo_pb2
@@ -32,6 +34,29 @@ def test_a_message_that_holds_an_any_can_be_compared():
     a.proto.custom_metadata.Pack(xla_data_pb2.ShapeProto(dimensions=[1]))
     b.proto.custom_metadata.Pack(xla_data_pb2.ShapeProto(dimensions=[2]))
     assert a == a.clone() != b
+
+
+def foreign_class(package, name):
+    """Returns a class of another pool, as TensorFlow's are."""
+    field = {"name": "name", "number": 1, "type": "TYPE_STRING", "label": "LABEL_OPTIONAL"}
+    message = {"name": name, "field": [field]}
+    file = FileDescriptorProto(name="theirs.proto", package=package, message_type=[message])
+    return message_factory.GetMessages([file])[f"{package}.{name}"]
+
+
+@pytest.mark.parametrize("cls", [hlo_pb2.HloModuleProto, foreign_class("xla", "HloModuleProto")])
+def test_the_advice_for_a_standard_message_works(cls):
+    message = cls(name="m")
+    with pytest.raises(TypeError, match="convert it with") as raised:
+        hlo.Module(message)
+    advice = str(raised.value).partition("convert it with ")[2]
+    converted = eval(advice, {"xla_protos": xla_protos, "message": message})
+    assert hlo.Module(converted).message.name == "m"
+
+
+def test_no_conversion_is_advised_for_a_type_outside_the_schema():
+    with pytest.raises(TypeError, match="GraphDef$"):
+        hlo.Module(foreign_class("tensorflow", "GraphDef")())
 
 
 def test_importing_is_light_and_silent():

@@ -9,8 +9,10 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from google.protobuf import message as protobuf
+
 from xla_protos._core.schema.errors import excerpt
-from xla_protos._core.schema.pool import Proto, copy_of, types_within
+from xla_protos._core.schema.pool import Proto, copy_of, find_message_type, types_within
 from xla_protos._core.wrappers.enums import Enum, members_of
 
 # What the checks here and the protobuf runtime raise for a value that doesn't fit.
@@ -34,9 +36,19 @@ def type_name(value: object) -> str:
 
 
 def wrong_message(value: object, expected: type) -> TypeError:
-    advice = "; a pb2 message needs its wrapper's wrap()" if hasattr(value, "DESCRIPTOR") else ""
     wanted = class_name(expected) if hasattr(expected, "_pb2") else "xla_protos.Message"
-    return TypeError(f"expected {wanted}, got {type_name(value)}{advice}")
+    return TypeError(f"expected {wanted}, got {type_name(value)}{_conversion(value)}")
+
+
+def _conversion(value: object) -> str:
+    """Says how a pb2 message becomes a wrapper. Is empty for a value that has no wrapper."""
+    if not isinstance(value, protobuf.Message):
+        return ""
+    name = value.DESCRIPTOR.full_name
+    if (ours := find_message_type(name)) is None:
+        return ""
+    call = "wrap(message)" if ours is value.DESCRIPTOR else "decode(message.SerializeToString())"
+    return f"; convert it with xla_protos.{name}.{call}"
 
 
 class FieldRule:
