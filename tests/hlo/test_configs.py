@@ -11,6 +11,7 @@ from xla_protos import (
     UnknownFieldError,
     UnknownFieldWarning,
     hlo,
+    unknown_fields,
     xla,
 )
 from xla_protos.xla import cpu, gpu, xtile
@@ -96,16 +97,75 @@ def test_a_real_mlir_dictionary_is_no_message_but_has_its_bytes():
     assert module.backend_config(call) == b"{mode = 65 : ui8}"
 
 
-@pytest.mark.parametrize(
-    "newer", ['"newer":1', '"fusion_backend_config":{"newer":1}', '"device_type":"newer"']
+AMD_GEMM = '{"gemm_backend_config":{"alpha_real":1,"mx_mode":false}}'
+
+
+@pytest.mark.parametrize("type", [None, Gpu])
+def test_a_key_of_amds_builds_survives_an_edit(type):
+    module, x = having(AMD_GEMM, "custom-call", "__cublas$gemm")
+    config = module.config(x, type)
+    assert config.gemm_backend_config.alpha_real == 1
+    config.gemm_backend_config.beta = 2
+    module.set_config(x, config)
+    assert json.loads(module.backend_config(x)) == {
+        "gemm_backend_config": {"alpha_real": 1, "beta": 2, "mx_mode": False}
+    }
+    assert module.config(x, type) == config
+
+
+def test_an_unknown_key_goes_where_its_message_goes():
+    module, x = having(AMD_GEMM)
+    add, gemm = module.instruction("add"), module.config(x).gemm_backend_config
+    module.set_config(add, Gpu(gemm_backend_config=gemm.clone()))
+    module.set_config(x, Gpu(gemm_backend_config=gpu.GemmBackendConfig(alpha_real=1)))
+    assert json.loads(module.backend_config(add)) == json.loads(AMD_GEMM)
+    assert b"mx_mode" not in module.backend_config(x)
+
+
+def test_an_unknown_key_counts_in_a_comparison():
+    (left, x), (right, y) = having(AMD_GEMM), having(AMD_GEMM.replace("false", "true"))
+    assert left.config(x) != right.config(y)
+    assert "mx_mode" in str(*hlo.diff(left, right))
+    assert hlo.fingerprint(left) != hlo.fingerprint(right)
+
+
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(-1e300, 1e300) | st.text(),
+    lambda values: st.lists(values, max_size=2) | st.dictionaries(st.text(), values, max_size=2),
+    max_leaves=4,
 )
-def test_keys_from_a_newer_xla_are_never_dropped_silently(newer):
+UNKNOWN_KEYS = st.dictionaries(st.text().map("new {}".format), JSON_VALUES, max_size=2)
+
+
+@settings(max_examples=30)
+@given(st.lists(UNKNOWN_KEYS, min_size=4, max_size=4))
+def test_unknown_keys_come_back_at_any_depth(keys):
+    document = {
+        "reification_cost": [{"name": "a", **keys[0]}, keys[1]],
+        "fusion_backend_config": {"kind": "k", **keys[2]},
+        **keys[3],
+    }
+    module, x = having(json.dumps(document))
+    module.set_config(x, module.config(x))
+    assert json.loads(module.backend_config(x)) == document
+
+
+@pytest.mark.parametrize(
+    "newer", ['"newer":1', '"fusionBackendConfig":{"newer":1}', '"device_type":"newer"']
+)
+def test_skip_unknown_drops_what_the_schema_lacks_with_a_warning(newer):
     module, x = having(f'{{"operation_queue_id":"3",{newer}}}')
     for _ in range(2):  # The second reading comes from the first.
         with pytest.warns(UnknownFieldWarning, match="newer"):
-            assert module.config(x, skip_unknown=True).operation_queue_id == 3
-        with pytest.raises(UnknownFieldError, match="config of 'x'.*newer.*skip_unknown=True"):
-            module.config(x)
+            config = module.config(x, skip_unknown=True)
+        assert config.operation_queue_id == 3
+        assert not unknown_fields(config)
+
+
+def test_an_enum_value_that_the_schema_lacks_is_not_read_as_the_default():
+    module, x = having('{"operation_queue_id":"3","key":1,"device_type":"newer"}')
+    with pytest.raises(UnknownFieldError, match="config of 'x'.*newer.*skip_unknown=True"):
+        module.config(x)
 
 
 def test_a_damaged_config_of_ours_is_an_error():

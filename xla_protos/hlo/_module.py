@@ -47,7 +47,7 @@ class Module:
         discard_index(only_module(holder))
         self._holder = holder  # The module itself, or a message around it.
         self._last_index: ModuleIndex | None = None
-        self._parsed_configs: dict[tuple[bytes, Any], ParsedInput | None] = {}  # Configs repeat.
+        self._parsed_configs: dict[tuple[Any, ...], ParsedInput | None] = {}  # Configs repeat.
 
     @property
     def message(self) -> xla.HloModuleProto:
@@ -196,7 +196,8 @@ class Module:
 
         Without `type`, one that is no message of ours, such as an MLIR dictionary or a TPU's, is
         None too. With `type`, one that doesn't fit raises `DecodeError` or `UnknownFieldError`.
-        Keys from a newer XLA raise `UnknownFieldError`, or are skipped with a warning.
+        Keys that the schema lacks stay in the message, for `set_config` to write back. An enum
+        value that it lacks raises `UnknownFieldError`. `skip_unknown` drops both, with a warning.
         """
         if type is not None and not issubclass(type, Message):
             raise TypeError(f"expected a message class, such as gpu.GpuBackendConfig, got {type}")
@@ -204,7 +205,7 @@ class Module:
         data = configs.config_bytes(self._proto(), proto)
         if not data:
             return None
-        key = data, configs.types_for(proto) if type is None else type._pb2.DESCRIPTOR
+        key = data, configs.types_for(proto) if type is None else type._pb2.DESCRIPTOR, skip_unknown
         try:
             if key not in self._parsed_configs:
                 self._parsed_configs[key] = configs.read(*key)
@@ -220,7 +221,7 @@ class Module:
         """Replaces its backend config, and no other instruction's. Empty bytes remove it.
 
         Raises `ContentError` for a message of a type that XLA would not read there, and
-        `UnknownFieldError` for one with unknown fields, which JSON can't hold.
+        `UnknownFieldError` for one with unknown fields from binary, which have no names.
         """
         configs.write(proto_of(instruction, Instruction), config)
 

@@ -56,13 +56,29 @@ def types_for(instruction: InstructionPb) -> tuple[str, ...]:
     return by_target or _BY_OPCODE.get(instruction.opcode, _OTHERWISE)
 
 
-def read(data: bytes, wanted: Descriptor | tuple[str, ...]) -> "ParsedInput | None":
-    """Reads a config as the given type, or as the first of the named types that has its keys."""
+def read(
+    data: bytes, wanted: Descriptor | tuple[str, ...], skip_unknown: bool
+) -> "ParsedInput | None":
+    """Reads a config as the given type, or as the first of the named types that has its keys.
+
+    Keys that the schema lacks are kept, unless `skip_unknown`, or they show another type.
+    """
     from xla_protos._core.codecs.json_reader import JsonReader  # Most programs read no JSON.
+    from xla_protos.hlo._queries.unknown_keys import keep_unknown_keys
+
+    if isinstance(wanted, tuple):
+        parsed = _read_by_keys(data, wanted)
+    elif (parsed := _read_by_keys(data, (wanted.full_name,))) is None:
+        return JsonReader(data).read(wanted)
+    if parsed is None or skip_unknown or not parsed.skipped:
+        return parsed
+    return keep_unknown_keys(parsed, plain_json(data))
+
+
+def _read_by_keys(data: bytes, type_names: tuple[str, ...]) -> "ParsedInput | None":
+    from xla_protos._core.codecs.json_reader import JsonReader
     from xla_protos._core.codecs.transcoding import fields_by_name
 
-    if not isinstance(wanted, tuple):
-        return JsonReader(data).read(wanted)
     try:
         reader = JsonReader(data)
         keys = reader.top_level_names()
@@ -70,7 +86,7 @@ def read(data: bytes, wanted: Descriptor | tuple[str, ...]) -> "ParsedInput | No
         return None
     if keys & _TPU_KEYS:
         return None
-    for descriptor in map(POOL.FindMessageTypeByName, wanted):
+    for descriptor in map(POOL.FindMessageTypeByName, type_names):
         known = keys & fields_by_name(descriptor, True).keys()
         if known - _SHARED_KEYS:
             return reader.read(descriptor)
@@ -89,6 +105,8 @@ def write(instruction: InstructionPb, config: Message | bytes) -> None:
 
 
 def _as_json(instruction: InstructionPb, config: Message) -> bytes:
+    from xla_protos.hlo._queries.unknown_keys import document_with_unknown_keys
+
     name, types = proto_of(config).DESCRIPTOR.full_name, types_for(instruction)
     if name not in types:
         raise ContentError(
@@ -97,4 +115,4 @@ def _as_json(instruction: InstructionPb, config: Message) -> bytes:
             "pass that message, or for a custom call with a format of its own, bytes",
         )
     # HLO text shows a config verbatim, so it goes on one line, as XLA writes it.
-    return json.dumps(json.loads(config.to_json()), separators=(",", ":")).encode()
+    return json.dumps(document_with_unknown_keys(config), separators=(",", ":")).encode()
