@@ -158,6 +158,7 @@ def test_json_format_reads_the_extremes_of_float32(extreme):
         read = json_format.Parse(metadata.to_json(), type(metadata.proto)(), descriptor_pool=POOL)
         assert read.custom_metadata.value == content.encode_to_vec()
     assert json.loads(literal.to_json())["f32s"] == [0.1, extreme]
+    assert json.loads(FloatValue(value=extreme).to_json()) == extreme
 
 
 def test_an_empty_object_sets_its_message():

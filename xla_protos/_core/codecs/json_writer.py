@@ -44,7 +44,10 @@ def to_json(proto: Proto, skip_unknown: bool) -> str:
 def printed(proto: Proto, *, only_sort: bool = False) -> str:
     """Returns a message's JSON. With `only_sort`, it is as xla_protos 0.1.0 wrote it."""
     document = _as_dict(proto)
-    _rewrite(proto, document, only_sort)
+    if isinstance(document, dict):
+        _rewrite(proto, document, only_sort)
+    elif proto.DESCRIPTOR.full_name == "google.protobuf.FloatValue":  # Its JSON is a bare number.
+        document = _in_float_range(document)
     return json.dumps(document, indent=2)
 
 
