@@ -3,6 +3,7 @@
 import inspect
 import pydoc
 import typing
+from pathlib import Path
 
 import pytest
 
@@ -145,6 +146,20 @@ def test_one_string_is_not_taken_for_a_list_of_letters():
     with pytest.raises(TypeError, match="unsupported operand"):
         options.xla_disable_hlo_passes + "dce"
     assert options.xla_disable_hlo_passes == ["cse"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("xla_dump_to", Path("out")),
+        ("xla_disable_hlo_passes", [1]),
+        ("xla_backend_extra_options", {1: "a"}),
+        ("xla_backend_extra_options", {"a": 1}),
+    ],
+)
+def test_what_is_no_string_is_refused_with_the_type_that_was_expected(name, value):
+    with pytest.raises(TypeError, match=rf"{name}: .*expected .*\bstr\b"):
+        xla.DebugOptions(**{name: value})
 
 
 def test_help_shows_types_and_keywords():

@@ -19,6 +19,8 @@ from xla_protos._core.wrappers.enums import Enum, members_of
 BAD_VALUE_ERRORS = (TypeError, ValueError, OverflowError, struct.error)
 # These are iterable, but a caller who assigns a string to a list meant it as a single item.
 STRING_TYPES = (str, bytes)
+# All that protobuf's native runtime says when a string field or key is given, say, a `Path`.
+_NOT_A_STRING = "bad argument type for built-in operation"
 
 _new = object.__new__
 _pack_float = struct.Struct("<f").pack
@@ -72,7 +74,8 @@ class FieldRule:
     def with_field_name(self, error: Exception) -> Exception:
         """Restates one of `BAD_VALUE_ERRORS` with the field's name."""
         kind = TypeError if isinstance(error, TypeError | struct.error) else ValueError
-        return kind(f"{self.full_name}: {str(error)[:300]}")
+        reason = str(error).replace(_NOT_A_STRING, "expected a str")
+        return kind(f"{self.full_name}: {reason[:300]}")
 
 
 class FloatRule(FieldRule):
