@@ -33,7 +33,7 @@ except ImportError as error:
         " `python build_protos.py` if grpcio-tools and mypy-protobuf are installed"
     ) from None
 
-_old_pickles.register()
+_old_pickles.register(__name__)
 
 __version__ = "0.3.0"
 __all__ = [

@@ -1,38 +1,39 @@
 """Lets pickles from 0.1.0 and 0.2.0 load. They name classes by private modules that have moved.
 
 Each such module gets a stand-in in `sys.modules`, which forwards to the class's public module.
+`import` asks for the parent packages first, so a package can add its stand-ins as it is imported.
 """
 
 import sys
 from importlib import import_module
 from types import ModuleType
 
-# By former module: the class that was pickled from it, and that class's public module.
+# By public package: its former modules, and the class that was pickled from each.
 _MOVED = {
-    "xla_protos._runtime.differences": ("Difference", "xla_protos"),
-    "xla_protos._runtime.unknown": ("UnknownField", "xla_protos"),
-    "xla_protos._codecs.unknown": ("UnknownField", "xla_protos"),
-    "xla_protos._wrappers.differences": ("Difference", "xla_protos"),
-    "xla_protos.hlo._checking.whole": ("Problem", "xla_protos.hlo"),
-    "xla_protos.hlo._collectives": ("Collective", "xla_protos.hlo"),
+    "xla_protos": {
+        "_runtime.differences": "Difference",
+        "_runtime.unknown": "UnknownField",
+        "_codecs.unknown": "UnknownField",
+        "_wrappers.differences": "Difference",
+    },
+    "xla_protos.hlo": {"_checking.whole": "Problem", "_collectives": "Collective"},
 }
-# The former packages of those modules, which `import` asks for first.
-_PACKAGES = (
-    "xla_protos._runtime",
-    "xla_protos._codecs",
-    "xla_protos._wrappers",
-    "xla_protos.hlo._checking",
-)
 
 
 class _FormerModule(ModuleType):
+    def __init__(self, package: str, name: str) -> None:
+        super().__init__(f"{package}.{name}")
+        self._package, self._class_name = package, _MOVED[package].get(name)
+
     def __getattr__(self, name: str) -> type:
-        class_name, public_module = _MOVED.get(self.__name__, (None, ""))
-        if name != class_name:
+        if name != self._class_name:
             raise AttributeError(name)
-        cls: type = getattr(import_module(public_module), name)
+        cls: type = getattr(import_module(self._package), name)
         return cls
 
 
-def register() -> None:
-    sys.modules.update({name: _FormerModule(name) for name in (*_MOVED, *_PACKAGES)})
+def register(package: str) -> None:
+    """Adds the stand-ins for a package's former modules, and for the subpackages that held them."""
+    for module in _MOVED[package]:
+        for name in (module, module.partition(".")[0]):
+            sys.modules[f"{package}.{name}"] = _FormerModule(package, name)

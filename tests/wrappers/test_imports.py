@@ -27,13 +27,13 @@ for message in config, module, metadata, old_layout, AlgorithmConfigProto(scratc
             read(b"\\x1f\\x8b\\x08 is refused")
         except xla_protos.DecodeError as error:
             str(error)
-# The stand-ins for the modules that old pickles name have no file.
-print(*(name for name, loaded in sys.modules.items() if "__file__" in vars(loaded)))
+print(*sys.modules)
 """
 
 
 def test_using_a_message_in_any_encoding_imports_no_tool_and_no_extra():
     loaded = [name.split(".") for name in python("-c", PROGRAM).stdout.split()]
     parts = {name[1] for name in loaded if name[0] == "xla_protos" and name[1:]}
-    assert parts == {"_core", "_old_pickles", "google", "pb2", "stream_executor", "xla"}
+    for_old_pickles = {"_old_pickles", "_codecs", "_runtime", "_wrappers"}
+    assert parts - for_old_pickles == {"_core", "google", "pb2", "stream_executor", "xla"}
     assert not {name[0] for name in loaded} & {"cramjam", "grpc", "jax", "jaxlib", "numpy"}

@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from xla_protos import _old_pickles
 from xla_protos._core.wrappers.packages import lazy as _lazy
+
+_old_pickles.register(__name__)
 
 __all__ = [
     "Change",
