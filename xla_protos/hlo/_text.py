@@ -41,6 +41,8 @@ _PRINTED_STAND_IN = (
 )
 # Text spells these out in other ways, or they mean nothing without the ids.
 _NEVER_NOTED = {"id", "payloads", *fields_with(MODULE, Role.COMPUTATION_ID, Role.DERIVED)}
+# The numbers that HloModuleProto and LayoutProto once gave these fields.
+_DYNAMIC_PARAMETER_BINDING, _LAYOUT_FORMAT = UnknownField("", 9), 4
 _first_few = partial(listed, most=3, separator="; ")
 _REMEDY = "its message can still be saved, or printed with message.to_text()"
 
@@ -98,10 +100,10 @@ def _without_unknown_fields(module: ModulePb, skip_unknown: bool) -> ModulePb:
 
 def _is_obsolete(module: ModulePb, field: UnknownField) -> bool:
     """An old XLA always wrote an empty `dynamic_parameter_binding`, and each layout's `format`."""
-    if field == ("", 9):
+    if field == _DYNAMIC_PARAMETER_BINDING:
         values: Any = UnknownFieldSet(module)
         return all(value.data == b"" for value in values if value.field_number == field.number)
-    return field.number == 4 and field.path.endswith(".layout")
+    return field.number == _LAYOUT_FORMAT and field.path.endswith(".layout")
 
 
 def _text(original: ModulePb, to_print: ModulePb, verify: bool) -> str:
