@@ -112,7 +112,13 @@ def _stubs(
     if run.returncode or response.error:
         raise SchemaError(f"mypy-protobuf failed: {response.error or run.stderr.decode()}")
     for stub in response.file:
-        yield stub.name, stub.content
+        yield stub.name, _respelled_for_jedi(stub.content)
+
+
+def _respelled_for_jedi(stub: str) -> str:
+    """jedi follows no annotated alias, and crashes on `|` after the `NewType` of an enum."""
+    stub = re.sub(r"(?m)^(Global___\w+): _TypeAlias", r"\1", stub)
+    return re.sub(r"(?<=: )([\w.]+\.ValueType) \| None", r"_typing.Optional[\1]", stub)
 
 
 def _grpc_modules(files: list[FileDescriptorProto], paths: list[str]) -> Iterator[tuple[str, str]]:

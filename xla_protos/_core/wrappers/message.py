@@ -52,7 +52,8 @@ class Message:
             cls._setters = {name: p.fset for name, p in vars(cls).items() if type(p) is property}
 
     def __init__(self, **fields: Any) -> None:
-        self.proto = self._pb2()
+        wrapper = self  # jedi would let `self.proto = ` hide the type that each stub declares.
+        wrapper.proto = self._pb2()
         if self._oneof_of and len(fields) > 1:
             self._check_oneofs(fields)
         if self._set_last:
