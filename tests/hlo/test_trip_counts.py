@@ -1,4 +1,4 @@
-"""A loop keeps its trip count only while nothing that decides it has changed."""
+"""A block keeps a trip count that the loop bears out, and `check` reports a false one."""
 
 import json
 from contextlib import suppress
@@ -75,28 +75,28 @@ def set_field(name, field, value):
         (set_constant("start", 5), False),
         (set_field("less", "comparison_direction", "LE"), False),
         (set_field("next", "opcode", "multiply"), False),
-        (negate("first"), False),
         (negate("j"), False),
+        (negate("first"), True),  # The counter still starts at 0.
         (set_constant("factor", 3), True),
         (negate("scaled"), True),
         (negate("input"), True),
         (set_field("next", "name", "renamed"), True),
     ],
 )
-def test_the_count_goes_exactly_when_what_decides_it_changes(change, is_kept):
+def test_the_count_stays_only_if_it_is_still_true(change, is_kept):
     module = oracle.parse(LOOP)
     with module.edit() as edit:
         change(module, edit)
     assert configs(module) == [json.loads(COUNT) if is_kept else {"tpu": 1}]
 
 
-def test_a_count_that_the_edit_sets_stays():
+def test_a_true_count_that_the_edit_sets_stays():
     module = oracle.parse(LOOP)
     count = xla.WhileLoopBackendConfig.from_text("known_trip_count { n: 3 }")
     with module.edit() as edit:
         set_constant("bound", 3)(module, edit)
         module.set_config(module.instruction("loop"), count)
-    assert module.run_count(module.instruction("next")) == 3
+    assert configs(module) == [{"known_trip_count": {"n": "3"}}]
 
 
 def test_a_later_pass_outdates_the_count_that_an_earlier_pass_set():
@@ -108,7 +108,7 @@ def test_a_later_pass_outdates_the_count_that_an_earlier_pass_set():
             module.set_config(module.instruction("loop"), count)
         with module.edit() as edit:
             set_constant("bound", 3)(module, edit)
-    assert module.run_count(module.instruction("next")) == 3
+    assert module.backend_config(module.instruction("loop")) == b""
 
 
 def test_an_undone_count_does_not_make_the_old_one_look_set():
@@ -149,7 +149,7 @@ def test_a_loop_that_leaves_an_open_block_takes_no_stale_count_along(part_of):
     assert configs(part) == [{"tpu": 1}]
 
 
-def test_a_slice_goes_by_the_numbers_that_parameters_end_with():
+def test_a_count_goes_by_the_numbers_that_parameters_end_with():
     called = LOOP.replace("ENTRY main {", "called {\n  dead = s32[] parameter(1)")
     called = called.replace("s32[] constant(0)", "s32[] parameter(2)\n  last = s32[] parameter(3)")
     module = oracle.parse(
@@ -184,6 +184,103 @@ def test_a_copy_keeps_the_count_only_with_its_initial_value():
         edit.add(module.entry, loop, [loop])
     assert configs(module) == [json.loads(COUNT), {"tpu": 1}]
     assert len(module.computations()) == 5  # A compiled loop must not share its body.
+
+
+def test_a_loop_of_another_form_keeps_its_count_until_a_value_changes():
+    module = oracle.parse(LOOP.replace("add(i, step)", "maximum(i, step)"))
+    with module.edit() as edit:
+        set_field("next", "name", "renamed")(module, edit)
+        module.instruction("scaled").control_predecessor_ids = [module.instruction("step").id]
+    assert (configs(module), hlo.check(module)) == ([json.loads(COUNT)], [])
+    with module.edit() as edit:
+        set_constant("factor", 3)(module, edit)
+    assert configs(module) == [{"tpu": 1}]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "is_kept"),
+    [
+        ("known_init_step", {"step": "1"}, True),
+        ("knownInitStep", {"init": "0", "step": "2"}, False),
+        ("known_induction_variable", {"tuple_index": "1"}, False),
+        ("dynamic_variables", [{"tuple_index": "0"}], True),
+        ("dynamic_variables", [{"tuple_index": "0", "init": "1"}], False),
+        ("dynamic_variables", [{"tuple_index": "1"}], False),
+        ("dynamic_variable_tuple_indices", ["0"], True),
+        ("dynamic_variable_tuple_indices", ["1"], False),
+        ("dynamic_variable_tuple_indices", 7, False),
+    ],
+)
+def test_each_statement_about_a_counter_is_held_against_the_loop(key, value, is_kept):
+    count = {"known_trip_count": {"n": "10"}}
+    module = oracle.parse(LOOP.replace(COUNT, json.dumps(count | {key: value})))
+    with module.edit() as edit:
+        set_constant("factor", 3)(module, edit)
+    assert configs(module) == [count | {key: value} if is_kept else count]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "truth"),
+    [
+        ("constant(10)", "constant(4)", "4"),
+        ("s32[] constant(1)", "s32[] constant(3)", "4"),
+        ("s32[] constant(0)", "s32[] parameter(1)", "no fixed count"),
+    ],
+)
+def test_check_reports_a_count_that_the_text_has_made_false(old, new, truth):
+    [problem] = hlo.check(oracle.parse(LOOP.replace(old, new)))
+    assert str(problem) == f"loop: has the known_trip_count 10, but its condition gives {truth}"
+
+
+def test_check_sees_a_count_that_an_edit_through_proto_has_made_false():
+    module = oracle.parse(LOOP)
+    assert module.run_count(module.instruction("next")) == 10
+    module.instruction("next").proto.operand_ids[1] = module.instruction("i").id
+    assert hlo.check(module) == []  # It can't read `i + i`, and so can't say.
+    module.instruction("next").proto.operand_ids[1] = module.instruction("step").id
+    module.instruction("less").proto.operand_ids.reverse()
+    assert [problem.where for problem in hlo.check(module)] == ["loop"]
+
+
+@pytest.mark.parametrize("unroll", [1, 2, 3])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_counts_that_xla_states_pass_check_and_survive_an_edit(unroll, reverse):
+    def loss(x, rows):
+        def layer(x, row):
+            return jax.lax.fori_loop(2, 9, lambda _, y: jax.numpy.sin(y * row), x), x.sum()
+
+        return jax.lax.scan(layer, x, rows, unroll=unroll, reverse=reverse)[1].sum()
+
+    arguments = np.ones((40, 40), np.float32), np.ones((7, 40), np.float32)
+    module = hlo.Module(oracle.compiled(jax.grad(loss), arguments))
+    stated = configs(module)
+    assert all("known_trip_count" in config for config in stated)
+    assert hlo.check(module) == []
+    with module.edit() as edit:
+        negate(module.instructions("sine")[0].name)(module, edit)
+    assert configs(module) == stated != []
+
+
+@oracle.needs(0, 10, 2)
+def test_xla_runs_the_stale_count_that_check_reports():
+    problems = []
+
+    def change_outside_a_block(module):
+        for constant in module.instructions("constant"):
+            if constant.literal.s32s == [7]:
+                constant.literal.s32s[0] = 4
+        problems.extend(problem.message for problem in hlo.check(module))
+
+    def nested(x):
+        def inner(_, x):
+            return jax.lax.fori_loop(0, 7, lambda _, y: y * 2, x)
+
+        return jax.lax.fori_loop(0, 2, inner, x)
+
+    with oracle.transforming(change_outside_a_block):
+        doubled = jax.jit(nested)(np.ones((48, 48), np.float32))
+    assert doubled[0, 0] == 2**14
+    assert problems == ["has the known_trip_count 7, but its condition gives 4"]
 
 
 @given(st.randoms(use_true_random=True))

@@ -41,6 +41,7 @@ class Role(Enum):
 
 MODULE, COMPUTATION = "xla.HloModuleProto", "xla.HloComputationProto"
 INSTRUCTION, METADATA = "xla.HloInstructionProto", "xla.OpMetadata"
+LOOP_CONFIG = "xla.WhileLoopBackendConfig"
 
 ROLES: dict[str, dict[Role, str]] = {
     MODULE: {
@@ -102,7 +103,7 @@ ROLES: dict[str, dict[Role, str]] = {
     },
     "xla.HloProto": {Role.PARTS: "hlo_module", Role.DERIVED: "buffer_assignment"},
     # A `while` holds this message as JSON. XLA runs the loop by it, and skips the condition.
-    "xla.WhileLoopBackendConfig": {
+    LOOP_CONFIG: {
         Role.DERIVED: """known_trip_count known_init_step known_induction_variable
             dynamic_variables dynamic_variable_tuple_indices""",
     },

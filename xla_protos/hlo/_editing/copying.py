@@ -209,8 +209,6 @@ class Copier:
         draft: InstructionPb = copy_of(original)
         callee_ids = draft.called_computation_ids
         callee_ids[:] = [self._new_ids.get(old, old) for old in callee_ids]
-        if original.opcode == "while":
-            self._transaction.trust_trip_count(self._source, original)
         if self.is_foreign:
             for path, payload in interned_payloads(draft):
                 payload.value = payload_bytes(self._source.module, draft, path, payload)

@@ -5,7 +5,7 @@ from operator import attrgetter
 from xla_protos._core.codecs.binary import equal
 from xla_protos._core.schema.pool import Proto, copy_of
 from xla_protos._core.wrappers.packages import wrapper_class
-from xla_protos.hlo._base.references import INSTRUCTION, Role, fields_with
+from xla_protos.hlo._base.references import INSTRUCTION, Role, clear_fields, fields_with
 from xla_protos.hlo._base.types import ComputationPb, InstructionPb, ModulePb
 from xla_protos.hlo._index.edit_log import Key
 from xla_protos.hlo._index.module_index import discard_index
@@ -51,6 +51,12 @@ class ComputationChange:
             or any(_graph_fields(item) != _graph_fields(copy) for item, copy in self.edited)
         )
 
+    def changes_values(self) -> bool:
+        """Says whether more changed than names, metadata, order and the configs of loops."""
+        if self.added or self.removed or self.live.root_id != self.saved.root_id:
+            return True
+        return not all(equal(_operation(item), _operation(copy)) for item, copy in self.edited)
+
     def changes_calls(self) -> bool:
         """Says whether a call came or went, or changed its kind or its callees."""
         touched = [*self.added, *self.removed]
@@ -74,14 +80,14 @@ class Snapshot:
         self._parts: dict[Key, list[Proto]] = {id(c): c.instructions[:] for c in computations}
         self._parts[id(module)] = computations
         pairs = zip(computations, self.saved.computations, strict=True)
-        self._saved_computations = {id(live): saved for live, saved in pairs}
+        self._saved_computations: dict[Key, ComputationPb] = {id(c): saved for c, saved in pairs}
         self._parameter_counts: dict[Key, int] = {}
 
     def changes(self) -> list[ComputationChange]:
         """Compares the module with the copy, and describes each computation that differs."""
         found = []
         for live in self.module.computations:
-            saved = self._saved_computations.get(id(live), _NO_COMPUTATION)
+            saved = self.saved_computation(live)
             if saved is _NO_COMPUTATION or not equal(live, saved):
                 now = {id(item): item for item in live.instructions[:]}
                 had = self._parts.get(id(live), [])
@@ -89,10 +95,14 @@ class Snapshot:
                 found.append(ComputationChange(live, saved, now, before))
         return found
 
+    def saved_computation(self, live: ComputationPb) -> ComputationPb:
+        """Returns a computation's copy, which is empty for a new computation."""
+        return self._saved_computations.get(id(live), _NO_COMPUTATION)
+
     def parameter_count(self, live: ComputationPb) -> int:
         """Returns how many parameters a computation had. A new computation had none."""
         if id(live) not in self._parameter_counts:
-            saved = self._saved_computations.get(id(live), _NO_COMPUTATION).instructions
+            saved = self.saved_computation(live).instructions
             self._parameter_counts[id(live)] = sum(item.opcode == "parameter" for item in saved)
         return self._parameter_counts[id(live)]
 
@@ -120,6 +130,17 @@ class Snapshot:
             _restore_fields(live, saved, other_than=listed)
         if not equal(live, saved):  # An instruction, or a message whose unknown fields changed.
             live.CopyFrom(saved)
+
+
+def _operation(instruction: InstructionPb) -> InstructionPb:
+    copy: InstructionPb = copy_of(instruction)
+    clear_fields(copy, Role.ANNOTATION)
+    copy.ClearField("name")
+    copy.ClearField("control_predecessor_ids")
+    if copy.opcode == "while":
+        copy.ClearField("backend_config")
+        clear_fields(copy, Role.PAYLOAD_ID)
+    return copy
 
 
 def _restore_fields(live: Proto, saved: Proto, other_than: str) -> None:

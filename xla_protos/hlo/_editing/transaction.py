@@ -24,7 +24,7 @@ from xla_protos.hlo._editing.operand_aliases import OperandAliases
 from xla_protos.hlo._editing.signature import Signature, SignatureState, update_callee
 from xla_protos.hlo._editing.snapshot import ComputationChange, Snapshot
 from xla_protos.hlo._editing.stack_frames import StackFrameCopier
-from xla_protos.hlo._editing.trip_counts import TripCounts
+from xla_protos.hlo._editing.trip_counts import drop_false_counts
 from xla_protos.hlo._index.edit_log import Key
 from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index
 from xla_protos.pb2.xla.service.hlo_pb2 import HloProto
@@ -69,9 +69,8 @@ class Transaction:
         self.names, self.stack_frames = NameAllocator(), StackFrameCopier(self._module)
         self._ids: IdAllocator | None = None
         self.signature = Signature(index, snapshot.saved)
-        self.trip_counts, self.operand_aliases = TripCounts(), OperandAliases()
-        for loop in self.set_baselines(item.proto for item in index.instructions()):
-            self.trip_counts.trust(index, loop)
+        self.operand_aliases = OperandAliases()
+        self.set_baselines(item.proto for item in index.instructions())
         self._dropped_assignments: list[tuple[HloProto, Proto]] = []
 
     def join(self, holder: Proto) -> None:
@@ -90,28 +89,16 @@ class Transaction:
         self._ids = self._ids or IdAllocator(self._module, self.snapshot.saved)
         return self._ids
 
-    def set_baselines(self, instructions: Iterable[InstructionPb]) -> list[InstructionPb]:
-        """Records operand aliases and trip counts, to tell later edits by. Returns the loops."""
-        loops = []
+    def set_baselines(self, instructions: Iterable[InstructionPb]) -> None:
+        """Records operand aliases, to tell later edits by."""
         for item in instructions:
-            if (opcode := item.opcode) == "while":
-                self.trip_counts.set_baseline(self._module, item)
-                loops.append(item)
-            elif opcode in ALIASES_OPERANDS:
+            if item.opcode in ALIASES_OPERANDS:
                 self.operand_aliases.set_baseline(item)
-        return loops
 
     def refresh_baselines(self) -> None:
         """Runs as an inner block starts or commits, since a pass may outdate what another set."""
         self.operand_aliases.update_all()
-        self.trip_counts.trust_edited_counts(self.index())
         self.set_baselines(instructions_of(self._module))
-
-    def trust_trip_count(self, source: ModuleIndex, loop: InstructionPb) -> None:
-        """Trusts the count of a loop that is being copied, unless a block may have outdated it."""
-        if id(source.module) not in _OPEN:
-            for original in source.find("id", loop.id):  # `loop` may be a clone.
-                self.trip_counts.trust(source, original.proto)
 
     def commit(self, savepoint: Savepoint) -> None:
         self.operand_aliases.update_all()
@@ -155,9 +142,12 @@ class Transaction:
         for change in rewired.values():
             if change.live is not index.entry().proto:
                 self._update_fusion_aliases(change, update_callee(index, change), copies)
-        # A slice goes by parameter numbers, so this follows their renumbering.
-        touched = [item for change in changes for item in change.touched()]
-        self.trip_counts.drop_untrusted(index, touched)
+        # A loop is read by parameter numbers, so this follows their renumbering.
+        changes_values = entry_id(module) != entry_id(saved) or any(
+            change.changes_values() for change in changes
+        )
+        loops = [item for item in index.instructions() if item.proto.opcode == "while"]
+        drop_false_counts(index, loops, changes_values)
         for proto in to_order:
             order.order_instructions(index, index.of(Computation.wrap(proto)))
         if listing_changed or any(change.changes_calls() for change in changes):

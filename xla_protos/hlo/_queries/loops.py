@@ -6,15 +6,22 @@ comparison with a constant fails. The constants may be carried in the state, or 
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._elements import ELEMENTS, Element
+from xla_protos.hlo._base.ids import entry_id
 from xla_protos.hlo._base.shape_trees import ShapeIndex
-from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb
+from xla_protos.hlo._base.types import (
+    Computation,
+    ComputationPb,
+    Instruction,
+    InstructionPb,
+    ModulePb,
+)
 from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.hlo._queries.configs import config_bytes, plain_json
 
@@ -61,30 +68,81 @@ class _UnknownFormError(Exception):
     pass
 
 
+class CallGraph(Protocol):
+    """What a `LoopReader` asks of a module. An id that dangles raises `ContentError`."""
+
+    module: ModulePb
+
+    def parent(self, item: InstructionPb) -> ComputationPb: ...
+    def resolve(self, within: ComputationPb, reference: int) -> InstructionPb: ...
+    def callees(self, item: InstructionPb) -> Sequence[ComputationPb]: ...
+    def callers_of(self, callee: ComputationPb) -> Iterable[InstructionPb]: ...
+
+
+class _IndexedGraph:
+    def __init__(self, index: ModuleIndex) -> None:
+        self._index, self.module = index, index.module
+
+    def parent(self, item: InstructionPb) -> ComputationPb:
+        return self._index.owner(Instruction.wrap(item)).computation.proto
+
+    def resolve(self, within: ComputationPb, reference: int) -> InstructionPb:
+        return self._index.of(Computation.wrap(within)).resolve([reference], within, "it")[0].proto
+
+    def callees(self, item: InstructionPb) -> list[ComputationPb]:
+        return [callee.proto for callee in self._index.callees(item)]
+
+    def callers_of(self, callee: ComputationPb) -> Iterable[InstructionPb]:
+        return (caller.proto for caller in self._index.callers(Computation.wrap(callee)))
+
+
 class LoopReader:
     """Reads the loops of a module. It remembers nothing between calls."""
 
-    def __init__(self, index: ModuleIndex) -> None:
-        self._index, self._evaluations = index, 0
+    def __init__(self, graph: ModuleIndex | CallGraph) -> None:
+        self._graph = _IndexedGraph(graph) if isinstance(graph, ModuleIndex) else graph
+        self._evaluations = 0
 
     def trip_count(self, loop: Instruction) -> int | None:
         """Returns the counter's trips. For a loop of another form, returns the stated count."""
         if counter := self.counter(loop):
             return counter.trips
-        return stated_trip_count(config_bytes(self._index.module, loop.proto))
+        return stated_trip_count(config_bytes(self._graph.module, loop.proto))
 
     def counter(self, loop: Instruction) -> Counter | None:
         """Returns None for a loop of any other form, and for a malformed one."""
-        self._evaluations = 0
+        self._evaluations, proto = 0, loop.proto
         with suppress(_UnknownFormError, ContentError, RecursionError):
-            state = partial(self._state, loop)
-            if isinstance(test := self._result(self._callee(loop, 1), (), state), list):
-                counters = [self._counter_of(loop, comparison) for comparison in test]
+            state = partial(self._state, proto)
+            if isinstance(test := self._result(self._callee(proto, 1), (), state), list):
+                counters = [self._counter_of(proto, comparison) for comparison in test]
                 if len(counters) == 1 or all(each.trips is not None for each in counters):
                     return min(counters, key=lambda each: each.trips or 0)
         return None
 
-    def _counter_of(self, loop: Instruction, comparison: _Comparison) -> Counter:
+    def progression(self, loop: Instruction, position: ShapeIndex) -> tuple[int, int] | None:
+        """Returns the start and step of any part of the state that moves by a constant."""
+        self._evaluations = 0
+        with suppress(_UnknownFormError, ContentError, RecursionError):
+            return self._progression(loop.proto, position)
+        return None
+
+    def _progression(self, loop: InstructionPb, position: ShapeIndex) -> tuple[int, int]:
+        start = _as_sum(self._initial(loop, position))
+        advanced = self._result(self._callee(loop, 0), position, partial(self._state, loop))
+        step, variable = _as_sum(advanced)
+        if start.variable is None:
+            if variable == position:
+                return start.constant, step
+            if advanced == start:
+                return start.constant, 0
+            if isinstance(variable, tuple):  # In a pipelined loop, it trails another counter.
+                other_start, other_step = self._progression(loop, variable)
+                if other_start + step == start.constant + other_step:
+                    return start.constant, other_step
+        raise _UnknownFormError
+
+    def _counter_of(self, loop: InstructionPb, comparison: _Comparison) -> Counter:
         direction, tested, bound, element = comparison
         if isinstance(bound.variable, tuple):
             direction, tested, bound = _MIRRORED[direction], bound, tested
@@ -106,40 +164,40 @@ class LoopReader:
         trips = _trips(first, step, direction, bound.constant, element)
         return Counter(position, start.constant, step, trips)
 
-    def _state(self, loop: Instruction, _: int, position: ShapeIndex) -> _Value:
+    def _state(self, loop: InstructionPb, _: int, position: ShapeIndex) -> _Value:
         """Gives the parameter of a loop's body or condition, with its constant parts filled in."""
         if self._is_invariant(loop, position):
             return self._initial(loop, position)
         return _Sum(0, position)
 
-    def _is_invariant(self, loop: Instruction, position: ShapeIndex) -> bool:
+    def _is_invariant(self, loop: InstructionPb, position: ShapeIndex) -> bool:
         with suppress(_UnknownFormError):
             result = self._result(self._callee(loop, 0), position, lambda _, at: _Sum(0, at))
             return result == _Sum(0, position)
         return False
 
-    def _initial(self, loop: Instruction, position: ShapeIndex) -> _Value:
+    def _initial(self, loop: InstructionPb, position: ShapeIndex) -> _Value:
         return self._passed_by(loop, 0, position)
 
-    def _passed_by(self, caller: Instruction, number: int, index: ShapeIndex) -> _Value:
+    def _passed_by(self, caller: InstructionPb, number: int, index: ShapeIndex) -> _Value:
         """Evaluates a part of an operand, as far out as the module's own arguments."""
-        within = self._index.owner(caller).computation
+        within = self._graph.parent(caller)
         return self._evaluate(
             self._nth_operand(caller, number), index, partial(self._passed_to, within)
         )
 
-    def _passed_to(self, callee: Computation, number: int, index: ShapeIndex) -> _Value:
+    def _passed_to(self, callee: ComputationPb, number: int, index: ShapeIndex) -> _Value:
         """Gives a part of a parameter, if every call passes the same value."""
-        if callee.id == self._index.entry().id:
+        if callee.id == entry_id(self._graph.module):
             return _Sum(0, "argument")
         values = []
-        for caller in self._index.callers(callee):
+        for caller in self._graph.callers_of(callee):
             if caller.opcode == "call":
                 values.append(self._passed_by(caller, number, index))
             elif caller.opcode == "while" and self._is_invariant(caller, index):
                 values.append(self._initial(caller, index))
             elif caller.opcode == "conditional":
-                branches = enumerate(caller.proto.called_computation_ids, 1)
+                branches = enumerate(caller.called_computation_ids, 1)
                 values += [self._passed_by(caller, n, index) for n, i in branches if i == callee.id]
             else:
                 raise _UnknownFormError
@@ -147,54 +205,52 @@ class LoopReader:
             raise _UnknownFormError
         return values[0]
 
-    def _callee(self, caller: Instruction, number: int) -> Computation:
-        callees = self._index.callees(caller.proto)
+    def _callee(self, caller: InstructionPb, number: int) -> ComputationPb:
+        callees = self._graph.callees(caller)
         if number >= len(callees):
             raise _UnknownFormError
         return callees[number]
 
-    def _result(self, callee: Computation, index: ShapeIndex, parameters: _Parameters) -> _Value:
-        return self._evaluate(self._index.of(callee).root(), index, parameters)
+    def _result(self, callee: ComputationPb, index: ShapeIndex, parameters: _Parameters) -> _Value:
+        return self._evaluate(self._graph.resolve(callee, callee.root_id), index, parameters)
 
-    def _nth_operand(self, item: Instruction, number: int) -> Instruction:
-        proto = item.proto
-        if not 0 <= number < len(proto.operand_ids):
+    def _nth_operand(self, item: InstructionPb, number: int) -> InstructionPb:
+        if not 0 <= number < len(item.operand_ids):
             raise _UnknownFormError
-        return self._index.owner(item).resolve([proto.operand_ids[number]], proto, "operand_ids")[0]
+        return self._graph.resolve(self._graph.parent(item), item.operand_ids[number])
 
-    def _evaluate(self, item: Instruction, index: ShapeIndex, parameters: _Parameters) -> _Value:
+    def _evaluate(self, item: InstructionPb, index: ShapeIndex, parameters: _Parameters) -> _Value:
         self._evaluations += 1
-        proto = item.proto
 
         def operand(number: int, index: ShapeIndex = ()) -> _Value:
             return self._evaluate(self._nth_operand(item, number), index, parameters)
 
-        match proto.opcode if self._evaluations <= _MAX_EVALUATIONS else None:
+        match item.opcode if self._evaluations <= _MAX_EVALUATIONS else None:
             case "parameter":
-                return parameters(proto.parameter_number, index)
+                return parameters(item.parameter_number, index)
             case "get-tuple-element":
-                return operand(0, (proto.tuple_index, *index))
+                return operand(0, (item.tuple_index, *index))
             case "tuple" if index:
                 return operand(index[0], index[1:])
             case "call" | "fusion":
                 return self._result(self._callee(item, 0), index, operand)
             case opcode if opcode in _KEEPS_VALUE:
                 # A bitcast may change the type.
-                source = self._nth_operand(item, 0).proto
-                if source.shape.element_type == proto.shape.element_type:
+                source = self._nth_operand(item, 0)
+                if source.shape.element_type == item.shape.element_type:
                     return operand(0, index)
             case "constant" if not index:
-                return _Sum(_constant(proto))
-            case "compare" if proto.comparison_direction in _HOLDS:
-                element = _integer_type(self._nth_operand(item, 0).proto)
+                return _Sum(_constant(item))
+            case "compare" if item.comparison_direction in _HOLDS:
+                element = _integer_type(self._nth_operand(item, 0))
                 left, right = _as_sum(operand(0)), _as_sum(operand(1))
-                return [_Comparison(proto.comparison_direction, left, right, element)]
+                return [_Comparison(item.comparison_direction, left, right, element)]
             case "and" if isinstance(a := operand(0), list) and isinstance(b := operand(1), list):
                 return a + b
             case "add" | "subtract" | "multiply" | "negate" | "convert":
-                terms = [_as_sum(operand(number)) for number in range(len(proto.operand_ids))]
-                constant, variable = _arithmetic(proto.opcode, terms)
-                return _Sum(_wrap(constant, _integer_type(proto)), variable)
+                terms = [_as_sum(operand(number)) for number in range(len(item.operand_ids))]
+                constant, variable = _arithmetic(item.opcode, terms)
+                return _Sum(_wrap(constant, _integer_type(item)), variable)
         raise _UnknownFormError
 
 
