@@ -1,6 +1,5 @@
 """The recipes give the right numbers with a real XLA, inside its hook and outside."""
 
-import inspect
 import runpy
 from types import SimpleNamespace
 
@@ -11,13 +10,13 @@ if oracle.VERSION < (0, 10, 2):
     pytest.skip("the recipes are for a newer JAX", allow_module_level=True)
 
 import jax
+import jax.extend.xla
 import jax.numpy as jnp
 import numpy as np
 
-from xla_protos import hlo, xla
+from xla_protos import hlo
 
-PATH = str(CHECKOUT / "examples" / "edit_recipes.py")
-recipes = SimpleNamespace(**runpy.run_path(PATH))
+recipes = SimpleNamespace(**runpy.run_path(str(CHECKOUT / "examples" / "edit_recipes.py")))
 Stage = jax.extend.xla.PipelineStage
 A, B = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 4, 4)).astype(np.float32) * 1.5
 
@@ -43,11 +42,9 @@ def run(change, where, function, *arguments, **options):
     if where is None:
         module = hlo.Module(oracle.lowered(function, arguments))
         change(module)
-        return recipes.run_lowered(module, *arguments)[0]
-    lowered = jax.jit(lambda *given: function(*given), **options).lower(*arguments)
-    with recipes.hooked(change, where):
-        executable = lowered.compile()
-    return executable(*arguments)
+        return hlo.run(module, *arguments)[0]
+    with hlo.hooked(change, where):
+        return jax.jit(function, **options)(*arguments)
 
 
 @pytest.mark.parametrize("where", [None, Stage.PRE_SCHEDULER, Stage.POST_SCHEDULER])
@@ -108,89 +105,8 @@ def test_a_change_that_does_nothing_keeps_a_donation():
 
 
 def test_adding_an_output_keeps_a_donation():
-    lowered = jax.jit(lambda a, b: jnp.sin(a @ b), donate_argnums=0).lower(A, B).compiler_ir("hlo")
-    module = hlo.Module(xla.HloModuleProto.decode(lowered.as_serialized_hlo_module_proto()))
+    module = hlo.from_jax(jax.jit(lambda a, b: jnp.sin(a @ b), donate_argnums=0).lower(A, B))
     (dot,) = module.instructions("dot")
     recipes.add_output(module, dot)
     assert [e.output_shape_index for e in module.message.input_output_alias.entries] == [[0]]
-    close(recipes.run_lowered(module, A, B), [np.sin(A @ B), A @ B])
-
-
-def test_extracted_instructions_run():
-    module = hlo.Module(oracle.lowered(model, (A, B)))
-    (loop,) = module.instructions("while")
-    body = module.called_computations(loop)[0]
-    whole = hlo.extract(module, module.entry.instructions)
-    close(recipes.run_lowered(whole, A, B)[0], model(A, B))
-    dot = next(
-        i for i in hlo.extract(module, body.instructions).instructions() if i.opcode == "dot"
-    )
-    close(recipes.run_lowered(hlo.extract(module, module.instruction(dot.name)), A, B)[0], A @ B)
-
-
-def test_extracted_fusions_run():
-    module = hlo.Module(oracle.compiled(lambda a: jnp.exp(a.T).reshape(2, 8) * 2, (A,)))
-    part = hlo.extract(module, module.root(module.entry))
-    expected = np.exp(A.T).reshape(2, 8) * 2
-    close(recipes.run_compiled(part, np.zeros_like(expected), A), expected)
-    with pytest.raises(ValueError, match="use run_compiled"):
-        recipes.run_lowered(part, A)
-
-
-def test_an_extracted_update_in_place_leaves_its_argument_whole():
-    def update(a, n):
-        return jax.lax.dynamic_update_slice(a, jnp.full((1, 4), n, a.dtype), (n, 0))
-
-    module = hlo.Module(oracle.compiled(update, (A, 2)))
-    part = hlo.extract(module, module.root(module.entry))
-    argument = jnp.array(A)
-    close(recipes.run_compiled(part, np.zeros_like(A), argument, 2), update(A, 2))
-    close(argument + 0, A)
-
-
-def test_an_extracted_loop_leaves_its_arguments_whole():
-    def looped(a, b):
-        return jax.lax.fori_loop(0, 3, lambda _, y: jnp.cos(y @ b), a)
-
-    a = np.tile(A, (8, 8))
-    module = hlo.Module(oracle.compiled(looped, (a, a)))
-    (loop,) = module.instructions("while")
-    part = hlo.extract(module, [*module.operands(loop), loop])
-    before = part.message.clone()
-    arguments = [jnp.array(0) + 0, jnp.array(a) + 0, jnp.array(a) + 0]
-    close(recipes.run_compiled(part, (0, a, a), *arguments)[1], looped(a, a))
-    for argument, value in zip(arguments, (0, a, a), strict=True):
-        close(argument + 0, value)
-    assert part.message == before
-
-
-def test_a_compiled_module_that_donates_leaves_its_argument_whole():
-    argument = jnp.array(A) + 0
-    donating = jax.jit(lambda a: a.at[1].set(5.0), donate_argnums=0)
-    module = hlo.from_jax(donating.lower(A).compile())
-    close(recipes.run_compiled(module, A, argument), jnp.array(A).at[1].set(5.0))
-    close(argument + 0, A)
-
-
-@pytest.mark.parametrize("like", [np.zeros(1024, "f"), jax.ShapeDtypeStruct((1024,), "f")])
-def test_a_large_result(like):
-    x = np.arange(1024, dtype=np.float32)
-    for function in (jnp.sin, jnp.cos):
-        module = hlo.Module(oracle.compiled(function, (x,)))
-        close(recipes.run_compiled(module, like, x), function(x))
-
-
-def test_a_broken_module_raises_in_the_hook():
-    def damage(module):
-        module.shape(module.root(module.entry)).layout = None
-
-    with pytest.raises(jax.errors.JaxRuntimeError, match="has no layout"):
-        run(damage, Stage.POST_SCHEDULER, jnp.sin, A)
-
-
-def test_each_recipe_is_short():
-    functions = [inspect.unwrap(f) for f in vars(recipes).values() if inspect.isfunction(f)]
-    lengths = [
-        len(inspect.getsourcelines(f)[0]) for f in functions if f.__code__.co_filename == PATH
-    ]
-    assert max(lengths) <= 15
+    close(hlo.run(module, A, B), [np.sin(A @ B), A @ B])

@@ -1,4 +1,4 @@
-"""Under `hooked`, an edit reads the values that it names, though XLA updates buffers in place.
+"""Under `hooked` and `run`, an edit reads the values that it names, though XLA works in place.
 
 Each case edits a compiled program, and is held against the same edit written in JAX.
 """
@@ -10,9 +10,10 @@ import pytest
 from support import CHECKOUT, oracle
 
 if oracle.VERSION < (0, 10, 2):
-    pytest.skip("the recipes are for a newer JAX", allow_module_level=True)
+    pytest.skip("needs JAX's hook", allow_module_level=True)
 
 import jax
+import jax.extend.xla
 import jax.numpy as jnp
 import numpy as np
 from hypothesis import given, settings
@@ -23,14 +24,20 @@ from xla_protos import hlo, xla
 
 recipes = SimpleNamespace(**runpy.run_path(str(CHECKOUT / "examples" / "edit_recipes.py")))
 Instruction, Stage = xla.HloInstructionProto, jax.extend.xla.PipelineStage
-in_both_stages = pytest.mark.parametrize("stage", [Stage.PRE_SCHEDULER, Stage.POST_SCHEDULER])
+in_both_stages = pytest.mark.parametrize("stage", list(Stage))
+hooked_and_run = pytest.mark.parametrize("stage", [*Stage, "run"])
 A, B = np.random.default_rng(0).uniform(-0.4, 0.4, (2, 8, 8)).astype(np.float32)
 NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}  # They would hide the dots.
 
 
 def run(change, stage, function, *arguments, **options):
-    lowered = jax.jit(lambda *given: function(*given), **options).lower(*arguments)
-    with recipes.hooked(change, stage):
+    lowered = jax.jit(function, keep_unused=True, **options).lower(*arguments)
+    if stage == "run":
+        module = hlo.from_jax(lowered.compile(NO_LIBRARY_FUSIONS))
+        with module.edit():
+            change(module)
+        return hlo.run(module, *arguments)
+    with hlo.hooked(change, stage):
         executable = lowered.compile(NO_LIBRARY_FUSIONS)
     assert hlo.check(hlo.from_jax(executable)) == []
     return executable(*arguments)
@@ -63,7 +70,7 @@ UPDATES = {
 }
 
 
-@in_both_stages
+@hooked_and_run
 @pytest.mark.parametrize("update", UPDATES)
 def test_a_new_read_of_what_was_updated(update, stage):
     def program(a, b, n, edited=False):
@@ -76,7 +83,7 @@ def test_a_new_read_of_what_was_updated(update, stage):
     close(run(change, stage, program, A, B, 2), program(A, B, 2, edited=True))
 
 
-@in_both_stages
+@hooked_and_run
 def test_a_new_read_through_a_tuple_and_a_bitcast(stage):
     def program(a, b, n, edited=False):
         x = dot("old", a, a)
@@ -109,7 +116,7 @@ def test_a_new_read_of_a_donated_argument(stage):
     assert donated.is_deleted() or oracle.VERSION < (0, 12)  # An older hook drops aliases.
 
 
-@in_both_stages
+@hooked_and_run
 def test_a_new_read_of_a_loops_state_after_the_next_state_is_made(stage):
     def program(a, b, edited=False):
         def body(_, state):
@@ -125,7 +132,7 @@ def test_a_new_read_of_a_loops_state_after_the_next_state_is_made(stage):
     close(run(change, stage, program, A, B), program(A, B, edited=True))
 
 
-@in_both_stages
+@hooked_and_run
 def test_a_fusion_that_is_no_longer_elementwise(stage):
     def program(a, step=jnp.sin):
         return lax.fori_loop(0, 3, lambda _, x: step(x) * 2, a)
@@ -137,7 +144,7 @@ def test_a_fusion_that_is_no_longer_elementwise(stage):
     close(run(change, stage, program, A), program(A, lambda x: x[::-1]))
 
 
-@in_both_stages
+@hooked_and_run
 def test_an_old_read_that_the_update_no_longer_waits_for(stage):
     def program(a, u, n, edited=False):
         x = dot("old", a, a)
@@ -153,7 +160,7 @@ def test_an_old_read_that_the_update_no_longer_waits_for(stage):
     close(run(change, stage, program, A, B[:2], 2), program(A, B[:2], 2, edited=True))
 
 
-@in_both_stages
+@hooked_and_run
 def test_an_update_that_is_given_an_argument_leaves_it_whole(stage):
     def change(module):
         with module.edit() as edit:
@@ -165,12 +172,12 @@ def test_an_update_that_is_given_an_argument_leaves_it_whole(stage):
 
 
 @in_both_stages
-def test_arrays_of_other_sizes_stay_in_place(stage):
+def test_an_update_that_needs_no_copy_stays_in_place(stage):
     def program(a):
         return lax.scan(lambda x, _: (x @ a, x), a, None, length=5)[1]
 
     def stacked_copies(change):
-        with recipes.hooked(change, stage):
+        with hlo.hooked(change, stage):
             module = hlo.from_jax(jax.jit(lambda a: program(a)).lower(A).compile())
         return sum(i.shape.dimensions == [5, 8, 8] for i in module.instructions("copy"))
 
@@ -190,7 +197,7 @@ def test_a_sharded_program_keeps_its_shardings(stage):
 @given(
     st.lists(st.sampled_from(sorted(UPDATES)), min_size=3, max_size=3),
     st.lists(st.integers(0, 2), min_size=3, max_size=3),
-    st.sampled_from([Stage.PRE_SCHEDULER, Stage.POST_SCHEDULER]),
+    st.sampled_from([*Stage, "run"]),
 )
 def test_random_reads_inside_a_loop(updates, targets, stage):
     """Each step is made to read the loop's state, or an earlier step's result."""
@@ -232,16 +239,40 @@ def subtract_a_second_call(module):
         edit.replace_uses(y, edit.add(module.entry, result, [again]), keep=[state])
 
 
-@pytest.mark.parametrize("stage", [Stage.PRE_SCHEDULER, Stage.POST_SCHEDULER, "run_compiled"])
+@hooked_and_run
 def test_a_second_call_has_buffers_of_its_own(stage):
-    def program(x, y):
-        return small_loop(x) - y
-
     x, y = A[0, :2], B[0, :2] + 2
-    if stage == "run_compiled":
-        module = hlo.from_jax(jax.jit(program).lower(x, y).compile())
-        subtract_a_second_call(module)
-        result = recipes.run_compiled(module, x, x, y)
-    else:
-        result = run(subtract_a_second_call, stage, program, x, y)
+    result = run(subtract_a_second_call, stage, lambda x, y: small_loop(x) - y, x, y)
     close(result, small_loop(x) - small_loop(y))
+
+
+@hooked_and_run
+def test_a_reverse_that_is_inserted_in_a_loop_reads_the_old_state(stage):
+    def program(a, then=lambda x: x):
+        return lax.fori_loop(0, 3, lambda _, x: then(jnp.sin(x)) * 2, a)
+
+    def change(module):
+        (sine,) = module.instructions("sine")
+        reverse = Instruction(opcode="reverse", shape=sine.shape, dimensions=[0])
+        with module.edit() as edit:
+            edit.replace_uses(sine, edit.add(module.parent(sine), reverse, [sine]))
+
+    a = np.random.default_rng(0).uniform(0.1, 1, (48, 48)).astype(np.float32)
+    close(run(change, stage, program, a), program(a, lambda x: x[::-1]))
+
+
+@hooked_and_run
+def test_a_negated_cholesky_factor_keeps_its_column_major_layout(stage):
+    def change(module):
+        (call,) = module.instructions("custom-call")
+        (factor,) = (user for user in module.users(call) if user.tuple_index == 0)
+        assert factor.shape.layout.minor_to_major == [0, 1]
+        shape = xla.ShapeProto(element_type=xla.PrimitiveType.F32, dimensions=[8, 8])
+        with module.edit() as edit:
+            negate = Instruction(opcode="negate", shape=shape)
+            if stage is Stage.POST_SCHEDULER:
+                negate = recipes.fused(edit, Instruction(opcode="negate", shape=factor.shape))
+            edit.replace_uses(factor, edit.add(module.entry, negate, [factor]))
+
+    matrix = A @ A.T + np.eye(8, dtype=np.float32)
+    close(run(change, stage, jnp.linalg.cholesky, matrix), -np.linalg.cholesky(matrix))

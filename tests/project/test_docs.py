@@ -11,7 +11,7 @@ import xla_protos
 from xla_protos import xla
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-PAGES_WITHOUT_CODE = {"CONTRIBUTING.md", "editing-in-jax.md", "installing.md", "performance.md"}
+PAGES_WITHOUT_CODE = {"CONTRIBUTING.md", "installing.md", "performance.md"}
 MODULE = "dump/module_0001.jit_f.cpu_after_optimizations.hlo.pb"
 SNAPSHOT = "dump/module_0001.jit_f.snapshot.0.pb"
 TEXT = "dump/module_0001.jit_f.cpu_after_optimizations.txt"

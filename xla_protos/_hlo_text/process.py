@@ -1,4 +1,4 @@
-"""Calls XLA's parser and printer in a worker process, as either can abort or spin on bad input.
+"""Has XLA parse, print or load a module in a worker process, as it can abort or spin on bad input.
 
 A worker takes a third of a second to start, so an idle worker is kept for the next call. Calls from
 several threads each get a worker. `worker.py` describes the protocol.
@@ -53,10 +53,24 @@ def release() -> str:
 
 def convert(module: str | bytes) -> Any:
     """Returns a module's bytes for its text, or its text for its bytes. Raises `RefusedError`."""
+    return _ask("convert", module)
+
+
+def load(module: bytes) -> None:
+    """Has XLA load a module, and throws the result away. Raises `RefusedError`."""
+    _ask("load", module)
+
+
+def to_stablehlo(module: bytes) -> bytes:
+    """Returns a module as StableHLO bytecode. Raises `RefusedError`."""
+    return bytes(_ask("to_stablehlo", module))
+
+
+def _ask(job: str, module: str | bytes) -> Any:
     release()
     worker = _ready_worker()
     try:
-        succeeded, answer = worker.ask(module)
+        succeeded, answer = worker.ask(job, module)
     except BaseException:
         worker.stop()
         raise
@@ -124,12 +138,12 @@ class _Worker:
             return any(line.endswith(READY) for line in self._process.stdout)
         return False
 
-    def ask(self, module: str | bytes) -> Any:
+    def ask(self, job: str, module: str | bytes) -> Any:
         self._log.seek(0)
         self._log.truncate()
         cpu_seconds = BASE_CPU_SECONDS + CPU_SECONDS_PER_BYTE * len(module)
         with _suppress_system_errors():
-            self._send(marshal.dumps((module, cpu_seconds)))
+            self._send(marshal.dumps((job, module, cpu_seconds)))
             # Waits here, as `marshal` can turn a signal handler's exception into an EOFError.
             self._process.stdout.peek(1)
             with suppress(EOFError):
@@ -184,8 +198,8 @@ def _search_path() -> list[str]:
 
 
 def _cannot_start(reason: str) -> Error:
-    cause = f"HLO text needs jaxlib in a second Python process, which can't start: {reason}"
-    return Error(printable(cause), "a module that is saved as protobuf needs no such process")
+    cause = f"this needs jaxlib in a second Python process, which can't start: {reason}"
+    return Error(printable(cause), "reading and saving protobuf needs no such process")
 
 
 @atexit.register

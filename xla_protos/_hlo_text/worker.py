@@ -1,7 +1,7 @@
-"""The program that calls jaxlib's parser and printer. `process` starts it, and sends requests.
+"""The program that hands modules to jaxlib. `process` starts it, and sends requests.
 
 For each request, the caller writes one byte and waits for `READY`. It then writes the marshalled
-pair (text or module bytes, CPU seconds allowed), and reads the pair (succeeded, answer).
+triple (job, text or module bytes, CPU seconds allowed), and reads the pair (succeeded, answer).
 
 XLA holds the GIL while it runs, so no Python thread or handler could stop it. The kernel does, by
 signals whose default action ends the process.
@@ -12,7 +12,7 @@ import marshal
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -61,13 +61,20 @@ def _serve(lifeline: str, *search_path: str) -> None:
             return hlo.hlo_module_from_text(module).as_serialized_hlo_module_proto()
         return hlo.HloModule.from_serialized_hlo_module_proto(module).to_string(options)
 
+    def load(module: bytes) -> None:
+        hlo.HloModule.from_serialized_hlo_module_proto(module)
+
+    def to_stablehlo(module: bytes) -> Any:
+        return xla_client._xla.mlir.hlo_to_stablehlo(module)
+
+    jobs: dict[str, Callable[[Any], Any]] = {f.__name__: f for f in (convert, load, to_stablehlo)}
     while sys.stdin.buffer.read(1):
         answers.write(READY)
         answers.flush()
-        module, cpu_seconds = marshal.load(sys.stdin.buffer)
+        job, module, cpu_seconds = marshal.load(sys.stdin.buffer)
         try:
             with _deadline(cpu_seconds):
-                answer = True, convert(module)
+                answer = True, jobs[job](module)
         except Exception as error:
             answer = False, str(error)
         marshal.dump(answer, answers)

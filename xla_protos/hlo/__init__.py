@@ -28,10 +28,12 @@ __all__ = [
     "format_shape",
     "from_jax",
     "from_text",
+    "hooked",
     "instruction_table",
     "load",
     "load_all",
     "replica_groups",
+    "run",
     "to_text",
 ]
 
@@ -45,6 +47,8 @@ if TYPE_CHECKING:
     from xla_protos.hlo._editing.edit import Edit
     from xla_protos.hlo._editing.extract import extract
     from xla_protos.hlo._jax.from_jax import from_jax
+    from xla_protos.hlo._jax.hook import hooked
+    from xla_protos.hlo._jax.running import run
     from xla_protos.hlo._load import load, load_all
     from xla_protos.hlo._module import Module
     from xla_protos.hlo._older_xla.for_release import for_release
@@ -78,10 +82,12 @@ else:
             "format_shape": "_base.shapes",
             "from_jax": "_jax.from_jax",
             "from_text": "_text",
+            "hooked": "_jax.hook",
             "instruction_table": "_tables.instructions",
             "load": "_load",
             "load_all": "_load",
             "replica_groups": "_base.devices",
+            "run": "_jax.running",
             "to_text": "_text",
         },
     )

@@ -1,0 +1,230 @@
+"""`hlo.hooked` edits all that runs inside its block, nothing outside, and survives a mistake."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import oracle, python
+
+if oracle.VERSION < (0, 10, 2):
+    pytest.skip("needs JAX's hook", allow_module_level=True)
+
+import jax
+import jax.extend.xla
+import jax.numpy as jnp
+import numpy as np
+from numpy.testing import assert_allclose
+
+from xla_protos import ContentError, MissingExtraError, hlo, xla
+
+Instruction, Stage = xla.HloInstructionProto, jax.extend.xla.PipelineStage
+in_both_stages = pytest.mark.parametrize("stage", list(Stage))
+X = np.array([0.25, 0.5, 1.0], np.float32)
+
+
+def replacing(old, new):
+    def change(module):
+        for instruction in module.instructions(old):
+            instruction.opcode = new
+
+    return change
+
+
+def sines_are_cosines(stage=Stage.PRE_SCHEDULER, **options):
+    return hlo.hooked(replacing("sine", "cosine"), stage, **options)
+
+
+def close(actual, expected):
+    assert_allclose(actual, expected, rtol=1e-5)
+
+
+@in_both_stages
+@pytest.mark.parametrize("kind", ["eager", "jitted", "lowered"])
+def test_a_function_is_edited_inside_the_block_and_neither_before_nor_after(kind, stage):
+    jitted = jax.jit(lambda x: jnp.sin(x))
+    lowered = jitted.lower(X)
+    sine = {"eager": jnp.sin, "jitted": jitted, "lowered": lambda x: lowered.compile()(x)}[kind]
+    close(sine(X), np.sin(X))
+    with sines_are_cosines(stage):
+        close(sine(X), np.cos(X))
+    close(sine(X), np.sin(X))
+
+
+def test_an_executable_that_the_caller_holds_stays_as_it_was_compiled():
+    before = jax.jit(jnp.sin).lower(X).compile()
+    with sines_are_cosines():
+        inside = jax.jit(jnp.sin).lower(X).compile()
+        close(before(X), np.sin(X))
+    close(inside(X), np.cos(X))
+
+
+def test_the_cache_on_disk_carries_no_program_into_the_block_or_out_of_it(tmp_path):
+    environment = os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    program = """
+import os, jax, jax.extend.xla
+from xla_protos import hlo
+def entries():
+    return len(os.listdir(os.environ["JAX_COMPILATION_CACHE_DIR"]))
+def change(module):
+    for instruction in module.instructions("sine", "tan"):
+        instruction.opcode = "cosine"
+print(jax.numpy.sin(0.0), entries())
+with hlo.hooked(change, jax.extend.xla.PipelineStage.PRE_SCHEDULER):
+    print(jax.numpy.sin(0.0), jax.numpy.tan(0.0), entries())
+print(jax.numpy.exp(0.0), entries())
+"""
+    assert python("-c", program, env=environment).stdout == "0.0 1\n1.0 1.0 1\n1.0 2\n"
+    later = "import jax; print(jax.numpy.sin(0.0), jax.numpy.tan(0.0))"
+    assert python("-c", later, env=environment).stdout == "0.0 0.0\n"
+
+
+@in_both_stages
+def test_nested_blocks_apply_the_outer_edit_first(stage):
+    with sines_are_cosines():
+        with hlo.hooked(replacing("cosine", "tanh"), stage):
+            close(jnp.sin(X), np.tanh(X))
+        close(jnp.sin(X), np.cos(X))
+        assert not jax.config.jax_enable_compilation_cache
+    close(jnp.sin(X), np.sin(X))
+
+
+@in_both_stages
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_module_that_is_run_in_the_block_is_edited_and_replaces_no_other(is_compiled, stage):
+    lowered = jax.jit(jnp.sin).lower(X)
+    module = hlo.from_jax(lowered.compile() if is_compiled else lowered)
+    with sines_are_cosines(stage):
+        close(hlo.run(module, X), [np.cos(X)])
+        close(jax.jit(lambda x: x * 2)(X), X * 2)
+        close(jnp.sin(X), np.cos(X))
+    close(hlo.run(module, X), [np.sin(X)])
+
+
+def test_the_edit_applies_in_other_threads():
+    with sines_are_cosines(), ThreadPoolExecutor(1) as pool:
+        close(pool.submit(jnp.sin, X).result(), np.cos(X))
+
+
+@in_both_stages
+def test_a_program_with_a_collective_and_a_callback_is_edited(stage):
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:3]), ("x",))
+    rows, whole = jax.sharding.PartitionSpec("x"), jax.sharding.PartitionSpec()
+
+    def total(x):
+        return jax.lax.psum(jax.pure_callback(np.negative, x, jnp.sin(x)), "x")
+
+    sharded = jax.shard_map(total, mesh=mesh, in_specs=rows, out_specs=whole, check_vma=False)
+    with sines_are_cosines(stage):
+        close(jax.jit(sharded)(X), [-np.cos(X).sum()])
+
+
+@pytest.mark.parametrize("was_enabled", [False, True])
+def test_an_exception_leaves_the_settings_as_they_were_and_no_edit(was_enabled):
+    jax.config.update("jax_enable_compilation_cache", was_enabled)
+    try:
+        before = dict(jax.config.values)
+        with pytest.raises(ZeroDivisionError), sines_are_cosines():
+            float(jnp.sin(X)[0]) / 0
+        assert jax.config.values == before
+    finally:
+        jax.config.update("jax_enable_compilation_cache", True)
+    close(jnp.sin(X), np.sin(X))
+
+
+def test_the_error_of_a_change_leaves_the_block_as_itself():
+    with pytest.raises(KeyError, match="mine"), hlo.hooked(lambda _: {}["mine"], Stage(0)):
+        jnp.sin(X)
+
+
+def call_with_a_precision(module):
+    (dot,) = module.instructions("dot")
+    with module.edit() as edit:
+        callee = edit.add_computation(xla.HloComputationProto(name="first"))
+        for _ in range(2):
+            edit.set_root(edit.add(callee, Instruction(opcode="parameter", shape=dot.shape)))
+        dot.opcode, dot.called_computation_ids = "call", [callee.id]
+
+
+def replication_of_the_wrong_length(module):
+    replication = xla.ParameterReplication(replicated_at_leaf_buffers=[True] * 3)
+    module.parameters(module.entry)[0].parameter_replication = replication
+
+
+def recv_of_an_array(module):
+    with module.edit() as edit:
+        token = xla.ShapeProto(element_type=xla.PrimitiveType.TOKEN)
+        start = edit.add(module.entry, Instruction(opcode="after-all", shape=token))
+        recv = Instruction(opcode="recv", shape=module.root(module.entry).shape, channel_id=1)
+        edit.add(module.entry, recv, [start])
+
+
+def root_with_no_layout(module):
+    module.root(module.entry).shape.layout = None
+
+
+def one_more_parameter(module):
+    with module.edit() as edit:
+        edit.add(module.entry, module.parameters(module.entry)[0])
+
+
+def no_schedule(module):
+    module.message.schedule = None
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (call_with_a_precision, "XLA can't load"),
+        (replication_of_the_wrong_length, "XLA can't load"),
+        (recv_of_an_array, "XLA can't load"),
+        (root_with_no_layout, "has no layout"),
+        (one_more_parameter, "can't change the parameters or the result"),
+        (no_schedule, "dropped the schedule"),
+    ],
+)
+def test_a_mistake_on_which_xla_would_abort_is_an_error(mistake, message):
+    matrix = np.eye(2, dtype=np.float32)
+    with pytest.raises(ContentError, match=message), hlo.hooked(mistake, Stage.POST_SCHEDULER):
+        jax.lax.dot(matrix, matrix, precision="highest")
+    close(jax.lax.dot(matrix, matrix), matrix)
+
+
+def test_a_change_that_returns_another_module_is_refused():
+    with pytest.raises(TypeError, match="not return another"):  # noqa: SIM117
+        with hlo.hooked(lambda module: hlo.Module(module.message.clone()), Stage(0)):
+            jnp.sin(X)
+
+
+@pytest.mark.parametrize("platforms", ["cpu", ["cpu", "cpu"]])
+def test_a_named_platform_is_edited_once(platforms):
+    seen = []
+    with hlo.hooked(seen.append, Stage.PRE_SCHEDULER, platforms):
+        jnp.sin(X)
+    assert [module.message.name for module in seen] == ["jit_sin"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ((Stage(0), print), TypeError, "change must be a function"),
+        ((print, "PRE_SCHEDULER"), TypeError, "stage must be"),
+        ((print, Stage(0), "cuda"), ValueError, "no platform 'cuda', only cpu"),
+    ],
+)
+def test_a_wrong_argument_is_named(arguments, error, message):
+    with pytest.raises(error, match=message), hlo.hooked(*arguments):
+        pass
+
+
+def test_a_missing_or_old_jax_is_named(monkeypatch):
+    module = hlo.Module(oracle.lowered())
+    monkeypatch.setattr(jax, "__version_info__", (0, 9, 0))
+    with pytest.raises(MissingExtraError, match=r"hlo\.run needs JAX 0\.10\.2 or later"):
+        hlo.run(module)
+    monkeypatch.setitem(sys.modules, "jax", None)
+    with pytest.raises(MissingExtraError, match="jax is not installed"), sines_are_cosines():
+        pass

@@ -1,0 +1,154 @@
+"""`hooked`: applies an edit to each module while XLA compiles it, through JAX's hook."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+from xla_protos import xla
+from xla_protos._core.codecs.binary import equal
+from xla_protos._core.schema.errors import ContentError, excerpt
+from xla_protos.hlo._base.shapes import format_shape
+from xla_protos.hlo._jax.caches import forget_executables, without_disk_cache
+from xla_protos.hlo._jax.copy_insertion import insert_copies
+from xla_protos.hlo._jax.installed import import_jax
+from xla_protos.hlo._jax.vetting import loadable_bytes, require_no_problems
+from xla_protos.hlo._module import Module
+
+# Takes a module, and returns the encoded module to compile in its place, or None to keep it.
+Transform: TypeAlias = Callable[[Module], bytes | None]
+
+# By a stub's name and a stage: what replaces the stub there. The first of our hooks to see the stub
+# replaces it, so that the edits of open blocks get the module that `run` was given.
+STUBS: dict[str, tuple[Any, Transform]] = {}
+_FIRST_TO_KEEP_ALIASES = (0, 12)  # An older JAX drops them from a module that a hook returns.
+_GPUS = ("cuda", "rocm")  # Their PRE_SCHEDULER comes before XLA's own copy insertion.
+_hook_numbers = itertools.count()
+
+
+@contextmanager
+def hooked(
+    change: Callable[[Module], object], stage: Any, platforms: Sequence[str] | str | None = None
+) -> Iterator[None]:
+    """Calls `change(module)` on all that JAX compiles or calls in the block, in any thread.
+
+        with hlo.hooked(remove_sines, jax.extend.xla.PipelineStage.PRE_SCHEDULER):
+            edited = step(x)
+
+    `change` edits the module in place, inside an edit block. The result is checked, and gets the
+    copies that it needs. `platforms` are JAX's names, such as "cuda", and by default all that JAX
+    has loaded. Both ends of the block empty JAX's caches in memory, and the one on disk is off.
+
+    If `change` raises, or breaks the module, the compilation fails. The error that leaves the
+    block is then that of `change`, or a `ContentError`.
+    """
+    jax = import_jax("hlo.hooked")
+    if not callable(change):
+        raise TypeError(f"change must be a function of an hlo.Module, not {type(change).__name__}")
+    if not isinstance(stage, jax.extend.xla.PipelineStage):
+        raise TypeError(f"stage must be a jax.extend.xla.PipelineStage, not {excerpt(stage)}")
+    names = _platform_names(list(jax.extend.backend.backends()), platforms)
+    keeps_aliases = jax.__version_info__ >= _FIRST_TO_KEEP_ALIASES
+    with ExitStack() as stack:  # Unwinds backward, so the caches are emptied once no hook is left.
+        stack.enter_context(without_disk_cache(jax))
+        stack.callback(forget_executables, jax)
+        for platform in names:
+            needs_copies = platform not in _GPUS or stage.name != "PRE_SCHEDULER"
+            transform = partial(_apply, change, needs_copies, keeps_aliases)
+            stack.enter_context(registered(jax, transform, stage, platform))
+        forget_executables(jax)
+        yield
+
+
+def _platform_names(loaded: list[str], platforms: Sequence[str] | str | None) -> list[str]:
+    """JAX 0.10.2 would accept any name, and then edit nothing."""
+    if platforms is None:
+        return loaded
+    names = [platforms] if isinstance(platforms, str) else list(dict.fromkeys(platforms))
+    for name in names:
+        if name not in loaded:
+            raise ValueError(f"JAX has no platform {excerpt(name)}, only {', '.join(loaded)}")
+    return names
+
+
+@contextmanager
+def registered(jax: Any, transform: Transform, stage: Any, platform: str) -> Iterator[None]:
+    """Registers a hook for the block. What the hook raises leaves the block as itself."""
+    name = f"xla_protos_hook_{next(_hook_numbers)}"
+    errors: dict[str, BaseException] = {}  # By a label, which XLA passes on in its own error.
+    is_open = True
+
+    def callback(data: bytes) -> bytes | None:
+        try:
+            # JAX 0.10.2 registers a cleared hook again if a backend is loaded anew.
+            return _transform_after_stub(transform, stage, data) if is_open else None
+        except BaseException as error:
+            label = f"[{name}, error {len(errors)}]"
+            errors[label] = error
+            raise RuntimeError(f"{type(error).__name__}: {error} {label}") from None
+
+    where = {"name": name, "stage": stage, "platforms": platform}
+    jax.extend.xla.register_hlo_module_transformation(callback, **where)
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as failure:
+        for label, error in errors.items():
+            if label in str(failure):
+                raise error from error.__cause__
+        raise
+    finally:
+        is_open = False
+        jax.extend.xla.clear_hlo_module_transformation(**where)
+
+
+def _transform_after_stub(transform: Transform, stage: Any, data: bytes) -> bytes | None:
+    module, replacement = _decode(data), None
+    if (name := module.message.name) in STUBS:
+        if stage is not STUBS[name][0]:
+            return None
+        if (replacement := STUBS.pop(name)[1](module)) is not None:
+            module = _decode(replacement)
+    return transform(module) or replacement
+
+
+def _decode(data: bytes) -> Module:
+    return Module(xla.HloModuleProto.decode(data))
+
+
+def _apply(
+    change: Callable[[Module], object], needs_copies: bool, keeps_aliases: bool, module: Module
+) -> bytes | None:
+    original = Module(module.message.clone())
+    with module.edit():
+        returned = change(module)
+    if isinstance(returned, Module | xla.HloModuleProto | bytes) and returned is not module:
+        raise TypeError("change must edit the module that it is given, not return another")
+    if equal(module.message.proto, original.message.proto):
+        return None
+    require_no_problems(module)
+    _require_same_interface(original, module)
+    if not keeps_aliases:
+        module.message.input_output_alias = None
+    if needs_copies:
+        insert_copies(module, original)
+    return loadable_bytes(module)
+
+
+def _require_same_interface(original: Module, edited: Module) -> None:
+    """JAX has fixed how it calls the program, and XLA aborts if the schedule is gone."""
+    name = excerpt(original.message.name)
+    if (before := _signature(original)) != (after := _signature(edited)):
+        old, new = next(p for p in itertools.zip_longest(before, after) if p[0] != p[1])
+        raise ContentError(
+            f"a hook can't change the parameters or the result of {name}, but {old or 'nothing'}"
+            f" became {new or 'nothing'}",
+            "edit the lowered module, and use hlo.run",
+        )
+    if original.message.schedule is not None and edited.message.schedule is None:
+        raise ContentError(f"the edit dropped the schedule of {name}, which XLA needs here")
+
+
+def _signature(module: Module) -> list[str]:
+    ends = [module.root(module.entry), *module.parameters(module.entry)]
+    return [format_shape(module.shape(each)) for each in ends]

@@ -1,0 +1,65 @@
+"""Refuses a module that one device, with no Python behind it, can't run truly."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from xla_protos._core.codecs.traversal import instructions_of
+from xla_protos._core.schema.errors import ContentError, excerpt
+from xla_protos.hlo._base.devices import groups_of
+from xla_protos.hlo._base.types import InstructionPb, ModulePb, ShardingPb
+from xla_protos.hlo._queries.collectives import OPCODES as COLLECTIVES
+
+_REMEDY = "call the JAX function inside hlo.hooked, or extract a part without that"
+_TALKS_TO_OTHERS = frozenset({"infeed", "outfeed", "recv", "send"})
+# Shardy writes its meshes into attributes, with axes such as "data"=4.
+_LONG_MESH_AXIS = re.compile(r'"=(?!1\b)\d')
+
+
+def require_runnable(module: ModulePb, is_compiled: bool) -> None:
+    for reason in _obstacles(module, is_compiled):
+        raise ContentError(f"can't run {excerpt(module.name)}: {reason}", _REMEDY)
+
+
+def _obstacles(module: ModulePb, is_compiled: bool) -> Iterator[str]:
+    devices = module.device_assignment.replica_count * module.device_assignment.computation_count
+    # A part that was extracted keeps the assignment, but has no shardings of its own.
+    if devices > 1 and (
+        module.spmd_parameters_shardings or module.HasField("spmd_output_sharding")
+    ):
+        yield f"it is for {devices} devices"
+    if not is_compiled and _names_a_mesh(module):
+        yield "it is sharded over several devices"
+    for item in instructions_of(module):
+        if "_python_" in item.custom_call_target:
+            yield f"{excerpt(item.name)} calls back into Python, to a function outside the module"
+        elif item.opcode in _TALKS_TO_OTHERS:
+            yield f"{excerpt(item.name)} exchanges data with the host or another device"
+        elif devices != 1 and _needs_other_devices(item):
+            yield f"{excerpt(item.name)} needs several devices"
+        elif not is_compiled and (_names_a_mesh(item) or _is_split(item.sharding)):
+            yield f"{excerpt(item.name)} is sharded over several devices"
+        elif item.opcode in COLLECTIVES and any(map(any, _members(item))):
+            yield f"{excerpt(item.name)} needs several devices"
+
+
+def _needs_other_devices(item: InstructionPb) -> bool:
+    """No groups means all devices, however many there are."""
+    is_for_all = item.opcode in COLLECTIVES and not _members(item)
+    return is_for_all or item.opcode in ("partition-id", "replica-id")
+
+
+def _members(collective: InstructionPb) -> list[list[int]]:
+    pairs = [[pair.source, pair.target] for pair in collective.source_target_pairs]
+    return pairs or groups_of(collective)
+
+
+def _names_a_mesh(holder: ModulePb | InstructionPb) -> bool:
+    attributes = holder.frontend_attributes.map
+    return any("sdy" in key and _LONG_MESH_AXIS.search(attributes[key]) for key in attributes)
+
+
+def _is_split(sharding: ShardingPb) -> bool:
+    sizes = [*sharding.tile_assignment_dimensions]
+    sizes += [axis.size for axis in sharding.named_sharding.mesh.axes]
+    return math.prod(sizes) > 1 or any(map(_is_split, sharding.tuple_shardings))
