@@ -103,6 +103,33 @@ def test_byte_size(text, size):
     assert hlo.byte_size(xla.ShapeProto.decode(shape.to_serialized_proto())) == size
 
 
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("f32[3,5]", 60),
+        ("f32[1024,2]{1,0:T(8,128)}", 524_288),
+        ("f32[1024,2]{0,1:T(8,128)}", 32_768),
+        ("bf16[3,9,130]{2,1,0:T(8,128)(2,1)}", 3 * 16 * 256 * 2),
+        ("s32[]{:T(128)}", 512),
+        ("f32[0,5]{1,0:T(8,128)}", 0),
+        ("s4[3]{0:T(8)E(4)}", 4),
+        ("s8[3]{0:T(2)L(16)}", 16),
+        ("s8[3,3,3]{2,1,0:T(*,4,2)}", 12 * 4),
+        ("(f32[1]{0:T(4)}, token[], f32[1]{0})", 20),
+    ],
+)
+def test_padding_fills_the_tiles(text, size):
+    shape = parsed(text) or pytest.skip("this XLA can't parse it")
+    assert hlo.byte_size(xla.ShapeProto.decode(shape.to_serialized_proto()), padded=True) == size
+
+
+@pytest.mark.parametrize("layout", ["minor_to_major: 0 tiles { dimensions: 0 }", "tiles {}"])
+def test_a_damaged_tiling_has_no_padded_size(layout):
+    shape = xla.ShapeProto.from_text(f"element_type: F32 dimensions: 3 layout {{ {layout} }}")
+    with pytest.raises(ContentError, match="layout"):
+        hlo.byte_size(shape, padded=True)
+
+
 @pytest.mark.parametrize(("text", "cause"), [("f32[?]", "unbounded"), ("(opaque[])", "OPAQUE")])
 def test_a_shape_with_no_size(text, cause):
     with pytest.raises(ContentError, match=cause):

@@ -10,6 +10,11 @@ from xla_protos._core.schema.errors import ContentError, excerpt
 from xla_protos._string_enums import Opcode as Opcode
 
 OPCODES: frozenset[str] = frozenset(get_args(Opcode))
+CONTROL_FLOW = frozenset({"call", "conditional", "while"})
+# XLA combines several of these into one, which has an operand and a result for each.
+COMBINABLE = frozenset({"all-gather", "all-reduce", "collective-permute", "reduce-scatter"})
+# The shape of these is a tuple: (operands, result, ...).
+RESULT_IS_SECOND = frozenset({"all-gather-start", "async-start", "collective-permute-start"})
 
 # The names that JAX and NumPy use for an opcode, where the spelling alone would not lead to it.
 _OTHER_NAMES = {

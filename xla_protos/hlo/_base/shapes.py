@@ -31,14 +31,16 @@ def array_shape(element_type: xla.PrimitiveType, dimensions: Iterable[int]) -> x
     return shape
 
 
-def byte_size(shape: xla.ShapeProto) -> int:
-    """Returns the bytes of data in an array, or in all the arrays of a tuple, without padding.
+def byte_size(shape: xla.ShapeProto, *, padded: bool = False) -> int:
+    """Returns the bytes of data in an array, or in all the arrays of a tuple.
+
+    `padded` adds the padding that fills the layout's tiles, as on a TPU.
 
     As in XLA, a type narrower than a byte takes a whole one, unless the layout packs it with
     `element_size_in_bits`. A dynamic dimension counts at its bound, and a token as nothing.
     Raises `ContentError` for an unbounded dimension or an opaque type.
     """
-    return shape_bytes(proto_of(shape, xla.ShapeProto))
+    return shape_bytes(proto_of(shape, xla.ShapeProto), padded)
 
 
 def format_shape(shape: xla.ShapeProto, *, layout: bool = True) -> str:
@@ -49,13 +51,35 @@ def format_shape(shape: xla.ShapeProto, *, layout: bool = True) -> str:
     return _format(proto_of(shape, xla.ShapeProto), layout)
 
 
-def shape_bytes(shape: ShapePb) -> int:
+def shape_bytes(shape: ShapePb, padded: bool = False) -> int:
     """`byte_size` of a pb2 shape."""
     if shape.element_type in (TUPLE, BUFFER, TOKEN):
-        return sum(map(shape_bytes, shape.tuple_shapes))
+        return sum(shape_bytes(part, padded) for part in shape.tuple_shapes)
     element, count = element_and_count(shape)
+    if padded and shape.layout.tiles:
+        count = _padded_count(shape)
     bits = shape.layout.element_size_in_bits or element.size * 8
     return -(-count * bits // 8)
+
+
+def _padded_count(shape: ShapePb) -> int:
+    """Rounds the minor dimensions up to the first tile. As in XLA, inner tiles add no padding."""
+    order, tile = shape.layout.minor_to_major[:], shape.layout.tiles[0].dimensions[:]
+    if sorted(order) != list(range(len(shape.dimensions))):
+        raise ContentError(f"layout.minor_to_major {order} doesn't fit the shape's dimensions")
+    sizes = [1] * (len(tile) - len(order)) + [shape.dimensions[n] for n in reversed(order)]
+    count = combined = 1
+    for size, step in zip(sizes, [1] * (len(order) - len(tile)) + tile, strict=True):
+        combined *= size
+        if step != _COMBINED_TILE_SIZE:
+            count, combined = count * _round_up(combined, step), 1
+    return _round_up(count * combined, shape.layout.tail_padding_alignment_in_elements or 1)
+
+
+def _round_up(size: int, step: int) -> int:
+    if step < 1:
+        raise ContentError(f"the layout pads to a multiple of {step}")
+    return -(-size // step) * step
 
 
 def _format(shape: ShapePb, with_layout: bool) -> str:

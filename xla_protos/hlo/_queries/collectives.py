@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from xla_protos._core.schema.errors import ContentError, excerpt
 from xla_protos._core.schema.public import public_in
 from xla_protos.hlo._base.devices import GROUPED, replica_groups
+from xla_protos.hlo._base.opcodes import RESULT_IS_SECOND
 from xla_protos.hlo._base.shapes import byte_size
 from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb, ModulePb
 
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
 _PERMUTE = "collective-permute"
 OPCODES = {name + suffix for name in (*GROUPED, _PERMUTE) for suffix in ("", "-start")}
 _WRAPPERS = ("async-start", "fusion")
-# The shape of these is a tuple: (operands, result, ...).
-_RESULT_IS_SECOND = ("all-gather-start", "collective-permute-start")
 # XLA reads `use_global_device_ids` only on these.
 _HAS_GLOBAL_IDS_FLAG = ("all-gather", "all-reduce", "collective-reduce", "reduce-scatter")
 
@@ -39,6 +38,10 @@ class Collective(NamedTuple):
     operation: Instruction
     groups: list[list[int]]
     size: int
+
+    def __repr__(self) -> str:
+        what = f"{self.operation.opcode} {excerpt(self.instruction.name)}"
+        return f"<hlo.Collective {what}: {self.size:,} bytes>"
 
 
 def collectives(module: "Module") -> list[Collective]:
@@ -67,7 +70,16 @@ def collectives(module: "Module") -> list[Collective]:
 
 
 def device_groups(module: "Module", collective: Collective | Instruction) -> list[list[int]]:
-    """Returns a collective's groups, or a collective-permute's pairs, as device ids.
+    """Returns a collective's groups, or a collective-permute's pairs, as device ids."""
+    operation = collective.operation if isinstance(collective, Collective) else collective
+    module.parent(operation)  # Refuses an instruction of another module.
+    return assigned_groups(operation, _groups(operation), _device_assignment(module.message.proto))
+
+
+def assigned_groups(
+    operation: Instruction, groups: list[list[int]], by_partition: list[list[int]]
+) -> list[list[int]]:
+    """Maps groups to devices, which are indexed by partition and then by replica.
 
     What the numbers in a group mean depends on the instruction:
 
@@ -77,10 +89,7 @@ def device_groups(module: "Module", collective: Collective | Instruction) -> lis
     - With a channel, on an opcode that has no such flag, they are partitions, and each replica
       has its own copy of the group.
     """
-    operation = collective.operation if isinstance(collective, Collective) else collective
-    module.parent(operation)  # Refuses an instruction of another module.
-    groups, proto = _groups(operation), operation.proto
-    by_partition = _device_assignment(module.message.proto)
+    proto = operation.proto
     by_replica = [list(devices) for devices in zip(*by_partition, strict=True)]
     has_flag = proto.opcode.removesuffix("-start") in _HAS_GLOBAL_IDS_FLAG
     has_channel = proto.channel_id > 0 or proto.all_reduce_id > 0
@@ -162,7 +171,7 @@ def _groups(operation: Instruction) -> list[list[int]]:
 
 def _result_size(module: "Module", operation: Instruction) -> int:
     shape = module.shape(operation)
-    parts = shape.tuple_shapes[1:2] if operation.opcode in _RESULT_IS_SECOND else [shape]
+    parts = shape.tuple_shapes[1:2] if operation.opcode in RESULT_IS_SECOND else [shape]
     try:
         return sum(map(byte_size, parts))
     except ContentError as error:

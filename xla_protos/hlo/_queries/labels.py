@@ -41,7 +41,8 @@ class Labels:
     def of(self, item: Instruction, shape_index: ShapeIndex = ()) -> Label | None:
         metadata = item.proto.metadata
         if name := self.op_name(item):
-            is_vague = op_names.parse(name, metadata.op_type).is_vague
+            # XLA merges equal constants, and the one that stays has any of their names.
+            is_vague = item.opcode == "constant" or op_names.parse(name, metadata.op_type).is_vague
             return Label(item, shape_index, Quality.VAGUE if is_vague else Quality.NAMED)
         if not metadata.op_name and (metadata.stack_frame_id or metadata.source_file):
             return Label(item, shape_index, Quality.NAMED)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeAlias
 
 from xla_protos._core.codecs.wire import MAX_DEPTH
+from xla_protos.hlo._base.opcodes import COMBINABLE, CONTROL_FLOW, RESULT_IS_SECOND
 from xla_protos.hlo._base.shape_trees import ShapeIndex
 from xla_protos.hlo._base.types import Instruction
 from xla_protos.hlo._index.module_index import ModuleIndex
@@ -18,16 +19,11 @@ from xla_protos.hlo._queries import op_names
 from xla_protos.hlo._queries.labels import Label, Labels, Quality, is_argument, is_named
 
 _VIEWS = {"add-dependency", "bitcast", "get-tuple-element", "opt-barrier", "parameter", "tuple"}
-_CONTROL_FLOW = {"call", "conditional", "while"}
-_WRAPPERS = {*_CONTROL_FLOW, "async-start", "fusion"}
-# XLA combines several of these into one, which has an operand and a result for each.
-_COMBINABLE = {"all-gather", "all-reduce", "collective-permute", "reduce-scatter"}
+_WRAPPERS = {*CONTROL_FLOW, "async-start", "fusion"}
 _MOVES_DATA = {
     *("all-to-all", "broadcast", "concatenate", "convert", "copy", "dynamic-slice", "pad"),
-    *("reshape", "slice", "transpose", *_COMBINABLE),
+    *("reshape", "slice", "transpose", *COMBINABLE),
 }
-# The shape of these is (operands, result, ...).
-RESULT_IS_SECOND = {"all-gather-start", "async-start", "collective-permute-start"}
 _MAX_BLANK_DEPTH = 4
 
 
@@ -47,7 +43,7 @@ class OriginSearch:
         self._readers: dict[int, dict[int | None, list[tuple[Instruction, int]]]] = {}
 
     def find(self, item: Instruction, index: ShapeIndex) -> Label | None:
-        if item.opcode in _CONTROL_FLOW and not index and (own := self.labels.of(item)):
+        if item.opcode in CONTROL_FLOW and not index and (own := self.labels.of(item)):
             return own
         found = self._solve((self._producer, item, index))
         if is_named(found) or (is_argument(found) and item.opcode in _VIEWS):
@@ -148,7 +144,7 @@ class OriginSearch:
     def _only_carries(self, item: Instruction, index: ShapeIndex) -> bool:
         """Says whether an instruction's sources know more of this value than its own metadata."""
         opcode: str = item.opcode
-        if opcode in (*_VIEWS, *_CONTROL_FLOW) or opcode.endswith(("-done", "-update")):
+        if opcode in (*_VIEWS, *CONTROL_FLOW) or opcode.endswith(("-done", "-update")):
             return True
         if _is_combined(item) and _within_result(item, index):
             return len(op_names.combined_names(self.labels.op_name(item))) != len(
@@ -187,7 +183,7 @@ class OriginSearch:
         for reader, position, part in self._uses(item, index):
             if reader.opcode in _VIEWS:
                 yield self._consumer, reader, part
-            elif reader.opcode in _CONTROL_FLOW:
+            elif reader.opcode in CONTROL_FLOW:
                 yield from ((self._consumer, *v) for v in self._parameters(reader, position, part))
             else:
                 yield self._reader, reader, ()
@@ -199,7 +195,7 @@ class OriginSearch:
 
     def _reader(self, item: Instruction, _: ShapeIndex) -> _Search:
         """Gives an instruction's own origin, or else its consumer's. A loop stands for its body."""
-        if item.opcode in _CONTROL_FLOW:
+        if item.opcode in CONTROL_FLOW:
             found = self.labels.of(item)
         else:
             found = yield self._producer, item, ()
@@ -254,7 +250,7 @@ def _best(answers: Iterable[Label | None]) -> Label | None:
 
 
 def _is_combined(item: Instruction) -> bool:
-    return item.opcode.removesuffix("-start") in _COMBINABLE and len(item.proto.operand_ids) > 1
+    return item.opcode.removesuffix("-start") in COMBINABLE and len(item.proto.operand_ids) > 1
 
 
 def _within_result(item: Instruction, index: ShapeIndex) -> ShapeIndex:
