@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import DATA
 
 from xla_protos import ContentError, executables, hlo, load, memory, profiles, xla
+from xla_protos.memory._peak import kind_of
 from xla_protos.tensorflow.profiler import XSpace
 
 Allocation, Logical = xla.BufferAllocationProto, xla.LogicalBufferProto
@@ -303,6 +304,33 @@ def test_a_gpu_module():
     assert memory.peak(compiled).size == 1_441_792
 
 
+@pytest.mark.parametrize(("reads", "occupant"), [([2], "i4"), ([2, 1], "i1")])
+def test_an_outputs_allocation_has_what_is_in_it_at_the_peak_or_else_the_output(reads, occupant):
+    """The output i4 lends its allocation to i1. The peak is at i3, which may read i1."""
+    compiled = scheduled()
+    assignment = compiled.buffer_assignment
+    _, heap, output = assignment.buffer_allocations
+    output.assigned.insert(0, heap.assigned.pop(0))
+    assignment.heap_simulator_traces = made(
+        [8] * 3, [2, 3, -2, -3]
+    ).buffer_assignment.heap_simulator_traces
+    hlo.Module(compiled).instruction("i3").proto.operand_ids[:] = reads
+    assert summary(memory.peak(compiled)) == (124, "i3", ["i0", occupant, "i2", "i3"])
+
+
+def test_a_peak_and_the_collectives_print_on_one_screen():
+    compiled = load(DATA / "sharded.hlo.pb")
+    text = repr(memory.peak(compiled))
+    assert text.startswith("<memory.Peak of 1,441,792 bytes at ")
+    assert len(text) + len(repr(hlo.Module(compiled).collectives())) < 1000
+
+
+def test_a_module_or_a_path_is_told_what_to_pass():
+    for wrong in (DATA / "sharded.hlo.pb", hlo.load(DATA / "sharded.hlo.pb")):
+        with pytest.raises(TypeError, match=r"load\(path, xla.HloProto\).*costs.memory_table"):
+            memory.peak(wrong)
+
+
 @pytest.fixture(scope="module")
 def shared():
     corpus = os.environ.get("XLA_PROTOS_CORPUS") or pytest.skip("XLA_PROTOS_CORPUS is not set")
@@ -367,7 +395,11 @@ def agrees_with_xprof(tmp_path_factory):
         if peak.instruction:
             position = view.get("peakHeapSizePosition", 0)
             assert peak.instruction.name == view["hloInstructionNames"][position]
-        ours = {buffer.instruction.name for buffer in peak.buffers}
+        # For an allocation that lives throughout, XProf may name a value that is dead by then.
+        allocations = compiled.buffer_assignment.buffer_allocations
+        lent = {each.index for each in allocations if kind_of(each.proto) != "temporary"}
+        others = [buffer for buffer in memory.buffers(compiled) if buffer.allocation in lent]
+        ours = {buffer.instruction.name for buffer in [*peak.buffers, *others]}
         named = (item["instructionName"] for item in view["maxHeap"] if "instructionName" in item)
         assert {name.partition("{")[0] for name in named} <= ours
 

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from xla_protos import xla
-from xla_protos._core.schema.errors import ContentError
+from xla_protos._core.schema.errors import ContentError, excerpt, listed
 from xla_protos._core.schema.public import public_in
 from xla_protos._elements import TUPLE
 from xla_protos.memory._assignment import USE_A_DUMP, AssignedBuffer, Assignment
+from xla_protos.memory._lifetimes import Moment
 from xla_protos.pb2.xla.service.hlo_pb2 import BufferAllocationProto, HeapSimulatorTrace
+
+Kind: TypeAlias = Literal["argument", "output", "constant", "temporary"]
 
 _Event = HeapSimulatorTrace.Event
 _ALLOC, _FREE, _SHARE_WITH = _Event.ALLOC, _Event.FREE, _Event.SHARE_WITH
@@ -29,6 +32,11 @@ class Buffer(NamedTuple):
     allocation: int
     offset: int
 
+    def __repr__(self) -> str:
+        value = f"{excerpt(self.instruction.name)}{list(self.shape_index) or ''}"
+        place = f"at {self.offset:,} in allocation {self.allocation}"
+        return f"<memory.Buffer {value}: {self.size:,} bytes {place}>"
+
 
 @public_in("xla_protos.memory")
 class Peak(NamedTuple):
@@ -41,6 +49,10 @@ class Peak(NamedTuple):
     instruction: xla.HloInstructionProto | None
     buffers: list[Buffer]
 
+    def __repr__(self) -> str:
+        at = f" at {excerpt(self.instruction.name)}" if self.instruction else ""
+        return f"<memory.Peak of {self.size:,} bytes{at}: [{listed(self.buffers, 5)}]>"
+
 
 def buffers(hlo_proto: xla.HloProto) -> list[Buffer]:
     """Returns every buffer, allocation by allocation.
@@ -48,23 +60,29 @@ def buffers(hlo_proto: xla.HloProto) -> list[Buffer]:
     Raises `ContentError` if there is no buffer assignment, as before compiling, or if the module
     was edited so that the assignment no longer fits.
     """
-    return list(map(_public, Assignment(hlo_proto).buffers.values()))
+    return [_public(buffer, buffer.size) for buffer in Assignment(hlo_proto).buffers.values()]
 
 
 def peak(hlo_proto: xla.HloProto, memory_space: int = 0) -> Peak:
     """Returns the peak of one memory space, as XProf's memory viewer counts it.
 
     That is the parameters, outputs and constants, which live throughout, and the most that the
-    temporaries hold at once. Raises `ContentError` as `buffers` does, and if there are
-    temporaries but no heap trace to say when they live.
+    temporaries hold at once. XLA lends an output's allocation to other values until the output is
+    made, and `buffers` then has the one that fills it at the peak.
+
+    Raises `ContentError` as `buffers` does, and if there are temporaries but no heap trace to say
+    when they live.
     """
-    assignment = Assignment(hlo_proto)
-    permanent_size, permanent, temporary_ids = 0, [], set[int]()
+    return peak_of(Assignment(hlo_proto), memory_space)
+
+
+def peak_of(assignment: Assignment, memory_space: int) -> Peak:
+    permanent, temporary_ids = [], set[int]()
     for allocation in assignment.proto.buffer_allocations:
         if allocation.is_thread_local:  # On a stack or in registers.
             continue
         ids = [assigned.logical_buffer_id for assigned in allocation.assigned]
-        if not _lives_throughout(allocation):
+        if kind_of(allocation) == "temporary":
             # On GPU, the temporaries of space 0 may be put in an allocation of another color.
             temporary_ids.update(
                 buffer_id
@@ -72,25 +90,48 @@ def peak(hlo_proto: xla.HloProto, memory_space: int = 0) -> Peak:
                 if memory_space in (allocation.color, assignment.buffer(buffer_id).color)
             )
         elif allocation.color == memory_space and allocation.size and ids:
-            permanent_size += allocation.size
-            permanent.append(max(map(assignment.buffer, ids), key=lambda buffer: buffer.size))
+            permanent.append((allocation, ids))
 
     heap = _heap_peak(assignment, _heap_trace(assignment, temporary_ids))
-    live = sorted([*map(_public, permanent), *heap.buffers], key=lambda buffer: -buffer.size)
-    return Peak(permanent_size + heap.size, heap.instruction, live)
+    moment = assignment.lifetimes.made(heap.instruction.proto) if heap.instruction else ()
+    live = [
+        _public(_occupant(assignment, ids, kind_of(allocation), moment), allocation.size)
+        for allocation, ids in permanent
+    ]
+    live = sorted([*live, *heap.buffers], key=lambda buffer: -buffer.size)
+    return Peak(sum(buffer.size for buffer in live), heap.instruction, live)
 
 
-def _public(buffer: AssignedBuffer) -> Buffer:
+def kind_of(allocation: BufferAllocationProto) -> Kind:
+    """All but temporaries live throughout. A donated argument counts once, as an argument."""
+    if allocation.is_entry_computation_parameter:
+        return "argument"
+    if allocation.is_constant:
+        return "constant"
+    return "output" if allocation.maybe_live_out else "temporary"
+
+
+def _occupant(assignment: Assignment, ids: list[int], kind: Kind, moment: Moment) -> AssignedBuffer:
+    """Returns the buffer that stands for an allocation that lives throughout.
+
+    That is its argument or constant. For an output, it is the value that fills the allocation at
+    that moment, or else the output itself, which is made last.
+    """
+    lifetimes, largest = assignment.lifetimes, max(assignment.buffer(n).size for n in ids)
+    filling = [n for n in ids if assignment.buffer(n).size == largest]
+    if len(filling) == 1:
+        return assignment.buffer(filling[0])
+    made = sorted((lifetimes.made(assignment.buffer(n).instruction), n) for n in filling)
+    if kind != "output":
+        return assignment.buffer(made[0][1])
+    earlier = (n for start, n in reversed(made) if start <= moment)
+    live = (n for n in earlier if lifetimes.is_needed(assignment.positions(n), moment))
+    return assignment.buffer(next(live, made[-1][1]))
+
+
+def _public(buffer: AssignedBuffer, size: int) -> Buffer:
     instruction = xla.HloInstructionProto.wrap(buffer.instruction)
-    return Buffer(instruction, buffer.shape_index, buffer.size, buffer.allocation, buffer.offset)
-
-
-def _lives_throughout(allocation: BufferAllocationProto) -> bool:
-    return (
-        allocation.is_entry_computation_parameter
-        or allocation.maybe_live_out
-        or allocation.is_constant
-    )
+    return Buffer(instruction, buffer.shape_index, size, buffer.allocation, buffer.offset)
 
 
 def _heap_trace(assignment: Assignment, buffer_ids: set[int]) -> Sequence[_Event]:
@@ -141,6 +182,7 @@ def _heap_peak(assignment: Assignment, events: Sequence[_Event]) -> Peak:
                     peak_size, changes_until_peak = size, len(changes)
         else:
             raise ContentError(f"the heap trace has an event of kind {kind}", "upgrade xla_protos")
-    live = [_public(owner) for owner in dict(changes[:changes_until_peak]).values() if owner]
-    last_owner = changes[changes_until_peak - 1][1] if changes_until_peak else None
-    return Peak(peak_size, _public(last_owner).instruction if last_owner else None, live)
+    owners = dict(changes[:changes_until_peak]).items()
+    live = [_public(owner, assignment.buffer(block).size) for block, owner in owners if owner]
+    last = changes[changes_until_peak - 1][1] if changes_until_peak else None
+    return Peak(peak_size, xla.HloInstructionProto.wrap(last.instruction) if last else None, live)
