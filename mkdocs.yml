@@ -45,7 +45,7 @@ nav:
       - messages.md
       - schema.md
       - tensorflow.md
-      - old-releases.md
+      - reading-old-files.md
   - Reference for the bindings:
       - api/xla_protos.md
       - types/index.md
@@ -69,7 +69,7 @@ nav:
       - executables.md
       - hlo-text.md
       - services.md
-      - older-xla.md
+      - writing-for-old-xla.md
   - Reference for the tools:
       - api/xla_protos.hlo.md
       - api/xla_protos.executables.md

@@ -6,7 +6,7 @@ _PAGE = """\
 # Reused and renamed names
 
 This covers {count} jaxlib releases, {first} to {last}.
-[The schema](schema.md#old-releases) explains the rules.
+[Reading old files](reading-old-files.md) explains the rules.
 
 ## Reused numbers and names
 
@@ -21,7 +21,7 @@ under spare numbers from 10,000.
 ## Renamed fields and enum values
 
 Text and JSON are read with these old names too, and written with today's, except in
-[options that an old release wrote](old-releases.md#old-options).
+[options that an old release wrote](reading-old-files.md#old-options).
 
 | Type | Number | Old name | Last in |
 |---|---|---|---|

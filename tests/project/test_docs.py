@@ -47,7 +47,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists() or target == "reused-names.md"  # In the reference.
+        assert (page.parent / target).exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
