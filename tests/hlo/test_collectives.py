@@ -106,13 +106,13 @@ def test_an_error_names_the_collective():
         module.collectives()
 
 
-def test_a_gpu_module():
+def test_a_gpu_modules_async_all_reduce_has_its_groups_and_size():
     (found,) = hlo.load(DATA / "sharded.hlo.pb").collectives()
     assert (found.instruction.opcode, found.operation.opcode) == ("async-start", "all-reduce")
     assert (found.groups, found.size) == ([[0, 1]], 256 * 256 * 2)
 
 
-def test_a_compiled_loop():
+def test_a_collective_is_found_in_a_compiled_loop():
     mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 4)), ("x", "y"))
     split = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x", "y"))
 

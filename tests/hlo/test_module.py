@@ -66,7 +66,7 @@ def test_a_copy_has_an_index_of_its_own_and_wrong_arguments_are_named():
             method("x")
 
 
-def test_failed_lookups():
+def test_a_failed_lookup_says_what_is_missing():
     module = hlo.Module(samples.module(LOCAL))
     with pytest.raises(KeyError, match="no instruction 'y'"):
         module.instruction("y")

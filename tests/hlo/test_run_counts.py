@@ -58,7 +58,7 @@ def counts(module):
         (([site("call", 0)],), [None]),
     ],
 )
-def test_counts(bodies, expected):
+def test_run_counts_follow_the_call_graph(bodies, expected):
     assert counts(call_graph(*bodies)) == expected
 
 
@@ -77,7 +77,7 @@ def test_counts(bodies, expected):
         pytest.param(b"[" * 100_000, None, id="deep"),
     ],
 )
-def test_a_loops_config(config, expected):
+def test_a_loops_config_gives_its_bodys_run_count(config, expected):
     assert counts(call_graph([site("while", 1, 2, config=config)], [], []))[1] == expected
 
 

@@ -38,7 +38,7 @@ def tuples(inner):
 
 
 @given(st.recursive(arrays().filter(parsed) | st.just("token[]"), tuples, max_leaves=14))
-def test_random_shapes(text):
+def test_random_shapes_agree_with_xla(text):
     assume(shape := parsed(text))
     check(shape)
 
@@ -56,7 +56,7 @@ def test_random_shapes(text):
         f"({', '.join(['f32[]'] * 11)})",
     ],
 )
-def test_rare_shapes(text):
+def test_rare_shapes_agree_with_xla(text):
     check(parsed(text) or pytest.skip("this XLA can't parse it"))
 
 
@@ -98,7 +98,7 @@ def test_array_shape_refuses_what_is_no_array():
         ("b(f32[2]{0})", 8),
     ],
 )
-def test_byte_size(text, size):
+def test_byte_size_is_right_for_shapes_that_xla_parsed(text, size):
     shape = parsed(text) or pytest.skip("this XLA can't parse it")
     assert hlo.byte_size(xla.ShapeProto.decode(shape.to_serialized_proto())) == size
 

@@ -71,7 +71,7 @@ def test_no_stack_is_kept_after_it_is_returned():
     assert kept < depth**2  # Keeping every stack would take four times that, in pointers alone.
 
 
-def test_this_files_lines():
+def test_a_lowered_function_points_at_its_lines_in_this_file():
     from support import oracle
 
     def program(w, x):

@@ -251,7 +251,7 @@ def test_threads_get_their_own_answers():
     assert [module.message.name for module in modules] == names
 
 
-def test_without_jaxlib(monkeypatch):
+def test_without_jaxlib_the_error_names_the_extra(monkeypatch):
     module = hlo.from_text(TEXT)
     monkeypatch.setitem(sys.modules, "jaxlib", None)
     monkeypatch.setitem(sys.modules, "jaxlib.version", None)

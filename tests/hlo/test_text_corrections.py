@@ -183,7 +183,7 @@ def test_no_correction_touches_a_string_or_a_comment(content):
 @corrects("missing header")
 @pytest.mark.parametrize("before", ["", "# It's mine.\n", "\ufeff// A\n/* B */\n  ## C\n"])
 @pytest.mark.parametrize("header", ["fused {", "%fused (a: f32[4]) -> f32[4] {"])
-def test_a_computation_alone(tmp_path, before, header):
+def test_a_computation_alone_is_read_as_a_module(tmp_path, before, header):
     text = before + (FILES / "computation_only.hlo").read_text().replace("fused {", header)
     (tmp_path / "M.TXT").write_bytes(text.replace("\n", "\r\n").encode())
     module = hlo.load(tmp_path / "M.TXT")

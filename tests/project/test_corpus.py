@@ -72,7 +72,7 @@ def test_every_helper_runs_over_every_module(entry):
 
 
 @having("opcode_histogram")
-def test_module_facts(entry):
+def test_a_module_agrees_with_its_manifest(entry):
     facts, module = entry["facts"], hlo.load(entry["path"])
     omitted = facts.get("text_and_these_facts_omit")
     opcodes = Counter(hlo.instruction_table(entry["path"], ["opcode"])["opcode"])
@@ -122,7 +122,7 @@ def assert_values(actual, expected):
 
 
 @having("constants", "arguments")
-def test_literal_facts(entry):
+def test_a_literal_agrees_with_its_manifest(entry):
     import ml_dtypes
 
     from xla_protos.literals import to_numpy
@@ -141,7 +141,7 @@ def test_literal_facts(entry):
 
 
 @having("device_slices", "parameters")
-def test_sharding_facts(entry):
+def test_shardings_agree_with_their_manifest(entry):
     message = xla_protos.load(entry["path"])
     if isinstance(message, xla.OpSharding):
         pairs = [(message, entry["facts"])]
@@ -158,7 +158,7 @@ def test_sharding_facts(entry):
 
 
 @having("pass_entries_counted_in_text")
-def test_pass_facts(entry):
+def test_the_tree_of_passes_accounts_for_every_entry(entry):
     metadata = xla_protos.load(entry["path"])
     markers = sum(row.pass_name == "pipeline-start" for row in metadata.pass_metadata)
     runs = list(passes.flatten(passes.tree(metadata)))
@@ -166,7 +166,7 @@ def test_pass_facts(entry):
 
 
 @having("hlo_op_count_and_total_ns_from_ProfileData")
-def test_profile_facts(entry):
+def test_a_profiles_totals_agree_with_its_manifest(entry):
     facts, space, totals = (
         entry["facts"],
         xla_protos.load(entry["path"]),
