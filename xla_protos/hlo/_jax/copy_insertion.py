@@ -131,7 +131,7 @@ class _Analysis:
         """Yields each new value that goes into a parameter's buffer."""
         readers = defaultdict[Value, list[Instruction]](
             list
-        )  # Of all the values in a buffer, by the first.
+        )  # By a buffer's first value.
         for value in self.flow.values:
             readers[value.first] += value.readers
         for index, parameter in self._shared.items():
