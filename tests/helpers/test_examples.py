@@ -5,7 +5,7 @@ import shlex
 import pytest
 from support import CHECKOUT, DATA, python
 
-from xla_protos import hlo, load, save, xla
+from xla_protos import load, save, xla
 from xla_protos.xla import autotuner
 
 SHARDED = DATA / "sharded.hlo.pb"
@@ -56,20 +56,6 @@ def test_collectives_table():
     pytest.importorskip("pandas")
     _, row = example("collectives_table", SHARDED).stdout.splitlines()
     assert row.split()[1:] == ["all-reduce", "[[0,", "1]]", "[[0,", "1]]", "131072", "1"]
-
-
-def test_triton_tile(tmp_path):
-    def tiles(module):
-        (dot,) = (i for i in module.instructions() if i.opcode == "dot")
-        (fusion,) = (
-            i for i in module.instructions() if module.parent(dot) in module.called_computations(i)
-        )
-        blocks = module.config(fusion).fusion_backend_config.block_level_fusion_config
-        return [*blocks.output_tiles[0].sizes, *module.config(dot).sizes]
-
-    example("triton_tile", SHARDED, tmp_path / "out.pb")
-    *others, columns, summed = tiles(hlo.load(SHARDED))
-    assert tiles(hlo.load(tmp_path / "out.pb")) == [*others, columns * 2, summed * 2]
 
 
 def merged(folder, *files):

@@ -12,7 +12,7 @@ import shutil
 from collections import Counter
 
 import pytest
-from support import CHECKOUT, oracle, python
+from support import CHECKOUT, DATA, oracle, python
 
 from xla_protos import hlo, load, profiles
 
@@ -121,3 +121,18 @@ print(f"loss: {(x**2).mean():.4f}")
 """
     rewritten, expected = follow("A rewrite of my own", then=with_numpy).splitlines()
     assert rewritten == expected
+
+
+def test_retiling_doubles_the_columns_and_the_contracting_dimension():
+    module = hlo.load(DATA / "sharded.hlo.pb")
+    (dot,) = module.instructions("dot")
+    (fusion,) = module.callers(module.parent(dot))
+
+    def tiles():
+        blocks = module.config(fusion).fusion_backend_config.block_level_fusion_config
+        return [*blocks.output_tiles[0].sizes, *module.config(dot).sizes]
+
+    *others, columns, contracting = tiles()
+    code = re.search(r"### Change a Triton tile size.*?```python(.*?)```", PAGE, re.S)[1]
+    exec(code + "retile(module)", {"module": module})
+    assert tiles() == [*others, columns * 2, contracting * 2]

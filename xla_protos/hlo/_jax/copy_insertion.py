@@ -129,9 +129,7 @@ class _Analysis:
 
     def outputs_over_parameters(self) -> Iterator[tuple[ShapeIndex, _Write]]:
         """Yields each new value that goes into a parameter's buffer."""
-        readers = defaultdict[Value, list[Instruction]](
-            list
-        )  # By a buffer's first value.
+        readers = defaultdict[Value, list[Instruction]](list)  # By a buffer's first value.
         for value in self.flow.values:
             readers[value.first] += value.readers
         for index, parameter in self._shared.items():
