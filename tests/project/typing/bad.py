@@ -10,6 +10,8 @@ print(config.sed)  # caught
 config.sed = 1  # caught
 xla.HloModuleConfigProto(sed=1)  # caught: sed
 print(hlo_pb2.HloModuleProto().nmae)  # caught
+print(config.proto.debug_options.xla_dump_too)  # caught: xla_dump_too
+hlo_pb2.HloInstructionProto(fft_type=1.5)  # caught
 print(xla.HloPrto)  # caught
 config.seed = "7"  # caught
 config.set_fusion_config_collection(xla.PrecisionConfig.Precision.HIGH)  # caught
