@@ -6,13 +6,15 @@ It needs neither JAX nor the device, and runs nothing from the file.
 from dataclasses import dataclass, field
 from typing import Any
 
-from xla_protos import hlo, xla
+from xla_protos import hlo, profiles, xla
 from xla_protos._core.wrappers.message import Message
 from xla_protos._core.wrappers.packages import wrapper_class
-from xla_protos._files.containers.executables.program import open_program
+from xla_protos._files.containers.executables.program import is_program, open_program
 from xla_protos._files.errors import errors_in_file
 from xla_protos._files.layers import DEFAULT_MAX_BYTES, LoadState
 from xla_protos._files.load import OpenFile, StrPath, open_content, open_file
+from xla_protos.hlo._base.holders import require_one_module
+from xla_protos.tensorflow.profiler import XSpace
 from xla_protos.xla import cpu, gpu
 
 __all__ = ["Executable", "load", "loads"]
@@ -69,3 +71,24 @@ def _executable_in(file: OpenFile, message: Message) -> Executable:
             compiled=program,
             compile_seconds=file.state.compile_seconds,
         )
+
+
+def _hlo_proto_in(file: OpenFile, message: Message) -> xla.HloProto | None:
+    """Returns a file's one module with its buffer assignment, or None if it has no assignment."""
+    if is_program(file.parsed.descriptor, file.state):
+        return _with_assignment(_executable_in(file, message))
+    if isinstance(message, XSpace):
+        held = profiles.hlo_protos(message)
+        require_one_module([each.proto.hlo_module for each in held], message.proto.DESCRIPTOR)
+        message = held[0]
+    return _with_assignment(message)
+
+
+def _with_assignment(holder: Message | Executable) -> xla.HloProto | None:
+    if isinstance(holder, Executable):
+        module, assignment = holder.module.message, holder.buffer_assignment
+        holder = xla.HloProto(hlo_module=module, buffer_assignment=assignment)
+    found = holder.hlo if isinstance(holder, xla.HloSnapshot) else holder
+    if isinstance(found, xla.HloProto) and found.proto.buffer_assignment.buffer_allocations:
+        return found
+    return None

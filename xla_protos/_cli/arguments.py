@@ -16,7 +16,7 @@ from xla_protos._core.wrappers.packages import wrapper_class
 from xla_protos._files.known_types import all_types, type_named
 from xla_protos._files.layers import DEFAULT_MAX_BYTES
 
-_DESCRIPTION = "Describes, converts, compares and checks the files that XLA writes."
+_DESCRIPTION = "Describes, converts, compares and checks XLA's files, and sums their costs."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -99,6 +99,15 @@ def _parser() -> argparse.ArgumentParser:
         help="take constants that HLO text leaves out, as {...}, to be equal",
     )
     add(commands.check, reading, picking).add_argument("paths", nargs="+", metavar="FILE")
+    grouping = _grouping_options()
+    for run, name, what in [
+        (commands.time, "PROFILE", "a file, or the folder that jax.profiler.trace was given"),
+        (commands.memory, "DUMP", "a file or a dump folder"),
+        (commands.collectives, "DUMP", "a file or a dump folder"),
+    ]:
+        costs = add(run, grouping, picking, reading)
+        costs.add_argument("first", metavar=name, help=what)
+        costs.add_argument("other", metavar="OTHER", nargs="?", help="another, to compare with it")
     capture = add(commands.capture)
     capture.add_argument("address", metavar="HOST:PORT")
     capture.add_argument("target", metavar="OUT", help="such as step.xplane.pb")
@@ -136,6 +145,25 @@ def _picking_options() -> _Parser:
         " it once for both or once for each",
     )
     return parser
+
+
+def _grouping_options() -> _Parser:
+    parser = _Parser(add_help=False)
+    add = parser.add_argument
+    add(
+        "--by",
+        choices=["layer", "source", "phase", "operation", "opcode", "instruction"],
+        help="what to group by; default: the first of layer, source and operation that is known",
+    )
+    add("--depth", type=_positive, metavar="N", help="the number of scopes to keep of a layer")
+    add("--top", type=_positive, default=15, metavar="N", help="the rows to show; default: 15")
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a number from 1, got {text!r}")
+    return int(text)
 
 
 def _message_type(name: str) -> type[Message]:

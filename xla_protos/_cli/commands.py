@@ -1,6 +1,7 @@
 """The subcommands. Each returns its exit status, and its docstring is its help."""
 
 from argparse import Namespace
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from xla_protos._cli.opening import InputFile
@@ -77,6 +78,34 @@ def check(options: Namespace) -> int:
         return status
 
     return for_each(options.paths, report)
+
+
+def time(options: Namespace) -> int:
+    """Say where a profile's time goes, or how that changes from one profile to another."""
+    from xla_protos._cli.time_costs import time_lines
+
+    return _report(time_lines, options)
+
+
+def memory(options: Namespace) -> int:
+    """Say what fills a compiled module's memory at its peak, or how that changes in another."""
+    from xla_protos._cli.module_costs import memory_lines
+
+    return _report(memory_lines, options)
+
+
+def collectives(options: Namespace) -> int:
+    """Say what a compiled module's devices exchange, or how that changes in another."""
+    from xla_protos._cli.module_costs import collectives_lines
+
+    return _report(collectives_lines, options)
+
+
+def _report(lines: Callable[[list[str], Namespace], Iterable[str]], options: Namespace) -> int:
+    paths = [options.first] if options.other is None else [options.first, options.other]
+    for line in list(lines(paths, options)):  # An error leaves no half of a page.
+        say(line)
+    return 0
 
 
 def capture(options: Namespace) -> int:

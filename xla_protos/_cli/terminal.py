@@ -93,7 +93,7 @@ class _Progress:
 
     def show(self, line: str) -> None:
         if line != self._line and sys.stderr.isatty():
-            print(line.ljust(len(self._line)), end="\r", file=sys.stderr, flush=True)
+            print(printable(line).ljust(len(self._line)), end="\r", file=sys.stderr, flush=True)
             self._line = line
 
 

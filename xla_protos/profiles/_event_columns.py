@@ -4,7 +4,7 @@
 `Resolver` gives their values, as it does for `events`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, islice, repeat
 from operator import getitem
@@ -53,7 +53,8 @@ def event_columns(planes: list[Proto], stat_columns: dict[str, str]) -> dict[str
     table = {name: np.empty(size, np.int64) for name in ("start_ps", "duration_ps", "occurrences")}
     table |= {name: np.empty(size, object) for name in ("name", *stat_columns)}
     start = 0
-    for batch in chain.from_iterable(_PlaneReader(p, stat_columns) for p in planes if p.lines):
+    readers = (PlaneReader(plane) for plane in planes if plane.lines)
+    for batch in chain.from_iterable(each.batches(each.lines, stat_columns) for each in readers):
         for column, values in batch.items():
             table[column][start : start + len(values)] = values
         start += len(batch["name"])
@@ -80,25 +81,30 @@ class _Line(NamedTuple):
     size: int
 
 
-class _PlaneReader:
-    """Yields the columns that vary within a line, for one batch of events after another."""
+class PlaneReader:
+    """Reads a plane from `read_planes`. `metadata` is the plane without its `lines`."""
 
-    def __init__(self, plane: Proto, stat_columns: dict[str, str]) -> None:
-        self._name, self._lines, self._stat_columns = plane.name, plane.lines[:], stat_columns
-        self._resolver = resolver = Resolver(without_lines(plane))
+    def __init__(self, plane: Proto) -> None:
+        self.name, self.lines = plane.name, plane.lines[:]
+        self.metadata = without_lines(plane)
+        self._resolver = resolver = Resolver(self.metadata)
+        self.stat_names = set(resolver.stat_names.values())
         # Most stats repeat, byte for byte.
         self._value = lru_cache(_BATCH_SIZE)(lambda stat: resolver.value(XStat.FromString(stat)))
 
-    def __iter__(self) -> Iterator[dict[str, Array]]:
-        events = chain.from_iterable(line.events for line in self._lines)
+    def batches(
+        self, lines: Iterable[Proto], stat_columns: dict[str, str]
+    ) -> Iterator[dict[str, Array]]:
+        """Yields the columns that vary within a line, for one batch of events after another."""
+        events = chain.from_iterable(line.events for line in lines)
         while batch := list(islice(events, _BATCH_SIZE)):
             try:
-                yield self._read(batch)
+                yield self._read(batch, stat_columns)
             except binary.PARSE_ERRORS:
-                cause = f"an event in plane {excerpt(self._name)} is damaged"
+                cause = f"an event in plane {excerpt(self.name)} is damaged"
                 raise binary.cannot_decode(SPACE, cause) from None
 
-    def _read(self, events: list[bytes]) -> dict[str, Array]:
+    def _read(self, events: list[bytes], stat_columns: dict[str, str]) -> dict[str, Array]:
         line = _EncodedEvents(events=events).SerializeToString()
         columns = Columns(_EventNumbers.FromString(line))
         kind_ids = columns.singular("events.metadata_id")
@@ -112,11 +118,11 @@ class _PlaneReader:
             "duration_ps": columns.singular("events.duration_ps"),
             "occurrences": np.where(occurrences == 0, 1, occurrences),
         }
-        if not self._stat_columns:
+        if not stat_columns:
             return batch
         stats, stat_ids, event_of_stat = _all_stats(events, 0 in self._resolver.stat_names)
         used_ids = set(np.unique(stat_ids).tolist()) - {_SEPARATOR_ID}
-        for column, name in self._stat_columns.items():
+        for column, name in stat_columns.items():
             wanted_ids = [key for key in used_ids if self._resolver.stat_names[key] == name]
             matches = np.flatnonzero(np.isin(stat_ids, wanted_ids, kind="sort"))
             # As in `Resolver.stats`, an event's first stat of a name counts.

@@ -49,17 +49,18 @@ def hlo_protos(space: "profiler.XSpace") -> "list[xla.HloProto]":
     Raises `DecodeError` if one is damaged.
     """
     planes = proto_of(space, profiler.XSpace).planes
-    return [xla.HloProto.decode(data) for data in encoded_hlo_protos(planes)]
+    return [xla.HloProto.decode(data) for _, data in encoded_hlo_protos(planes)]
 
 
-def encoded_hlo_protos(planes: Iterable[XPlane]) -> Iterator[bytes]:
+def encoded_hlo_protos(planes: Iterable[XPlane]) -> Iterator[tuple[str, bytes]]:
+    """Yields each module after the name of its entry, such as `jit_f(12)`."""
     for plane in planes:
         if plane.name == METADATA_PLANE:
             resolver = Resolver(plane)
             for number in sorted(plane.event_metadata):
-                data = resolver.stats(plane.event_metadata[number].stats).get("Hlo Proto")
-                if isinstance(data, bytes):
-                    yield data
+                entry = plane.event_metadata[number]
+                if isinstance(data := resolver.stats(entry.stats).get("Hlo Proto"), bytes):
+                    yield entry.name, data
 
 
 def events(space: "profiler.XSpace") -> list[Event]:

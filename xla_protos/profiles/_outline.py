@@ -1,5 +1,7 @@
 """Reads a profile's planes and lines from a file, and leaves the events encoded."""
 
+from collections.abc import Iterator
+
 from xla_protos._core.codecs import binary
 from xla_protos._core.schema.pool import POOL, Field, Proto
 from xla_protos._core.schema.reduced import reduced_class
@@ -50,6 +52,14 @@ def planes_and_modules(
     planes = read_planes(file, skip_unknown)
     counts = [(plane.name, sum(len(line.events) for line in plane.lines)) for plane in planes]
     with errors_in_file(file.path):
-        holders = (without_lines(plane) for plane in planes if plane.name == METADATA_PLANE)
-        modules = [binary.parse(_ModuleName, data) for data in encoded_hlo_protos(holders)]
-    return counts, [hlo_proto.hlo_module.name for hlo_proto in modules]
+        return counts, [module_name(data) for _, data in encoded_modules(planes)]
+
+
+def encoded_modules(planes: list[Proto]) -> Iterator[tuple[str, bytes]]:
+    """As `encoded_hlo_protos`, for the list from `read_planes`."""
+    return encoded_hlo_protos(without_lines(p) for p in planes if p.name == METADATA_PLANE)
+
+
+def module_name(hlo_proto: bytes) -> str:
+    name: str = binary.parse(_ModuleName, hlo_proto).hlo_module.name
+    return name

@@ -278,6 +278,11 @@ class Mesh:
             others.append(Axis(gap, inner.size * inner.stride))
         return [self.devices[position] for position in _positions([*others, *selected])]
 
+    def coordinates(self) -> dict[int, tuple[int, ...]]:
+        """Returns each device's position along every axis."""
+        places = product(*(range(axis.size) for axis in self._axes))
+        return dict(zip(self.devices, places, strict=True))
+
     def tiled(self, splits: list[list[Axis]]) -> tuple[list[int], list[int]]:
         """Given the axes that split each dimension, returns its tiles and the devices by tile."""
         devices = self.order(axis for axes in splits for axis in axes)

@@ -1,0 +1,112 @@
+"""Prints grouped costs: one input's with a bar for each row, or two inputs' with the change."""
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from xla_protos._core.schema.errors import printable
+from xla_protos._wording import shorten
+from xla_protos.costs import _grouping as grouping
+from xla_protos.costs._grouping import Cost, Group
+
+_BAR_WIDTH, _NAME_WIDTH, _EXAMPLE_WIDTH, _MOST_KINDS = 20, 60, 80, 6
+
+
+class Unit(NamedTuple):
+    """`steps` are the multiples in which an amount is shown, smallest first."""
+
+    heading: str
+    steps: list[tuple[int, str]]
+
+    def format(self, amount: int) -> str:
+        fitting = [step for step in self.steps if step[0] <= abs(amount)] or self.steps[:1]
+        size, name = fitting[-1]
+        return f"{amount / size:,.{size > 1:d}f} {name}" if amount else "0"
+
+
+TIME = Unit("time", [(10**3, "ns"), (10**6, "us"), (10**9, "ms"), (10**12, "s")])
+SIZE = Unit("size", [(1, "B"), (2**10, "KiB"), (2**20, "MiB"), (2**30, "GiB"), (2**40, "TiB")])
+
+
+def totals(inputs: Sequence[Sequence[Cost]], unit: Unit) -> str:
+    sums = [sum(cost.amount for cost in costs) for costs in inputs]
+    text = " -> ".join(map(unit.format, sums))
+    return f"{text} ({sums[1] / sums[0] - 1:+.1%})" if len(sums) == 2 and sums[0] else text
+
+
+def page(inputs: Sequence[Sequence[Cost]], unit: Unit, options: Namespace) -> Iterator[str]:
+    """Yields a line of totals by kind, the table, and what would give more costs an origin."""
+    inputs = grouping.with_short_sources(inputs)
+    by = options.by or ("layer" if options.depth else grouping.best_column(inputs))
+    depth = options.depth or grouping.best_depth(inputs, options.top)
+    groups = grouping.group(inputs, grouping.key_for(by, depth))
+    kinds = grouping.with_rest(grouping.group(inputs, lambda cost: cost.kind), _MOST_KINDS)
+    if sum(bool(kind.name) for kind in kinds) > 1:
+        yield ", ".join(_kind_total(kind, unit) for kind in kinds)
+    shown = grouping.with_rest(groups, options.top)
+    table = _shares(shown, unit, by) if len(inputs) == 1 else _changes(shown, unit, by)
+    yield from _aligned(table, numbers=len(inputs) + 1)
+    yield from dict.fromkeys(hint for costs in inputs for hint in _hints(costs))
+
+
+def _hints(costs: Sequence[Cost]) -> Iterator[str]:
+    """Yields each remedy that would give an origin to over a fifth of the costs."""
+    helped = Counter[str]()
+    for cost in costs:
+        if not cost.subject.has_origin:
+            helped[cost.remedy] += cost.amount
+    total = sum(cost.amount for cost in costs if cost.subject.phase != "argument")
+    yield from (remedy for remedy, amount in helped.items() if remedy and 5 * amount > total)
+
+
+def _kind_total(kind: Group, unit: Unit) -> str:
+    return f"{kind.name or 'other'} {' -> '.join(map(unit.format, kind.amounts))}"
+
+
+def _shares(groups: list[Group], unit: Unit, by: str) -> Iterator[list[str]]:
+    total = sum(each.weight for each in groups) or 1
+    yield [unit.heading, "share", "", by, "largest"]
+    for each in groups:
+        share = each.weight / total
+        bar = "█" * round(share * _BAR_WIDTH)
+        percent = "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+        yield [unit.format(each.weight), percent, bar, *_names(each)]
+
+
+def _changes(groups: list[Group], unit: Unit, by: str) -> Iterator[list[str]]:
+    largest = max((each.weight for each in groups), default=0) or 1
+    yield ["A", "B", "change", "", by, "largest"]
+    for each in groups:
+        before, after = each.amounts
+        bar = ("+" if after > before else "-") * round(each.weight / largest * _BAR_WIDTH / 2)
+        amounts = map(unit.format, each.amounts)
+        change = "+" * (after > before) + unit.format(after - before)
+        yield [*amounts, change, bar, *_names(each)]
+
+
+def _names(each: Group) -> tuple[str, str]:
+    example = "" if each.largest is None else _describe(each.largest, each.name)
+    return shorten(printable(each.name), _NAME_WIDTH), shorten(printable(example), _EXAMPLE_WIDTH)
+
+
+def _describe(cost: Cost, row: str) -> str:
+    """Says what a cost is, such as `f32[4,512] div, model.py:13`, without the row's own name."""
+    subject = cost.subject
+    what = subject.layer if subject.phase == "argument" else subject.operation
+    shape, *others = subject.shape.split(", ")
+    words = [f"{shape}, ...)" if others else shape, cost.detail, what or subject.instruction]
+    places = [place for place in (subject.source, subject.layer) if place not in ("", row, what)]
+    return ", ".join([" ".join(word for word in words if word not in ("", row)), *places[:1]])
+
+
+def _aligned(table: Iterator[list[str]], numbers: int) -> Iterator[str]:
+    """The first `numbers` columns are aligned to the right."""
+    rows = list(table)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if column < numbers else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield f"  {'  '.join(cells)}".rstrip()

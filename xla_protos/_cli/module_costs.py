@@ -1,0 +1,125 @@
+"""`xla-protos memory` and `collectives`: each picks a compiled module, and says what it counts."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from xla_protos._cli import cost_page
+from xla_protos._cli.cost_page import SIZE
+from xla_protos._cli.module_sets import (
+    BEFORE,
+    ListedModule,
+    list_modules,
+    module_choices,
+    select_modules,
+)
+from xla_protos._cli.opening import OpenModule
+from xla_protos._cli.terminal import progress
+from xla_protos._files.errors import errors_in_file
+from xla_protos._wording import shorten
+from xla_protos.costs._collectives import CollectiveRow, awaits_partitioning, collective_rows
+from xla_protos.costs._grouping import Cost
+from xla_protos.costs._memory import assignment_of, memory_rows, other_peaks
+from xla_protos.hlo._queries.totals import allocated_bytes
+
+_NAME_WIDTH = 48
+
+
+class _Chosen(NamedTuple):
+    listed: ListedModule
+    opened: OpenModule
+    description: str
+
+
+def memory_lines(paths: list[str], options: Namespace) -> Iterator[str]:
+    chosen, inputs, notes = _choose_each(paths, options, _allocated), [], []
+    for label, each in zip(_labels(paths), chosen, strict=True):
+        with progress.clock("finding the peak"), errors_in_file(each.listed.path):
+            assignment = assignment_of(each.opened.hlo_proto)
+            inputs.append([Cost(r.subject, r.size, r.kind) for r in memory_rows(assignment, 0)])
+            for space, size in other_peaks(assignment).items():
+                notes.append(f"{label}Memory space {space} has another {SIZE.format(size)}.")
+    yield from _heading(chosen, f"{cost_page.totals(inputs, SIZE)} at the peak, on one device")
+    yield from cost_page.page(inputs, SIZE, options)
+    yield from notes
+
+
+def collectives_lines(paths: list[str], options: Namespace) -> Iterator[str]:
+    chosen, inputs, notes = _choose_each(paths, options, _exchanged), [], []
+    for label, each in zip(_labels(paths), chosen, strict=True):
+        with progress.clock("finding the collectives"), errors_in_file(each.listed.path):
+            inputs.append(collective_rows(each.opened.module))
+            if awaits_partitioning(each.opened.module):
+                notes.append(f"{label}XLA may add more, when it partitions this module.")
+    known = [[_cost(row) for row in rows if row.runs is not None] for rows in inputs]
+    unknown = [[_cost(row) for row in rows if row.runs is None] for rows in inputs]
+    shown = [
+        (costs, f"{cost_page.totals(costs, SIZE)} of results on one device, {when}")
+        for costs, when in [(known, "in one run"), (unknown, "each time, for an unknown count")]
+        if any(costs)
+    ]
+    if not shown:
+        yield from _heading(chosen, "no collectives")
+    for number, (costs, total) in enumerate(shown):
+        yield from [f"And {total}"] if number else _heading(chosen, total)
+        yield from cost_page.page(costs, SIZE, options)
+    yield from notes
+
+
+def _cost(row: CollectiveRow) -> Cost:
+    kind = row.subject.opcode + (f" over {'+'.join(row.axes)}" if row.axes else "")
+    if row.runs in (None, 1):
+        return Cost(row.subject, row.size, kind, kind)
+    return Cost(row.subject, row.size * (row.runs or 0), kind, f"{kind} x{row.runs:,}")
+
+
+def _labels(paths: list[str]) -> list[str]:
+    return ["A: ", "B: "] if len(paths) == 2 else [""]
+
+
+def _heading(chosen: list[_Chosen], total: str) -> list[str]:
+    if len(chosen) == 1:
+        return [f"{chosen[0].description}: {total}"]
+    return [f"A: {chosen[0].description}", f"B: {chosen[1].description}", total]
+
+
+def _allocated(opened: OpenModule) -> int:
+    return allocated_bytes(opened.hlo_proto) if opened.hlo_proto else 0
+
+
+def _exchanged(opened: OpenModule) -> int:
+    return sum(each.size for each in opened.module.collectives())
+
+
+def _choose_each(
+    paths: list[str], options: Namespace, measure: Callable[[OpenModule], int]
+) -> list[_Chosen]:
+    """Of the second input, prefers the modules that are named like the first input's."""
+    chosen: list[_Chosen] = []
+    for path, choice in zip(paths, module_choices(options, len(paths)), strict=True):
+        with progress.clock(f"reading {Path(path).name}"):
+            modules = select_modules(list_modules(path, options), choice)
+            modules = [each for each in modules if each.stage != BEFORE] or modules
+            alike = [each for each in modules if chosen and each.name == chosen[0].listed.name]
+            chosen.append(_largest(alike or modules, bool(alike or choice), measure))
+    return chosen
+
+
+def _largest(
+    modules: list[ListedModule], by_name: bool, measure: Callable[[OpenModule], int]
+) -> _Chosen:
+    if len(modules) == 1:
+        opened = modules[0].open()
+        return _Chosen(modules[0], opened, shorten(opened.module.message.name, _NAME_WIDTH))
+
+    def size(pair: tuple[ListedModule, OpenModule]) -> tuple[int, int, int]:
+        with errors_in_file(pair[0].path):
+            return measure(pair[1]), _allocated(pair[1]), pair[0].position
+
+    listed, opened = max(((each, each.open()) for each in modules), key=size)
+    name = shorten(opened.module.message.name, _NAME_WIDTH)
+    if [each.name for each in modules].count(listed.name) > 1:
+        name += f" at position {listed.position}"
+    among = f"{len(modules):,} {'of that name' if by_name else 'modules'}"
+    return _Chosen(listed, opened, f"{name}, the largest of {among}")
