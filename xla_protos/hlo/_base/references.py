@@ -2,8 +2,10 @@
 
 Editing, copying, checking, comparing and `for_release` all go by the table `ROLES`. It classes
 every field of a module, a computation, an instruction and an instruction's metadata.
+`embedded_references` has what is inside frontend attributes and backend configs.
 """
 
+import re
 from enum import Enum, auto
 from functools import cache
 from operator import attrgetter
@@ -110,7 +112,7 @@ ROLES: dict[str, dict[Role, str]] = {
 }
 
 # Opcodes whose `output_operand_aliasing` names operands by position.
-ALIASES_OPERANDS = frozenset({"async-start", "custom-call", "fusion"})
+ALIASES_OPERANDS = frozenset({"async-start", "call", "custom-call", "fusion"})
 # Opcodes whose callee is a part of the instruction, so that no other instruction may call it.
 OWNS_CALLEE = frozenset({"fusion", "async-start"})
 # Once a module is compiled, XLA demands the same of these and of `call`. A copy of a `call` still
@@ -180,6 +182,14 @@ def stack_locations(module: ModulePb, instruction: InstructionPb) -> list[FileLo
             return []
         frame_id = frame.parent_frame_id
     return list(found.values())
+
+
+def is_python_callback(instruction: InstructionPb) -> bool:
+    """Says whether it calls a function that JAX keeps beside the module, and knows by a number."""
+    if instruction.opcode == "custom-call":
+        return bool(re.fullmatch(r"xla_\w*python_\w+_callback", instruction.custom_call_target))
+    handler = instruction.frontend_attributes.map.get("_xla_host_transfer_handler_name")
+    return handler == "pjrt_rendezvous"  # On TPU, a callback is a `send` and a `recv`.
 
 
 def thread_of(computation: ComputationPb) -> str:

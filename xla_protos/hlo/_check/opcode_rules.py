@@ -54,6 +54,12 @@ def _check_operand_aliases(instruction: InstructionPb, body: ComputationScan) ->
             yield f"aliases {excerpt(index)} of {excerpt(operand.name)}, which is out of range"
 
 
+def _check_layout_constraints(call: InstructionPb, body: ComputationScan) -> Iterator[str]:
+    listed, given = len(call.operand_shapes_with_layout), len(call.operand_ids)
+    if call.constrain_layout and listed != given:
+        yield f"has {listed} operand_shapes_with_layout for {given} operands"
+
+
 def _check_replica_groups(collective: InstructionPb, body: ComputationScan) -> Iterator[str]:
     form = collective.WhichOneof("replica_group_list") if collective.replica_groups else None
     if form == "collective_device_list":
@@ -78,6 +84,7 @@ _OPCODES_BY_RULE: dict[Callable[[InstructionPb, ComputationScan], Iterator[str]]
     _check_tuple_index: ["get-tuple-element"],
     # An async-start may alias an operand or an output that only a later step supplies.
     _check_operand_aliases: references.ALIASES_OPERANDS - {"async-start"},
+    _check_layout_constraints: ["custom-call"],
     _check_replica_groups: [*GROUPED, *(f"{opcode}-start" for opcode in GROUPED)],
     _check_comparison: ["compare"],
 }

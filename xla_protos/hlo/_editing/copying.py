@@ -12,6 +12,7 @@ from xla_protos import xla
 from xla_protos._core.schema.errors import ContentError, excerpt
 from xla_protos._core.schema.pool import copy_of
 from xla_protos._core.wrappers.message import watcher_of
+from xla_protos.hlo._base.embedded_references import MESHES
 from xla_protos.hlo._base.ids import LOCAL_MASK, InstructionIdTable, topological_order
 from xla_protos.hlo._base.opcodes import refuse_unknown
 from xla_protos.hlo._base.references import (
@@ -22,6 +23,7 @@ from xla_protos.hlo._base.references import (
     Role,
     clear_fields,
     interned_payloads,
+    is_python_callback,
     payload_bytes,
     stack_locations,
 )
@@ -41,8 +43,6 @@ if TYPE_CHECKING:
     from xla_protos.hlo._editing.transaction import Transaction
 
 _NEVER_SHARES_CALLEES = OWNS_CALLEE | OWNS_CALLEE_ONCE_COMPILED
-# Shardy's attributes of instructions name the meshes in this attribute of their module.
-_MESHES = "xla.sdy.meshes"
 
 
 class Copier:
@@ -104,8 +104,8 @@ class Copier:
             if item.metadata.stack_frame_id in frame_ids:
                 item.metadata.stack_frame_id = frame_ids[item.metadata.stack_frame_id]
         if self._needs_meshes:
-            meshes = self._source.module.frontend_attributes.map[_MESHES]
-            module.frontend_attributes.map[_MESHES] = meshes
+            meshes = self._source.module.frontend_attributes.map[MESHES]
+            module.frontend_attributes.map[MESHES] = meshes
         for draft in self._drafts:
             xla.HloModuleProto.wrap(module).computations.append(Computation.wrap(draft))
             if draft.id in self._sequences:
@@ -210,12 +210,14 @@ class Copier:
         callee_ids = draft.called_computation_ids
         callee_ids[:] = [self._new_ids.get(old, old) for old in callee_ids]
         if self.is_foreign:
+            self._transaction.note_source(self._source.module)
             for path, payload in interned_payloads(draft):
                 payload.value = payload_bytes(self._source.module, draft, path, payload)
             if (frame_id := draft.metadata.stack_frame_id) and frame_id not in self._stacks:
                 self._stacks[frame_id] = stack_locations(self._source.module, draft)
             self._note_meshes(draft)
         if self.is_foreign or self._is_source_unknown:
+            self._refuse_callback(draft)
             clear_fields(draft, Role.PREFETCH_INDEX)
             if draft.HasField("metadata"):
                 clear_fields(draft.metadata, Role.INSTRUCTION_NAME)
@@ -223,12 +225,21 @@ class Copier:
             clear_fields(draft.metadata, Role.STACK_FRAME_ID)
         return draft
 
+    def _refuse_callback(self, draft: InstructionPb) -> None:
+        """A module with no computations, which `extract` fills, has no callbacks to be mistaken."""
+        if is_python_callback(draft) and self._target.computations.views:
+            raise ContentError(
+                f"can't copy {excerpt(draft.name)} from another module: it calls Python by a number"
+                " that means another function, or none, in this module",
+                "call the function in the program that this module was lowered from",
+            )
+
     def _note_meshes(self, draft: InstructionPb) -> None:
         theirs, ours = (
             each.module.frontend_attributes.map for each in (self._source, self._target)
         )
-        if _MESHES in theirs and any("sdy." in key for key in draft.frontend_attributes.map):
-            if _MESHES in ours and ours[_MESHES] != theirs[_MESHES]:
+        if MESHES in theirs and any("sdy." in key for key in draft.frontend_attributes.map):
+            if MESHES in ours and ours[MESHES] != theirs[MESHES]:
                 raise ContentError(
                     f"{excerpt(draft.name)} is sharded over its own module's meshes, and this"
                     " module has other ones"

@@ -13,7 +13,7 @@ from xla_protos.hlo._base.ids import Named
 from xla_protos.hlo._base.shape_trees import compatible, layout_conflict
 from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb
 from xla_protos.hlo._editing.copying import Copier
-from xla_protos.hlo._editing.operand_aliases import follow_operands
+from xla_protos.hlo._editing.operand_positions import fit_layout_constraints, follow_operands
 from xla_protos.hlo._editing.transaction import Savepoint, Transaction, savepoint_for
 from xla_protos.hlo._index.computation_index import ComputationIndex, refuse_cycle
 from xla_protos.hlo._index.edges import Edges, two_way_search
@@ -89,7 +89,8 @@ class Edit:
         source lines come along.
 
         Raises `ContentError` for an operand from another computation, a dangling id, a recursive
-        call, or callees or configs of a module that was not passed.
+        call, another module's Python callback, or callees or configs of a module that was not
+        passed.
         """
         operands = None if operands is None else list(operands)
         original = proto_of(instruction, Instruction)
@@ -97,7 +98,7 @@ class Edit:
         index = transaction.index()
         owner, is_live = index.of(computation), index.has(original)
         if is_live:
-            transaction.operand_aliases.update(original)
+            transaction.operand_positions.update(original)
         draft = copier.draft_instruction(original)
         draft.name = draft.name or draft.opcode
         # The ids of an instruction's inputs mean something only in its own computation.
@@ -112,6 +113,7 @@ class Edit:
             draft.operand_ids[:] = [owner.views[rank].id for rank in ranks]
             if is_live and not has_other_owner:
                 follow_operands(draft, original)
+                fit_layout_constraints(draft, [item.proto.shape for item in operands])
         operand_ranks = owner.input_ranks(draft)[: len(draft.operand_ids)]
         copier.complete_layouts(draft, (owner.views[rank].proto for rank in operand_ranks))
         if not copier.is_foreign:
@@ -151,10 +153,10 @@ class Edit:
 
         transaction, computation = self._transaction(), owner.computation
         for reader in readers:
-            transaction.operand_aliases.update(owner.views[reader].proto)
+            transaction.operand_positions.update(owner.views[reader].proto)
         transaction.index().change_tables(lambda: owner.replace_inputs(uses, new))
         for reader in readers:  # Each alias stays at its position, and so moves to `new`.
-            transaction.operand_aliases.set_baseline(owner.views[reader].proto)
+            transaction.operand_positions.set_baseline(owner.views[reader].proto)
         _pass_on_control_predecessors(owner, old, new, successors)
         if owner.is_root(old):
             computation.root_id = new.id
@@ -162,7 +164,7 @@ class Edit:
             transaction.signature.note_replaced(computation.proto, old.id, new.id)
 
     def set_operands(self, instruction: Instruction, operands: Iterable[Instruction]) -> None:
-        """Replaces all of an instruction's operands.
+        """Replaces all of an instruction's operands. What names them by position follows.
 
         Raises `ContentError` for one from another computation, or one that would close a cycle.
         """
@@ -170,10 +172,13 @@ class Edit:
         owner = self._owner(instruction)
         ranks = self._ranks(owner, instruction, operands)
         _refuse_cycles(owner, [owner.rank(instruction)], ranks)
-        aliases = self._transaction().operand_aliases
-        aliases.update(instruction.proto)
+        positions = self._transaction().operand_positions
+        positions.refuse_operand_count(instruction.proto, len(operands))
+        positions.update(instruction.proto)
         instruction.operand_ids[:] = [item.id for item in operands]
-        aliases.update(instruction.proto)
+        positions.update(instruction.proto)
+        fit_layout_constraints(instruction.proto, [item.proto.shape for item in operands])
+        positions.set_baseline(instruction.proto)
 
     def set_root(self, instruction: Instruction) -> None:
         """Makes an instruction the result of its computation.
@@ -211,7 +216,8 @@ class Edit:
 
         It may be empty, to fill with `add`. For a computation of another module, pass
         `from_module`, and its callees, configs and source lines come along. Raises `ContentError`
-        for a dangling id, a cycle, or callees or configs of a module that was not passed.
+        for a dangling id, a cycle, another module's Python callback, or callees or configs of a
+        module that was not passed.
         """
         original = proto_of(computation, Computation)
         copier = self._copier(computation, from_module)

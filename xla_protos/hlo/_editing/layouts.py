@@ -6,7 +6,13 @@ So a new array is laid out like the one that it is made from.
 
 from collections.abc import Sequence
 
-from xla_protos.hlo._base.shape_trees import leaves, minor_to_major, subshape, without_layout
+from xla_protos.hlo._base.shape_trees import (
+    ShapeIndex,
+    leaves,
+    minor_to_major,
+    subshape,
+    without_layout,
+)
 from xla_protos.hlo._base.types import InstructionPb, ShapePb
 
 # The result's layout is the meaning of these, or is dictated by a library.
@@ -25,14 +31,14 @@ def complete_layouts(
             sources = _source_arrays(draft, index, operands, callee_results)
             rank = len(array.dimensions)
             same_rank = (each for each in sources if each and len(each.dimensions) == rank)
-            _set_order(array, minor_to_major(next(same_rank, array)))
+            set_minor_to_major(array, minor_to_major(next(same_rank, array)))
     for array in without_layout(draft.literal.shape):
-        _set_order(array, minor_to_major(array))
+        set_minor_to_major(array, minor_to_major(array))
 
 
 def _source_arrays(
     draft: InstructionPb,
-    index: tuple[int, ...],
+    index: ShapeIndex,
     operands: Sequence[ShapePb],
     callee_results: Sequence[ShapePb],
 ) -> Sequence[ShapePb | None]:
@@ -48,6 +54,6 @@ def _source_arrays(
     return [subshape(operand, index) for operand in operands]
 
 
-def _set_order(array: ShapePb, order: list[int]) -> None:
+def set_minor_to_major(array: ShapePb, order: list[int]) -> None:
     array.layout.SetInParent()
     array.layout.minor_to_major.extend(order)

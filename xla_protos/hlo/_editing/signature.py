@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._core.schema.pool import Proto, copy_of
+from xla_protos.hlo._base.embedded_references import OUTPUT_LISTS, PARAMETER_LISTS
 from xla_protos.hlo._base.ids import LOCAL_MASK
 from xla_protos.hlo._base.references import Role, clear_fields
 from xla_protos.hlo._base.shape_trees import (
@@ -158,7 +159,30 @@ class Signature:
         self._update_aliases(parameters, root, moves)
         self._update_donors_and_prefetches(parameters)
         self._update_parameter_shardings(parameters)
-        self._update_output_sharding(root, moves)
+        places = [place for place, _ in leaves(root.shape)]
+        if places != list(self._origins) or any(moves.get(place) != place for place in places):
+            self._update_output_sharding(places, moves)
+            self._refuse_stale_lists(OUTPUT_LISTS, "output")
+        if self._have_moved(parameters):
+            self._refuse_stale_lists(PARAMETER_LISTS, "parameter")
+
+    def _have_moved(self, parameters: Parameters) -> bool:
+        """A list may also go by the elements of a parameter that is a tuple."""
+        numbers = parameters.final_numbers(was_edited=False)
+        return len(parameters.items) != len(self._parameters) or any(
+            numbers.get(number := old.parameter_number) != number
+            or len(old.shape.tuple_shapes) != len(parameters.items[number].shape.tuple_shapes)
+            for old in self._parameters.values()
+        )
+
+    def _refuse_stale_lists(self, names: Sequence[str], kind: str) -> None:
+        now, before = (each.frontend_attributes.map for each in (self._module, self._before))
+        for name in names:
+            if name in now and now[name] == before.get(name):
+                raise ContentError(
+                    f"the module's attribute {name} has an item for each {kind}",
+                    f"rewrite or delete it in the block that adds, removes or moves the {kind}s",
+                )
 
     def _update_host_program_shape(
         self, parameters: Parameters, root: InstructionPb, moves: dict[ShapeIndex, ShapeIndex]
@@ -270,13 +294,11 @@ class Signature:
                 shardings.extend(updated)
 
     def _update_output_sharding(
-        self, root: InstructionPb, moves: dict[ShapeIndex, ShapeIndex]
+        self, places: list[ShapeIndex], moves: dict[ShapeIndex, ShapeIndex]
     ) -> None:
         module, before = self._module, self._before.spmd_output_sharding
-        places = [place for place, _ in leaves(root.shape)]
-        is_unmoved = places == list(self._origins) and all(moves.get(p) == p for p in places)
         was_edited = module.spmd_output_sharding != before
-        if is_unmoved or was_edited or not self._before.HasField("spmd_output_sharding"):
+        if was_edited or not self._before.HasField("spmd_output_sharding"):
             return
         parts = before.tuple_shardings[:] or [before] * len(self._origins)
         known = {moves.get(old): part for old, part in zip(self._origins, parts, strict=False)}

@@ -17,11 +17,18 @@ from xla_protos.hlo._base.holders import only_module, path_to_module
 from xla_protos.hlo._base.ids import entry_id
 from xla_protos.hlo._base.names import sanitized
 from xla_protos.hlo._base.references import ALIASES_OPERANDS
-from xla_protos.hlo._base.types import Computation, Instruction, InstructionPb, ModulePb
-from xla_protos.hlo._editing import order
+from xla_protos.hlo._base.types import (
+    Computation,
+    ComputationPb,
+    Instruction,
+    InstructionPb,
+    ModulePb,
+)
+from xla_protos.hlo._editing import launch_settings, order
 from xla_protos.hlo._editing.allocators import IdAllocator, NameAllocator
-from xla_protos.hlo._editing.operand_aliases import OperandAliases
+from xla_protos.hlo._editing.operand_positions import OperandPositions, fit_layout_constraints
 from xla_protos.hlo._editing.signature import Signature, SignatureState, update_callee
+from xla_protos.hlo._editing.slice_offsets import drop_stale_offsets
 from xla_protos.hlo._editing.snapshot import ComputationChange, Snapshot
 from xla_protos.hlo._editing.stack_frames import StackFrameCopier
 from xla_protos.hlo._editing.trip_counts import drop_false_counts
@@ -48,7 +55,7 @@ def savepoint_for(holder: Proto) -> Savepoint:
         transaction.refresh_baselines()
     snapshot = Snapshot(module)
     transaction = transaction or Transaction(holder, snapshot)
-    written_aliases = transaction.operand_aliases.written.copy()
+    written_aliases = transaction.operand_positions.written.copy()
     return Savepoint(transaction, snapshot, transaction.signature.state(), written_aliases)
 
 
@@ -69,8 +76,9 @@ class Transaction:
         self.names, self.stack_frames = NameAllocator(), StackFrameCopier(self._module)
         self._ids: IdAllocator | None = None
         self.signature = Signature(index, snapshot.saved)
-        self.operand_aliases = OperandAliases()
+        self.operand_positions = OperandPositions()
         self.set_baselines(item.proto for item in index.instructions())
+        self._sources = {id(self._module): snapshot.saved}  # Modules whose configs were true.
         self._dropped_assignments: list[tuple[HloProto, Proto]] = []
 
     def join(self, holder: Proto) -> None:
@@ -90,18 +98,23 @@ class Transaction:
         return self._ids
 
     def set_baselines(self, instructions: Iterable[InstructionPb]) -> None:
-        """Records operand aliases, to tell later edits by."""
+        """Records what names operands by position, to tell later edits by."""
         for item in instructions:
             if item.opcode in ALIASES_OPERANDS:
-                self.operand_aliases.set_baseline(item)
+                self.operand_positions.set_baseline(item)
 
     def refresh_baselines(self) -> None:
         """Runs as an inner block starts or commits, since a pass may outdate what another set."""
-        self.operand_aliases.update_all()
+        self.operand_positions.update_all()
         self.set_baselines(instructions_of(self._module))
 
+    def note_source(self, source: ModulePb) -> None:
+        """Records a module that is copied from, as it was before any block that is open on it."""
+        transaction = _OPEN.get(id(source))
+        self._sources.setdefault(id(source), transaction.snapshot.saved if transaction else source)
+
     def commit(self, savepoint: Savepoint) -> None:
-        self.operand_aliases.update_all()
+        self.operand_positions.update_all()
         changes = savepoint.snapshot.changes()
         if savepoint.snapshot is not self.snapshot:
             self._refresh_index(changes)
@@ -119,7 +132,7 @@ class Transaction:
             _OPEN.pop(id(self._module), None)
         else:
             self.signature.restore(savepoint.signature)
-            self.operand_aliases.written = savepoint.written_aliases
+            self.operand_positions.written = savepoint.written_aliases
             self.set_baselines(instructions_of(self._module))
 
     def _update_all(self, changes: list[ComputationChange]) -> None:
@@ -141,13 +154,8 @@ class Transaction:
         copies = {id(item): c.before.get(id(item)) for c in changes for item in c.touched()}
         for change in rewired.values():
             if change.live is not index.entry().proto:
-                self._update_fusion_aliases(change, update_callee(index, change), copies)
-        # A loop is read by parameter numbers, so this follows their renumbering.
-        changes_values = entry_id(module) != entry_id(saved) or any(
-            change.changes_values() for change in changes
-        )
-        loops = [item for item in index.instructions() if item.proto.opcode == "while"]
-        drop_false_counts(index, loops, changes_values)
+                self._update_caller_aliases(change, update_callee(index, change), copies)
+        self._update_layout_constraints(rewired.values())
         for proto in to_order:
             order.order_instructions(index, index.of(Computation.wrap(proto)))
         if listing_changed or any(change.changes_calls() for change in changes):
@@ -155,8 +163,40 @@ class Transaction:
             order.update_fusion_bodies(index)
         if to_order or listing_changed or module.input_output_alias != saved.input_output_alias:
             self._drop_buffer_assignments()
+        # These go by parameter numbers and by the schedule, so they come last.
+        self._drop_stale_configs(changes, copies)
+        self._update_launch_settings(changes, to_order)
 
-    def _update_fusion_aliases(
+    def _update_layout_constraints(self, changes: Iterable[ComputationChange]) -> None:
+        index = self.index()
+        for change in changes:
+            owner = index.of(Computation.wrap(change.live))
+            for call in owner.views.values():
+                if call.proto.constrain_layout:
+                    shapes = [item.proto.shape for item in owner.operands(call)]
+                    fit_layout_constraints(call.proto, shapes)
+
+    def _drop_stale_configs(
+        self, changes: list[ComputationChange], copies: dict[Key, InstructionPb | None]
+    ) -> None:
+        index, saved = self.index(), self.snapshot.saved
+        has_new_entry = entry_id(self._module) != entry_id(saved)
+        changes_values = has_new_entry or any(change.changes_values() for change in changes)
+        drop_false_counts(index, changes_values)
+        if changes_values:
+            drop_stale_offsets(index, self._sources.values(), copies)
+
+    def _update_launch_settings(
+        self, changes: list[ComputationChange], reordered: list[ComputationPb]
+    ) -> None:
+        for change in changes:
+            launch_settings.follow_shapes(self._module, change)
+        for live in reordered:
+            if live.id in self._module.schedule.sequences:
+                saved = self.snapshot.saved_computation(live)
+                launch_settings.drop_early_launches(self._module, live, self.snapshot.saved, saved)
+
+    def _update_caller_aliases(
         self,
         body: ComputationChange,
         new_numbers: dict[int, int],
@@ -166,8 +206,8 @@ class Transaction:
         if any(old != new for old, new in new_numbers.items()):
             for caller in self.index().callers(Computation.wrap(body.live)):
                 before = copies.get(id(caller.proto), caller.proto)
-                if caller.opcode == "fusion" and before is not None:
-                    self.operand_aliases.follow_parameters(caller.proto, before, new_numbers)
+                if caller.opcode in ("call", "fusion") and before is not None:
+                    self.operand_positions.follow_parameters(caller.proto, before, new_numbers)
 
     def _refresh_index(self, changes: list[ComputationChange]) -> None:
         """Tells the index of the changes, as it has not heard of those made through `.proto`."""

@@ -17,10 +17,10 @@ _COUNT = "known_trip_count"
 _STATED_FIELDS = fields_with(LOOP_CONFIG, Role.DERIVED)
 
 
-def drop_false_counts(index: ModuleIndex, loops: list[Instruction], changes_values: bool) -> None:
+def drop_false_counts(index: ModuleIndex, changes_values: bool) -> None:
     """What `LoopReader` can't confirm stays only if the edit has changed no value at all."""
     reader = LoopReader(index)
-    for loop in loops:
+    for loop in [item for item in index.instructions() if item.proto.opcode == "while"]:
         config = config_keys.config_of(index.module, loop.proto)
         stated = [name for name in _STATED_FIELDS if config_keys.has(config, name)]
         if not stated:
