@@ -84,10 +84,11 @@ def test_info_and_check_cover_every_module_of_a_file(command):
     save(xla.HloModuleGroupProto(hlo_modules=[sound, broken, sound]), "group.pb")
     lines = command("info", "group.pb", "--type=HloModuleGroupProto")[1].splitlines()
     names = [line.split()[1] for line in lines if line.startswith("  module ")]
-    assert names == ["sample:", "broken:", "sample:"]
+    assert names == ["sample:", "broken:"]
+    assert lines[1] == "  3 modules, 2 distinct"
     status, out, _ = command("check", "group.pb", "--type=HloModuleGroupProto")
     assert status == 1
-    assert all(line.startswith("group.pb: module 2 (broken): ") for line in out.splitlines())
+    assert all(line.startswith("group.pb: module 1 (broken): ") for line in out.splitlines())
 
 
 def test_info_and_check_read_hlo_text_with_several_modules(command):
@@ -98,8 +99,7 @@ def test_info_and_check_read_hlo_text_with_several_modules(command):
     assert command("check", "a.txt") == (0, "", "")
     status, out, _ = command("show", "--hlo", "a.txt")
     assert (status, "HloModule m," in out, "HloModule n," in out) == (0, True, True)
-    status, _, error = command("diff", "--hlo", "a.txt", "a.txt")
-    assert (status, "show --hlo" in error) == (2, True)
+    assert command("diff", "a.txt", "a.txt") == (0, "equal:\n  m, at 0 -> 0\n  n, at 1 -> 1\n", "")
 
 
 def test_info_on_a_profile_decodes_no_event_and_check_reads_its_modules(command, monkeypatch):

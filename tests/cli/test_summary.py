@@ -105,7 +105,7 @@ def test_a_new_sharding_is_named_with_its_argument(summary):
 def test_an_inserted_argument_shifts_no_other(summary):
     more = compiled_step(params={"_new": np.ones(8, np.int32), **PARAMS})
     about_arguments = [line for line in summary(compiled_step(), more) if " argument" in line]
-    assert about_arguments == ["1 argument is new: params['_new']: s32[1]{0}"]
+    assert about_arguments == ["1 argument is new: params['_new']: s32[8]"]
 
 
 def test_another_encoding_of_a_sharding_is_no_change(summary):
@@ -192,7 +192,7 @@ def test_a_flag_is_listed_once_and_many_new_flags_suggest_an_upgrade(command):
     flag = "  xla_cpu_enable_fast_math: False -> True"
     assert command("diff", "--summary", "a", "b")[1].splitlines()[2:] == ["compile settings:", flag]
     release, first, *others = command("diff", "--summary", "a", "c")[1].splitlines()[3:]
-    assert ("two releases" in release, first, len(others)) == (True, flag, 3)
+    assert ("two releases" in release, first, len(others)) == (True, flag, PAGE_LINES - 5)
 
 
 CACHED = """

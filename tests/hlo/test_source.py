@@ -6,7 +6,7 @@ import pytest
 from support import samples
 
 from xla_protos import ContentError, hlo, xla
-from xla_protos.hlo._queries.sources import source_label
+from xla_protos.hlo._queries.origins import origin_label
 from xla_protos.tensorflow.profiler import XSpace
 
 Index = xla.StackFrameIndexProto
@@ -149,6 +149,5 @@ def test_labels_of_an_argument_a_constant_and_an_operation():
 
     module = hlo.from_jax(jax.jit(update).lower({"w": np.ones(4, np.float32)}).compile())
     line = f"{__file__}:{update.__code__.co_firstlineno + 1}"
-    assert [source_label(module, i) for i in module.parameters(module.entry)] == ["params['w']"]
-    assert [source_label(module, i) for i in module.instructions("constant", "sine")] == [line] * 2
-    assert source_label(*with_frames([])) == ""
+    items = [*module.parameters(module.entry), *module.instructions("constant", "sine")]
+    assert [origin_label(module.origin(item)) for item in items] == ["params['w']", line, line]

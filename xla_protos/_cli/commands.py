@@ -4,9 +4,10 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from xla_protos._cli.opening import InputFile
+from xla_protos._cli.opening import InputFile, OpenModule
 from xla_protos._cli.terminal import for_each, progress, say, say_text
 from xla_protos._core.schema.errors import Error
+from xla_protos._core.wrappers.message import Message
 from xla_protos._files.errors import errors_in_file
 from xla_protos._files.save import check_target, save
 
@@ -15,45 +16,64 @@ def info(options: Namespace) -> int:
     """Describe each file, or list what a folder holds."""
 
     def describe(path: str) -> int:
-        if Path(path).is_dir():
+        if options.module:
+            from xla_protos._cli.module_sets import chosen_modules
+
+            for each in chosen_modules(path, options):
+                module = each.open()
+                _describe(module.file, module)
+        elif Path(path).is_dir():
             from xla_protos._cli.folders import list_folder
 
             return list_folder(Path(path), options)
-        from xla_protos._cli.info import info_lines
-
-        opened = InputFile(path, options)
-        with errors_in_file(path):
-            lines = list(info_lines(opened))
-        say(f"{path}: {opened.form}")
-        for line in lines:
-            say(f"  {line}")
+        else:
+            _describe(InputFile(path, options))
         return 0
 
     return for_each(options.paths, describe)
 
 
+def _describe(opened: InputFile, only: OpenModule | None = None) -> None:
+    from xla_protos._cli.info import info_lines, module_lines
+
+    with errors_in_file(opened.path):
+        lines = list(module_lines(only) if only else info_lines(opened))
+    say(f"{opened.path}: {opened.form}")
+    for line in lines:
+        say(f"  {line}")
+
+
 def show(options: Namespace) -> int:
     """Print a file in protobuf's text format, as JSON, or as HLO text."""
-    opened = InputFile(options.file, options)
-    with errors_in_file(options.file):
-        if options.hlo:
-            from xla_protos import hlo
+    if options.hlo or options.brief:
+        from xla_protos._cli.show_hlo import show_hlo
 
-            modules = opened.require_modules()
-            text = "\n".join(hlo.to_text(m, skip_unknown=options.skip_unknown) for m in modules)
-        elif options.json:
-            text = f"{opened.message.to_json(skip_unknown=options.skip_unknown)}\n"
+        return show_hlo(options)
+    message = _chosen_message(options.file, options)
+    with errors_in_file(options.file):
+        if options.json:
+            text = f"{message.to_json(skip_unknown=options.skip_unknown)}\n"
         else:
-            text = opened.message.to_text(skip_unknown=options.skip_unknown)
+            text = message.to_text(skip_unknown=options.skip_unknown)
     say_text(text)
     return 0
 
 
 def convert(options: Namespace) -> int:
     """Write a file again, in the encoding and compression that OUT's suffixes name."""
-    message = InputFile(options.source, options).message
+    message = _chosen_message(options.source, options)
     save(message, options.target, skip_unknown=options.skip_unknown)
     return 0
+
+
+def _chosen_message(path: str, options: Namespace) -> Message:
+    """Returns the file's message, or the module that `--module` names, with any assignment."""
+    if not options.module:
+        return InputFile(path, options).message
+    from xla_protos._cli.module_sets import list_modules, module_choices, pick_module
+
+    chosen = pick_module(list_modules(path, options), *module_choices(options)).open()
+    return chosen.hlo_proto or chosen.module.message
 
 
 def diff(options: Namespace) -> int:
@@ -66,14 +86,15 @@ def diff(options: Namespace) -> int:
 def check(options: Namespace) -> int:
     """Print what is wrong with each file's modules. Exits with 1 if anything is, 2 on an error."""
     from xla_protos import hlo
+    from xla_protos._cli.module_sets import chosen_modules
 
     def report(path: str) -> int:
-        opened, status = InputFile(path, options), 0
-        modules = opened.require_modules()
-        for number, module in enumerate(modules, 1):
-            which = f"module {number} ({module.message.name}): " if len(modules) > 1 else ""
-            for problem in hlo.check(module):
-                say(f"{path}: {which}{problem}")
+        modules, status = chosen_modules(path, options), 0
+        for module in modules:
+            is_alone = len(modules) == 1 and not options.module
+            which = "" if is_alone else f"module {module.position} ({module.name}): "
+            for problem in hlo.check(module.open().module):
+                say(f"{module.path if Path(path).is_dir() else path}: {which}{problem}")
                 status = 1
         return status
 

@@ -1,5 +1,6 @@
 """`xla-protos diff`: compares two files exactly, or their modules by what they compute."""
 
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,34 +8,63 @@ from typing import TYPE_CHECKING
 
 from xla_protos._cli.opening import InputFile
 from xla_protos._cli.terminal import complain, say
+from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import DecodeError
-from xla_protos._core.wrappers.differences import Difference, diff
+from xla_protos._core.wrappers.differences import diff
 from xla_protos._files.errors import errors_in_file
 
 if TYPE_CHECKING:
     from xla_protos.executables import Executable
 
-_MANY_LINES = 40
 _TRY_HLO = "--hlo compares the two modules, ignoring ids, names, stored order and metadata"
-_TRY_SUMMARY = "--summary counts these changes, and fits on one page"
-_CACHE_KEY_HINT = (
-    "the programs and their compile options agree; a cache key also covers the lowered module,"
-    " with the names of its results, XLA_FLAGS as typed, the devices and the version of jaxlib"
-)
+_SAME_KEY = "the entries differ only in settings that JAX leaves out of its cache key"
 
 
 def compare(options: Namespace) -> int:
     """Prints the differences, and any hint on standard error. Returns the exit status."""
+    paths = options.left, options.right
+    if options.hlo or options.summary or options.module or any(Path(p).is_dir() for p in paths):
+        return _compare_modules(options)
     left = InputFile(options.left, options)
-    if options.hlo or options.summary:
-        lines, hint = _diff_modules(left, InputFile(options.right, options), options.summary)
+    if left.type_name == "xla.HloModuleGroupProto":
+        return _compare_modules(options, left)
+    right = _open_alike(options, left)
+    if left.is_profile:
+        lines = [] if left.message == right.message else ["the profiles differ"]
+        hint = _try_time(options) if lines else ""
+    elif left.executable and right.executable:
+        lines, hint = _diff_executables(left, right, left.executable, right.executable)
     else:
-        lines, hint = _diff_fields(left, _open_alike(options, left))
+        lines = list(map(str, diff(left.message, right.message)))
+        have_modules = left.has_one_module and right.has_one_module
+        hint = _TRY_HLO if lines and have_modules else ""
+        lines += _beyond_fields(left, right, options.skip_elided) if have_modules else []
+    return _report(lines, hint, bool(lines))
+
+
+def _report(lines: list[str], hint: str, differs: bool) -> int:
     for line in lines:
         say(line)
     if hint:
         complain(hint)
-    return 1 if lines else 0
+    return int(differs)
+
+
+def _try_time(options: Namespace) -> str:
+    paths = shlex.join([options.left, options.right])
+    return f"to compare the time of each part of the program, run xla-protos time {paths}"
+
+
+def _compare_modules(options: Namespace, left: InputFile | None = None) -> int:
+    from xla_protos._cli.diff_modules import compare_modules
+    from xla_protos._cli.module_sets import list_modules, modules_of
+
+    lefts = modules_of(left) if left else list_modules(options.left, options)
+    rights = list_modules(options.right, options)
+    status = _report(*compare_modules(lefts, rights, options))
+    if all(".xplane." in each.path.name for each in (*lefts, *rights)):
+        complain(_try_time(options))
+    return status
 
 
 def _open_alike(options: Namespace, left: InputFile) -> InputFile:
@@ -56,69 +86,41 @@ def _open_alike(options: Namespace, left: InputFile) -> InputFile:
         raise DecodeError(cause, remedy)
 
 
-def _diff_modules(left: InputFile, right: InputFile, as_summary: bool) -> tuple[list[str], str]:
-    from xla_protos import hlo
-    from xla_protos.hlo._comparing.changes import change_lines
-    from xla_protos.hlo._comparing.summary import Side, summary
-    from xla_protos.hlo._comparing.wording import difference_text
+def _beyond_fields(left: InputFile, right: InputFile, skip_elided: bool) -> list[str]:
+    """Covers what a module's message lacks: the settings in a header, and elided constants."""
+    from xla_protos.hlo._comparing.comparison import elided_lines
+    from xla_protos.hlo._comparing.contents import is_elided
+    from xla_protos.hlo._comparing.settings import setting_differences
 
-    changes, settings = hlo.diff(left.module, right.module), _settings(left, right)
-    if not (changes or settings):
-        return [], _CACHE_KEY_HINT if _cache_keys_differ(left, right) else ""
-    if as_summary:
-        before, after = (
-            Side(each.module, each.hlo_proto, each.executable.backend if each.executable else None)
-            for each in (left, right)
-        )
-        return summary(before, after, changes, settings), ""
-    lines = list(map(difference_text, settings))
-    for change in changes:
-        lines += change_lines(change, left.module, right.module)
-    return lines, _TRY_SUMMARY if len(lines) > _MANY_LINES else ""
+    programs = left.only_module.program, right.only_module.program
+    counts = (sum(map(is_elided, instructions_of(each.module.message.proto))) for each in programs)
+    elided = elided_lines(0 if skip_elided else min(counts))
+    return [*map(str, setting_differences(*programs)), *elided]
 
 
-def _diff_fields(left: InputFile, right: InputFile) -> tuple[list[str], str]:
-    if not (left.executable and right.executable):
-        lines = list(map(str, diff(left.message, right.message)))
-        return lines, _TRY_HLO if lines and left.has_one_module and right.has_one_module else ""
-    from xla_protos import hlo
+def _diff_executables(
+    left: InputFile, right: InputFile, a: "Executable", b: "Executable"
+) -> tuple[list[str], str]:
+    from xla_protos.hlo._comparing.comparison import Comparison
+    from xla_protos.hlo._comparing.settings import cache_miss_hint, differ_outside_cache_key
 
-    lines = list(map(str, _settings(left, right)))
-    parts = list(_differing_parts(left.executable, right.executable))
-    agree = "module" not in parts or hlo.fingerprint(left.module) == hlo.fingerprint(right.module)
-    if agree and not lines and _cache_keys_differ(left, right):
-        hint = _CACHE_KEY_HINT  # Machine code may differ too, but it is no part of a key.
-    else:
-        hint = "" if agree else _TRY_HLO
-        lines += [f"{part}: differs" for part in parts]
-    if not lines and not _are_identical(left, right):
-        detail = ", but not in what it computes" if hint == _CACHE_KEY_HINT else ""
-        lines = [f"the serialized program differs{detail}"]
-    return lines, hint
-
-
-def _are_identical(left: InputFile, right: InputFile) -> bool:
-    return left.message == right.message and left.file.state.tpu_code == right.file.state.tpu_code
-
-
-def _cache_keys_differ(left: InputFile, right: InputFile) -> bool:
-    """Says whether both are cache entries, under different names. An entry's name is its key."""
-    are_entries = bool(left.compile_time and right.compile_time)
-    return are_entries and Path(left.path).name != Path(right.path).name
-
-
-def _settings(left: InputFile, right: InputFile) -> list[Difference]:
-    """Compares the backends, compile options and configs, if both files are compiled programs."""
-    from xla_protos import xla
-
-    if not (left.executable and right.executable):
-        return []
-    a, b = left.executable, right.executable
-    # Wrapping each part in a holder puts its name in the paths, and lets either side be unset.
-    options = (xla.ExecutableAndOptionsProto(compile_options=e.compile_options) for e in (a, b))
-    configs = (xla.HloModuleProtoWithConfig(config=e.config) for e in (a, b))
-    backends = [] if a.backend == b.backend else [Difference("backend", a.backend, b.backend)]
-    return [*backends, *diff(*options), *diff(*configs)]
+    programs = left.only_module.program, right.only_module.program
+    comparison, parts = Comparison(*programs, skip_elided=True), list(_differing_parts(a, b))
+    lines = list(map(str, comparison.settings))
+    has_same_code = left.file.state.tpu_code == right.file.state.tpu_code
+    if not (lines or comparison.changes):
+        # Machine code may differ too, but it is no part of a key.
+        if hint := cache_miss_hint(*programs):
+            is_same = has_same_code and left.message == right.message
+            return [] if is_same else [
+                "the serialized program differs, but not in what it computes"
+            ], hint
+        if has_same_code and not parts and differ_outside_cache_key(*programs):
+            return [], _SAME_KEY
+    lines += [f"{part}: differs" for part in parts]
+    if not lines and not (has_same_code and left.message == right.message):
+        lines = ["the serialized program differs"]
+    return lines, _TRY_HLO if comparison.changes else ""
 
 
 def _differing_parts(left: "Executable", right: "Executable") -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from xla_protos import hlo, memory, passes, xla
-from xla_protos._cli.opening import InputFile
+from xla_protos._cli.opening import InputFile, OpenModule
 from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError, listed
 from xla_protos._core.schema.pool import Proto
@@ -12,6 +12,7 @@ from xla_protos._core.wrappers.message import Message
 from xla_protos._core.wrappers.summary import summarize
 from xla_protos._core.wrappers.unknown_fields import unknown_fields
 from xla_protos._wording import counted, format_bytes
+from xla_protos.hlo._comparing.contents import is_elided
 from xla_protos.hlo._queries.totals import allocated_bytes, collective_traffic
 from xla_protos.profiles import _outline
 
@@ -33,9 +34,10 @@ def info_lines(opened: InputFile) -> Iterator[str]:
     if program:
         yield f"backend: {program.backend}"
         yield from opened.compile_time
-    if modules := opened.modules:
-        for module in modules:
-            yield from _module(module, opened.hlo_proto)
+    if len(opened.modules) > 1:
+        yield from _distinct_modules(opened)
+    elif opened.modules:
+        yield from module_lines(opened.open_module(0))
     elif isinstance(message, xla.HloModuleMetadataProto):
         yield from _passes(message)
     elif isinstance(message, xla.MemoryUsageReportProto):
@@ -66,8 +68,25 @@ def _fields(message: Message) -> Iterator[str]:
         yield f"and {len(names) - _SHOWN} more fields"
 
 
-def _module(module: hlo.Module, hlo_proto: xla.HloProto | None) -> Iterator[str]:
-    proto = module.message.proto
+def _distinct_modules(opened: InputFile) -> Iterator[str]:
+    """Describes equal modules once. In a file of PyTorch/XLA's, each other one was a compile."""
+    from xla_protos.hlo._comparing.sets import repeats_among
+
+    modules = [opened.open_module(position) for position in range(len(opened.modules))]
+    groups = repeats_among([each.program for each in modules])
+    yield f"{len(modules):,} modules, {len(groups):,} distinct"
+    for positions in groups:
+        first = modules[positions[0]]
+        title, *others = module_lines(first)
+        times = f"{len(positions):,} times" if len(positions) > 1 else "once"
+        yield f"{title}; {times}, at {listed(positions, _SHOWN)}"
+        if len(positions) > 1 and any(map(is_elided, instructions_of(first.module.message.proto))):
+            yield "its repeats may differ in constants that the text elides"
+        yield from others
+
+
+def module_lines(opened: OpenModule) -> Iterator[str]:
+    proto, hlo_proto = opened.module.message.proto, opened.hlo_proto
     opcodes = Counter(item.opcode for item in instructions_of(proto))
     is_scheduled = proto.HasField("schedule")
     yield (
@@ -75,13 +94,22 @@ def _module(module: hlo.Module, hlo_proto: xla.HloProto | None) -> Iterator[str]
         f" {counted(opcodes.total(), 'instruction')}, {'' if is_scheduled else 'not '}scheduled"
     )
     yield f"opcodes: {', '.join(f'{name} {count}' for name, count in opcodes.most_common())}"
-    if traffic := collective_traffic(module):
-        yield "collectives in one run of the module, with the size of their results on one device:"
-        yield from (f"  {opcode}: {text}" for opcode, text in traffic.items())
+    yield from _collectives(opened.module)
     if hlo_proto:
         yield from _memory(hlo_proto)
     elif is_scheduled:
         yield _NO_PEAK
+
+
+def _collectives(module: hlo.Module) -> Iterator[str]:
+    try:
+        traffic = collective_traffic(module)
+    except ContentError as error:
+        yield f"collectives: not known, as {error.cause}"
+        return
+    if traffic:
+        yield "collectives in one run of the module, with the size of their results on one device:"
+        yield from (f"  {opcode}: {total}" for opcode, total in traffic.items())
 
 
 def _memory(hlo_proto: xla.HloProto) -> Iterator[str]:

@@ -100,6 +100,11 @@ def pick_module(modules: Sequence[ListedModule], choice: str | None) -> ListedMo
     return selected[0]
 
 
+def chosen_modules(path: str | Path, options: Namespace) -> list[ListedModule]:
+    """Returns the modules of one input that `--module` names, or all of them."""
+    return select_modules(list_modules(path, options), *module_choices(options))
+
+
 def _unsettled(problem: str, choices: Sequence[ListedModule]) -> ContentError:
     shown = listed([f"{each.position}: {each}" for each in choices], _SHOWN)
     error = ContentError(

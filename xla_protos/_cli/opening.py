@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from xla_protos._cli.terminal import progress
@@ -15,6 +16,7 @@ from xla_protos.hlo._base.holders import fields_toward_module, modules_in
 if TYPE_CHECKING:
     from xla_protos.executables import Executable
     from xla_protos.hlo import Module
+    from xla_protos.hlo._comparing.programs import Program
     from xla_protos.xla import HloProto
 
 
@@ -24,6 +26,20 @@ class OpenModule(NamedTuple):
     file: "InputFile"
     module: "Module"
     hlo_proto: "HloProto | None"
+    position: int = 0
+
+    @property
+    def program(self) -> "Program":
+        """The module, with all else that the file says about it."""
+        from xla_protos.hlo._comparing.programs import Program
+
+        state, compiled = self.file.file.state, self.file.executable
+        text = state.texts[self.position] if state.texts else None
+        if compiled is None:
+            return Program(self.module, self.hlo_proto, text=text)
+        key = None if state.compile_seconds is None else Path(self.file.path).name
+        settings = compiled.backend or "unknown", compiled.compile_options, compiled.config
+        return Program(self.module, self.hlo_proto, *settings, cache_key=key)
 
 
 class InputFile:
@@ -109,9 +125,7 @@ class InputFile:
             return self.executable.module if self.executable else module_in(self.file, self.message)
         except ContentError as error:
             if error._code == "several_modules":
-                error.remedy = (
-                    "`show --hlo` prints them all, from which you can save the one you want"
-                )
+                error.remedy = "pass a name or a position to --module"
             raise
 
     def require_modules(self) -> "list[Module]":
@@ -124,7 +138,7 @@ class InputFile:
 
     def open_module(self, position: int) -> OpenModule:
         hlo_proto = _if_assigned(self._profiled[position]) if self.is_profile else self.hlo_proto
-        return OpenModule(self, self.modules[position], hlo_proto)
+        return OpenModule(self, self.modules[position], hlo_proto, position)
 
     @cached_property
     def hlo_proto(self) -> "HloProto | None":

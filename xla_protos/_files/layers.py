@@ -4,12 +4,15 @@ import io
 from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
-from typing import BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from xla_protos._core.codecs import wire
 from xla_protos._core.schema.errors import DecodeError
 from xla_protos._core.schema.pool import Descriptor
 from xla_protos._files.fit import wire_error
+
+if TYPE_CHECKING:
+    from xla_protos._hlo_text.details import TextDetails
 
 DEFAULT_MAX_BYTES = 2**31
 CHUNK = 1 << 20
@@ -36,6 +39,7 @@ class LoadState:
         self.unpacked = 0
         self.layers: list[str] = []
         self.compile_seconds: int | None = None
+        self.texts: list[TextDetails] = []  # One for each module, if the file is HLO text.
         self.tpu_options: bytes | None = None
         self.tpu_code: list[memoryview] = []
 

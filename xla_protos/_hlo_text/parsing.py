@@ -5,6 +5,7 @@ no syntax for.
 """
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 
@@ -25,22 +26,20 @@ NOTE = "// xla_protos: "
 NOTED_FIELDS = ("metadata", "original_value")  # All that a note may say of an instruction.
 
 
-def parse_all(text: str | bytes, first_line: int = 1) -> list[HloModuleProto]:
-    """Returns the modules in the text. Errors count lines from `first_line`."""
+def split_modules(text: str | bytes, first_line: int = 1) -> Iterator[tuple[str, int]]:
+    """Yields the text of each module, and the number of its first line."""
     text = as_text(text).replace("\r\n", "\n")
     headers = []
     if text.count("HloModule") > 1:
         found = re.finditer(rf"(?m)^[ \t]*+(HloModule)\s|{STRING_OR_COMMENT}", text)
         headers = [match.start() for match in found if match[1]]
-    modules = []
     for start, end in pairwise([0, *headers[1:], len(text)]):
-        modules.append(parse(text[start:end], first_line))
+        yield text[start:end], first_line
         first_line += text.count("\n", start, end)
-    return modules
 
 
 def parse(text: str, first_line: int = 1) -> HloModuleProto:
-    """Returns the module in text that holds one."""
+    """Returns the module in text that holds one. Errors count lines from `first_line`."""
     try:
         module = parse_corrected(text, _parse_with_xla)
     except process.RefusedError as error:

@@ -4,6 +4,7 @@ Printing gives XLA stand-ins for what it would refuse or abridge. It then parses
 a note for each field that HLO has no syntax for, and compares the result with the module.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -25,6 +26,7 @@ from xla_protos._hlo_text.corrections import with_signed_zeros
 from xla_protos._hlo_text.lexing import split_code
 from xla_protos.hlo._base.ids import LOCAL_MASK
 from xla_protos.hlo._base.references import MODULE, Role, fields_with
+from xla_protos.hlo._base.shape_trees import leaves
 from xla_protos.hlo._base.types import InstructionPb, ModulePb
 from xla_protos.hlo._check.rules import find_problems
 from xla_protos.hlo._comparing.diff import diff
@@ -43,6 +45,7 @@ _PRINTED_STAND_IN = (
 _NEVER_NOTED = {"id", "payloads", *fields_with(MODULE, Role.COMPUTATION_ID, Role.DERIVED)}
 # The numbers that HloModuleProto and LayoutProto once gave these fields.
 _DYNAMIC_PARAMETER_BINDING, _LAYOUT_FORMAT = UnknownField("", 9), 4
+_ELEMENTS_IN_A_DUMP = 10  # XLA prints a constant with more as `{...}`.
 _first_few = partial(listed, most=3, separator="; ")
 _REMEDY = "its message can still be saved, or printed with message.to_text()"
 
@@ -53,7 +56,7 @@ def from_text(text: str | bytes) -> Module:
     A constant that the text elides as `{...}` has no literal. Raises `DecodeError` if XLA can't
     parse the text, with the line of a syntax error, and `ContentError` if it has several modules.
     """
-    modules = parsing.parse_all(text)
+    modules = [parsing.parse(*part) for part in parsing.split_modules(text)]
     if len(modules) > 1:
         raise ContentError(
             f"this text holds {len(modules)} HLO modules", "open it with hlo.load_all"
@@ -85,6 +88,15 @@ def to_text(module: Module, *, skip_unknown: bool = False, verify: bool = True) 
                 raise ContentError(cause, _REMEDY) from None
     # This XLA may not know the module's ids or encodings, but every XLA knows the oldest.
     return _text(original, in_oldest_forms(_as_module(original), release), verify)
+
+
+def large_literals(module: Module) -> Iterator[tuple[InstructionPb, int]]:
+    """Yields each constant that a dump would elide, with its number of elements."""
+    for item in instructions_of(proto_of_module(module)):
+        if item.opcode == "constant" and item.HasField("literal"):
+            count = sum(math.prod(leaf.dimensions) for _, leaf in leaves(item.shape))
+            if count > _ELEMENTS_IN_A_DUMP:
+                yield item, count
 
 
 def _without_unknown_fields(module: ModulePb, skip_unknown: bool) -> ModulePb:

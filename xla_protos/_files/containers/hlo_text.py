@@ -29,12 +29,18 @@ def holds_hlo(layer: Layer) -> bool:
 
 def peel(layer: Layer) -> ParsedInput:
     """Returns an HloModuleProto, or an HloModuleGroupProto if the text has several modules."""
-    from xla_protos._hlo_text.parsing import parse_all  # Most programs never read HLO text.
+    # Most programs never read HLO text.
+    from xla_protos._hlo_text.details import read_details
+    from xla_protos._hlo_text.parsing import parse, split_modules
     from xla_protos.pb2.xla.service.hlo_pb2 import HloModuleGroupProto
 
     text = as_text(layer.data)
     parts = _pytorch_graphs(text) if re.match(_PYTORCH, layer.data) else [(text, 1)]
-    modules = [module for part, line in parts for module in parse_all(part, line)]
+    texts = [each for part in parts for each in split_modules(*part)]
+    first_lines = dict(reversed(texts))  # PyTorch/XLA writes a graph again each time that it runs.
+    parsed = {each: parse(each, first_lines[each]) for each in dict(texts)}
+    modules = [parsed[each] for each, _ in texts]
+    layer.state.texts = [read_details(each) for each, _ in texts]
     is_alone = len(modules) == 1
     return ParsedInput.of_message(
         modules[0] if is_alone else HloModuleGroupProto(hlo_modules=modules)

@@ -30,6 +30,13 @@ def match(
     return _Matcher(left, right, keys or ({}, {})).run()
 
 
+def match_values(
+    left: CanonicalComputation, right: CanonicalComputation, keys: ParameterKeys
+) -> dict[int, int]:
+    """As `match`, but pairs only the instructions that surely compute the same value."""
+    return _Matcher(left, right, keys).pair_values()
+
+
 class _Side:
     """One of the two computations. Its nodes are the positions of its instructions."""
 
@@ -142,9 +149,13 @@ class _Matcher:
         ]
         self._pairs_seen = [0] * len(self._rules)  # How many pairs each rule has been applied to.
 
+    def pair_values(self) -> dict[int, int]:
+        self._pair_unique(self._left.order, self._right.order, _Side.by_value)
+        return dict(self._pairs)
+
     def run(self) -> dict[int, int]:
         left, right = self._left, self._right
-        self._pair_unique(left.order, right.order, _Side.by_value)
+        self.pair_values()
         self._pair_unique(left.parameters(), right.parameters(), _Side.by_opcode)
         self._pairs.append((_CALLER, _CALLER))
         self._propagate()

@@ -1,95 +1,103 @@
-"""Compares two modules' arguments and results: their shapes, donation and shardings."""
+"""Says how two programs' devices, arguments and results differ."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, repeat, zip_longest
-from typing import NamedTuple
 
-from xla_protos import xla
+from xla_protos._core.schema.pool import copy_of
 from xla_protos._core.wrappers.differences import contrast
 from xla_protos._wording import counted, shorten
-from xla_protos.hlo._base.shape_trees import ShapeIndex, leaves
+from xla_protos.hlo._base.shape_trees import minor_to_major
 from xla_protos.hlo._base.types import ShapePb
-from xla_protos.hlo._comparing.changes import shape_text, sharding_text
+from xla_protos.hlo._comparing.alignment import Alignment
+from xla_protos.hlo._comparing.arrays import Array
+from xla_protos.hlo._comparing.changes import shape_text
+from xla_protos.hlo._comparing.programs import Program
 from xla_protos.hlo._comparing.wording import VALUE_WIDTH
-from xla_protos.hlo._module import Module
-from xla_protos.hlo._queries.sources import source_label
+
+_MEMORY_KINDS = {0: "device", 5: "pinned_host", 6: "unpinned_host"}  # By a layout's memory space.
 
 
-class _Array(NamedTuple):
-    """One argument or result. A tuple counts as its arrays."""
-
-    name: str
-    shape: str
-    sharding: str
-    is_donated: bool
-
-
-def signature_changes(left: Module, right: Module) -> Iterator[str]:
-    """Yields one line for each kind of change, with a count and the first example."""
-    for noun, arrays_of in ("argument", _arguments), ("result", _results):
-        examples = defaultdict(list)
-        for before, after in _pairs(arrays_of(left), arrays_of(right)):
-            for kind, example in _changes(before, after):
-                examples[kind].append(example)
-        for kind, (first, *others) in examples.items():
-            verb = "are" if others else "is"
-            such_as = ", such as" if others else ":"
-            yield f"{counted(1 + len(others), noun)} {verb} {kind}{such_as} {first}"
+def device_changes(left: Program, right: Program) -> list[str]:
+    if left.device_count and right.device_count and left.device_count != right.device_count:
+        return [f"the number of devices differs: {left.device_count:,} -> {right.device_count:,}"]
+    before, after = left.devices, right.devices
+    if not (before and after) or before == after:
+        return []
+    ids = contrast(",".join(map(str, before)), ",".join(map(str, after)), VALUE_WIDTH)
+    kind = "are in another order" if sorted(before) == sorted(after) else "are other ones"
+    return [f"the devices {kind}: {ids}"]
 
 
-def _changes(before: _Array | None, after: _Array | None) -> Iterator[tuple[str, str]]:
-    array = after or before
-    assert array is not None
-    name = shorten(array.name, VALUE_WIDTH)
-    if before is None or after is None:
-        yield "new" if after else "gone", f"{name}: {shorten(array.shape, VALUE_WIDTH)}"
-        return
-    if before.is_donated != after.is_donated:
-        yield "now donated" if after.is_donated else "no longer donated", name
-    if before.sharding != after.sharding:
-        yield (
-            "sharded differently",
-            f"{name}: {contrast(before.sharding, after.sharding, VALUE_WIDTH)}",
-        )
-    if before.shape != after.shape:
-        yield "of another shape", f"{name}: {contrast(before.shape, after.shape, VALUE_WIDTH)}"
+def array_changes(noun: str, alignment: Alignment, on_one_device: bool) -> Iterator[str]:
+    """Yields one line for each kind of change, with a count and the first example.
+
+    On one device, every sharding means the same.
+    """
+    left, right, pairs = alignment
+    examples = defaultdict(list)
+    for kind, arrays, paired in ("gone", left, set(pairs)), ("new", right, set(pairs.values())):
+        for position, array in enumerate(arrays):
+            if position not in paired:
+                examples[kind].append((array, shorten(_whole_shape(array), VALUE_WIDTH)))
+    moves = zip(pairs.items(), sorted(pairs.values()), strict=True)
+    for x, y in sorted((pair for pair, in_order in moves if pair[1] != in_order), key=_closeness):
+        examples["in another position"].append((left[x], f"{x} -> {y}"))
+    for x, y in pairs.items():
+        for kind, before, after in _differences(left[x], right[y], on_one_device):
+            examples[kind].append((right[y], before and contrast(before, after, VALUE_WIDTH)))
+    for kind, ((array, detail), *others) in examples.items():
+        verb, such_as = ("are", ", such as") if others else ("is", ":")
+        example = ": ".join(filter(None, [shorten(array.name, VALUE_WIDTH), detail]))
+        yield f"{counted(1 + len(others), noun)} {verb} {kind}{such_as} {example}"
 
 
-def _pairs(left: list[_Array], right: list[_Array]) -> list[tuple[_Array | None, _Array | None]]:
-    """Pairs by position, or by name where an insertion or a removal has shifted the positions."""
-    before, after = ({array.name: array for array in side} for side in (left, right))
-    if len(left) == len(right) or len(before) < len(left) or len(after) < len(right):
-        return list(zip_longest(left, right))
-    return [(before.get(name), after.get(name)) for name in before | after]
+def unrecorded_shardings(alignment: Alignment) -> int:
+    left, right, pairs = alignment
+    return sum(None in (left[x].sharding, right[y].sharding) for x, y in pairs.items())
 
 
-def _arguments(module: Module) -> list[_Array]:
-    proto, arrays = module.message.proto, list[_Array]()
-    donated = defaultdict(set)
-    for table in proto.input_output_alias, proto.buffer_donor:
-        for entry in table.entries:
-            donated[entry.parameter_number].add(tuple(entry.parameter_shape_index))
-    # The SPMD partitioner moves the shardings from the instructions to the module.
-    partitioned = dict(enumerate(module.message.spmd_parameters_shardings))
-    for number, parameter in enumerate(module.parameters(module.entry)):
-        name = source_label(module, parameter) or f"parameter {number}"
-        sharding = partitioned.get(number, parameter.sharding)
-        arrays += _arrays(name, parameter.proto.shape, sharding, donated[number])
-    return arrays
+def _closeness(pair: tuple[int, int]) -> int:
+    return -abs(pair[0] - pair[1])
 
 
-def _results(module: Module) -> list[_Array]:
-    root = module.root(module.entry)
-    sharding = module.message.spmd_output_sharding or root.sharding
-    return _arrays("result", root.proto.shape, sharding, set())
+def _differences(a: Array, b: Array, on_one_device: bool) -> Iterator[tuple[str, str, str]]:
+    """Yields each kind of change with its two values. A new sharding is not a new shape."""
+    if a.sharding is None or b.sharding is None:
+        a, b = (each._replace(tiles=[1] * len(each.tiles)) for each in (a, b))
+    has_same_rank = len(a.dimensions) == len(b.dimensions)
+    if a.shape.element_type != b.shape.element_type:
+        yield "of another type", _whole_shape(a), _whole_shape(b)
+    if not (has_same_rank and _has_same_sizes(a, b)):
+        where = "" if a.sharding and b.sharding else " on each device"
+        yield f"of another shape{where}", _whole_shape(a), _whole_shape(b)
+    if a.sharding and b.sharding and a.sharding != b.sharding and not on_one_device:
+        yield "sharded differently", a.sharding, b.sharding
+    spaces = a.shape.layout.memory_space, b.shape.layout.memory_space
+    if spaces[0] != spaces[1]:
+        before, after = (_MEMORY_KINDS.get(space, f"memory space {space}") for space in spaces)
+        yield "in another kind of memory", before, after
+    if a.is_donated != b.is_donated:
+        yield "now donated" if b.is_donated else "no longer donated", "", ""
+    is_alike = has_same_rank and a.shape.element_type == b.shape.element_type
+    if is_alike and a.shape.layout != b.shape.layout and _layout(a.shape) != _layout(b.shape):
+        yield "laid out differently", _layout(a.shape), _layout(b.shape)
 
 
-def _arrays(
-    name: str, shape: ShapePb, sharding: xla.OpSharding | None, donated: set[ShapeIndex]
-) -> list[_Array]:
-    shardings = chain(sharding.tuple_shardings if sharding else (), repeat(sharding))
-    return [
-        _Array(f"{name}{list(at) or ''}", shape_text(leaf), sharding_text(part), at in donated)
-        for (at, leaf), part in zip(leaves(shape), shardings, strict=False)
-    ]
+def _has_same_sizes(a: Array, b: Array) -> bool:
+    """The partitioner pads a dimension that its tiles don't divide, by less than their number."""
+    sizes = zip(a.dimensions, a.tiles, b.dimensions, b.tiles, strict=True)
+    dynamic = [[at for at, yes in enumerate(x.shape.is_dynamic_dimension) if yes] for x in (a, b)]
+    return dynamic[0] == dynamic[1] and all(x - m < y and y - n < x for x, m, y, n in sizes)
+
+
+def _whole_shape(array: Array) -> str:
+    shape = ShapePb(element_type=array.shape.element_type, dimensions=array.dimensions)
+    shape.is_dynamic_dimension.extend(array.shape.is_dynamic_dimension)
+    return shape_text(shape)
+
+
+def _layout(stored: ShapePb) -> str:
+    shape: ShapePb = copy_of(stored)
+    shape.layout.minor_to_major[:] = minor_to_major(stored)
+    shape.layout.memory_space = 0
+    return shape_text(shape).partition("]")[2] or "{}"

@@ -1,153 +1,163 @@
-"""The page that `xla-protos diff --hlo --summary` prints.
+"""The page that `xla-protos diff --summary` prints.
 
-Each section counts equal changes, ranks them, and keeps a fixed number of lines.
+It leaves out what is no change: another encoding of one value, what only one of the two files can
+record, and what a line further up has said.
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from xla_protos import xla
-from xla_protos._core.schema.errors import listed, printable
+from xla_protos._core.schema.errors import ContentError
 from xla_protos._core.wrappers.differences import Difference
-from xla_protos._wording import format_bytes, shorten
-from xla_protos.hlo._base.devices import GROUPED
-from xla_protos.hlo._base.references import INSTRUCTION, MODULE, Role, fields_with
-from xla_protos.hlo._comparing.changes import changed_fields, source_of
-from xla_protos.hlo._comparing.diff import Change
-from xla_protos.hlo._comparing.signatures import signature_changes
-from xla_protos.hlo._comparing.wording import difference_text
-from xla_protos.hlo._module import Module
-from xla_protos.hlo._queries.totals import allocated_bytes, collective_traffic
+from xla_protos._wording import counted, format_bytes
+from xla_protos.hlo._base.references import MODULE, Role, fields_with
+from xla_protos.hlo._base.types import InstructionPb, ModulePb
+from xla_protos.hlo._comparing import instruction_changes as lists
+from xla_protos.hlo._comparing import signatures
+from xla_protos.hlo._comparing.changes import changed_fields, field_of
+from xla_protos.hlo._comparing.comparison import Comparison, elided_lines
+from xla_protos.hlo._comparing.diff import Change, filter_differences
+from xla_protos.hlo._comparing.page import PAGE_LINES, Section, page
+from xla_protos.hlo._comparing.programs import SHARDY_MESHES, Program
+from xla_protos.hlo._comparing.settings import is_outside_cache_key, ranked_settings
+from xla_protos.hlo._comparing.text_forms import NOT_IN_TEXT, as_text_records
+from xla_protos.hlo._queries.totals import Traffic, allocated_bytes, collective_traffic
 
-_Located = list[tuple[Change, str]]  # Each change with its source line.
-
-_WIDTH = 200
-# A change in the number of these matters more than a larger one in reshapes or parameters.
-_COSTLY = {"convolution", "copy", "custom-call", "dot", "fusion", "while", *GROUPED}
-_EDGES = {*fields_with(INSTRUCTION, Role.INSTRUCTION_ID, Role.COMPUTATION_ID), "root"}
-_FORWARDING = {"get-tuple-element", "parameter", "tuple"}
-# Kinds of changed instruction, the likeliest cause first. A new shape is mostly an effect, and in a
-# computation that was rebuilt, two instructions may be paired by chance.
-_LIKELY_CAUSE, _NEW_SHAPE, _IN_REBUILT_COMPUTATION, _ONLY_WIRING = range(4)
-_NEW_RELEASE_FLAGS = 10  # People set a few flags by hand, and each release adds or drops dozens.
+_SHARDY_ATTRIBUTES = (SHARDY_MESHES, "xla.sdy.sharding")
+_SHARDINGS = ("sharding", "spmd_output_sharding", "spmd_parameters_shardings")
+_SETTINGS_OF_ARRAYS = re.compile(r"(entry_computation|argument|result)_layout|allow_spmd_sharding")
+_SETTINGS_OF_DEVICES = re.compile(r"device_assignment|device_ordinal")
 
 
-class Side(NamedTuple):
-    """One of the two programs. `hlo_proto` is None if it has no buffer assignment."""
+class Summary:
+    """`sections` is empty if no change was found. `unrecorded` says what could not be compared."""
 
-    module: Module
-    hlo_proto: xla.HloProto | None
-    backend: str | None
+    def __init__(self, left: Program, right: Program, skip_elided: bool) -> None:
+        self._left, self._right = left, right = as_text_records(left, right)
+        self._comparison = comparison = Comparison(left, right, skip_elided)
+        self.elided = comparison.elided
+        self._on_one_device = left.has_one_device and right.has_one_device
+        self._is_partitioned = left.is_partitioned and right.is_partitioned
+        self._hides_devices = is_outside_cache_key("device_assignment", left, right)
+        self._devices = [] if self._hides_devices else signatures.device_changes(left, right)
+        self._arrays: list[str] = []
+        if comparison.changes:
+            for noun, arrays in ("argument", comparison.arguments), ("result", comparison.results):
+                self._arrays += signatures.array_changes(noun, arrays, self._on_one_device)
+        self.unrecorded = self._unrecorded()
+        self.sections = self._sections()
+
+    def lines(self) -> list[str]:
+        last = elided_lines(self.elided)
+        return [*page(self.sections, PAGE_LINES - len(last)), *last]
+
+    def headline(self) -> str:
+        """Returns the first line that names a change. There must be one."""
+        sections = self.sections if self._devices or self._arrays else self.sections[1:]
+        return next(section.lines[0] for section in sections if section.lines)
+
+    def _sections(self) -> list[Section]:
+        changes = filter_differences(self._comparison.changes, self._is_change)
+        settings = [each for each in self._comparison.settings if not self._repeats(each)]
+        signature = [*self._devices, *self._arrays]
+        if not (signature or changes or settings):
+            return []
+        if self.unrecorded:
+            signature.append(self.unrecorded)
+        before, after = self._left.module, self._right.module
+        located = [(change, self._comparison.sources.of(change)) for change in changes]
+        constants, others = lists.split_off_constants(located)
+        own_fields = (changed_fields(each) for each in changes if not (each.left or each.right))
+        listings = {
+            "constants": constants,
+            "number of instructions, by opcode": lists.opcode_counts(before, after),
+            "changed instructions, by opcode": lists.changed_instructions(others, before, after),
+            "by source line": lists.by_source(located),
+            "the module's other fields": [line for each in own_fields for line in each.values()],
+            "compile settings": ranked_settings(settings, self._right.backend),
+        }
+        return [
+            Section("signature, donation and shardings", signature or ["no change"], True),
+            Section("memory and communication", list(_costs(self._left, self._right)), True),
+            *(Section(title, list(lines)) for title, lines in listings.items()),
+        ]
+
+    def _unrecorded(self) -> str:
+        left, right = self._left, self._right
+        if self._hides_devices and left.devices != right.devices:
+            return "not compared: the ids of the devices, which JAX leaves out of its key"
+        if self._on_one_device or not (left.text or right.text):
+            return ""
+        parts = [] if left.devices and right.devices else ["the order of the devices"]
+        both = ("argument", self._comparison.arguments), ("result", self._comparison.results)
+        counts = {noun: signatures.unrecorded_shardings(arrays) for noun, arrays in both}
+        if arrays := [counted(count, noun) for noun, count in counts.items() if count]:
+            parts.append(f"the shardings of {' and '.join(arrays)}")
+        missing = ", or ".join(parts)
+        return missing and f"not compared: HLO text doesn't record {missing}; a .hlo.pb does"
+
+    def _is_change(self, change: Change, difference: Difference) -> bool:
+        field, left, right = field_of(difference), self._left, self._right
+        if self._on_one_device and field in _SHARDINGS:
+            return False
+        if not (change.left or change.right):
+            if field == "frontend_attributes":
+                before, after = left.module.message.proto, right.module.message.proto
+                return _attributes_differ(before, after, self._on_one_device or bool(self._devices))
+            return self._is_change_of_module(field)
+        if not (change.left and change.right):
+            return True
+        is_argument = change.right.opcode == "parameter" and (
+            right.module.parent(change.right).id == right.module.entry.id
+        )
+        is_listed = is_argument and bool(self._arrays)
+        if field == "frontend_attributes":
+            skip_shardy = self._on_one_device or is_listed
+            return _attributes_differ(change.left.proto, change.right.proto, skip_shardy)
+        if field == "sharding" and is_argument and self._is_partitioned:
+            return False  # Some releases repeat on the instruction what the module has.
+        return not (is_listed and field in ("parameter_number", "shape", "sharding"))
+
+    def _is_change_of_module(self, field: str) -> bool:
+        if self._arrays and field in fields_with(MODULE, Role.SIGNATURE):
+            return False
+        if field == "device_assignment" and self._devices:
+            return False
+        texts = (each.module.message.proto for each in (self._left, self._right) if each.text)
+        is_recorded = all(field in (f.name for f, _ in text.ListFields()) for text in texts)
+        return is_recorded or field not in NOT_IN_TEXT
+
+    def _repeats(self, setting: Difference) -> bool:
+        """Says whether the first section has said what this setting does."""
+        return bool(
+            (self._arrays and _SETTINGS_OF_ARRAYS.search(setting.path))
+            or (self._devices and _SETTINGS_OF_DEVICES.search(setting.path))
+        )
 
 
-def summary(
-    left: Side, right: Side, changes: list[Change], settings: list[Difference]
-) -> list[str]:
-    before, after = left.module, right.module
-    signature = list(signature_changes(before, after))
-    if signature:  # The config repeats the signature.
-        settings = [each for each in settings if "entry_computation_layout" not in each.path]
-    located = [(change, source_of(change, before, after)) for change in changes]
-    lines = [
-        *_section("signature, donation and shardings", signature or ["no change"], 7),
-        *_section("memory and communication", _costs(left, right), 3),
-        *_section("number of instructions, by opcode", _opcode_counts(before, after), 6),
-        *_section(
-            "changed instructions, by opcode", _changed_instructions(located, before, after), 4
-        ),
-        *_section("by source line", _by_source(located), 4),
-        *_section("the module's other fields", _module_fields(changes, bool(signature)), 2),
-        *_section("compile settings", _settings(settings, right), 4),
-    ]
-    return [shorten(printable(line), _WIDTH) for line in lines]
+def _attributes_differ(
+    left: ModulePb | InstructionPb, right: ModulePb | InstructionPb, skip_shardy: bool
+) -> bool:
+    """Some releases repeat each sharding, in Shardy's form, in frontend attributes."""
+    before, after = dict(left.frontend_attributes.map), dict(right.frontend_attributes.map)
+    for key in _SHARDY_ATTRIBUTES:
+        if skip_shardy or not (key in before and key in after):
+            before[key] = after[key] = ""
+    return before != after
 
 
-def _section(title: str, lines: Iterable[str], room: int) -> list[str]:
-    kept = list(lines)
-    if len(kept) > room:
-        kept[room:] = [f"and {len(kept) - room:,} more"]
-    return [f"{title}:", *(f"  {line}" for line in kept)] if kept else []
-
-
-def _costs(left: Side, right: Side) -> Iterator[str]:
+def _costs(left: Program, right: Program) -> Iterator[str]:
+    """Yields the memory, and then each kind of collective, by how much its size has changed."""
     if left.hlo_proto and right.hlo_proto:
         before, after = allocated_bytes(left.hlo_proto), allocated_bytes(right.hlo_proto)
         if before != after:
             yield f"allocated memory: {format_bytes(before)} -> {format_bytes(after)}"
-    old, new = collective_traffic(left.module), collective_traffic(right.module)
-    for opcode in new | old:
-        if old.get(opcode) != new.get(opcode):
-            yield f"{opcode}: {old.get(opcode, 'none')} -> {new.get(opcode, 'none')}"
-
-
-def _opcode_counts(left: Module, right: Module) -> Iterator[str]:
-    """Gives net counts, since an instruction that only moves to another fusion changes nothing."""
-    before, after = (Counter(i.opcode for i in side.instructions()) for side in (left, right))
-    growth = {opcode: after[opcode] - before[opcode] for opcode in before | after}
-    cheap = {opcode for opcode in growth if opcode.removesuffix("-start") not in _COSTLY}
-    for opcode in sorted(growth, key=lambda opcode: (opcode in cheap, -abs(growth[opcode]))):
-        if growth[opcode]:
-            yield f"{opcode}: {before[opcode]:,} -> {after[opcode]:,} ({growth[opcode]:+,})"
-
-
-def _changed_instructions(located: _Located, left: Module, right: Module) -> Iterator[str]:
-    """Yields one line for each set of equal changes, the likeliest causes first."""
-    shrunk = {left.parent(c.left).id for c, _ in located if c.left and not c.right}
-    grown = {right.parent(c.right).id for c, _ in located if c.right and not c.left}
-    sources: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    ranks: dict[tuple[str, str], int] = {}
-    for change, source in located:
-        if not (change.left and change.right):
-            continue
-        fields = changed_fields(change)
-        opcode: str = change.right.opcode
-        if opcode in _FORWARDING or fields.keys() <= {*_EDGES, "frontend_attributes"}:
-            rank = _ONLY_WIRING
-        elif left.parent(change.left).id in shrunk or right.parent(change.right).id in grown:
-            rank = _IN_REBUILT_COMPUTATION
-        else:
-            rank = _NEW_SHAPE if "shape" in fields else _LIKELY_CAUSE
-        phrases = [phrase for field, phrase in fields.items() if field not in _EDGES]
-        key = opcode, "; ".join(phrases) or f"different {' and '.join(fields)}"
-        sources[key][source] += 1
-        ranks[key] = min(rank, ranks.get(key, rank))
-    for key in sorted(sources, key=lambda key: (ranks[key], -sources[key].total())):
-        opcode, text = key
-        lines = [source for source, _ in sources[key].most_common() if source]
-        where = f" at {listed(lines, 1)}" if lines else ""
-        yield f"{opcode} ({sources[key].total():,}){where}: {text}"
-
-
-def _by_source(located: _Located) -> Iterator[str]:
-    kinds: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    opcodes: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for change, source in located:
-        if instruction := change.right or change.left:
-            kinds[source][change.kind] += 1
-            opcodes[source][instruction.opcode] += 1
-    for source in sorted(kinds, key=lambda source: (not source, -kinds[source].total())):
-        counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds[source].items()))
-        commonest = [opcode for opcode, _ in opcodes[source].most_common()]
-        yield f"{source or 'no source'}: {counts} ({listed(commonest, 3)})"
-
-
-def _module_fields(changes: list[Change], has_new_signature: bool) -> Iterator[str]:
-    covered = fields_with(MODULE, Role.SIGNATURE) if has_new_signature else ()
-    for change in changes:
-        if not (change.left or change.right):
-            phrases = changed_fields(change)
-            yield from (phrases[field] for field in phrases if field not in covered)
-
-
-def _settings(settings: list[Difference], right: Side) -> Iterator[str]:
-    """Lists a flag once, though options and config both hold it, and other backends' flags last."""
-    by_name = {re.sub(r".*\bdebug_options\.", "", each.path): each for each in settings}
-    flags = [name for name in by_name if re.fullmatch(r"xla_\w+", name)]
-    one_sided = {name for name in flags if None in (by_name[name].left, by_name[name].right)}
-    if len(one_sided) >= _NEW_RELEASE_FLAGS:
-        yield f"{len(one_sided)} flags are set on one side only, which suggests two releases of XLA"
-    foreign = tuple(f"xla_{other}_" for other in ("cpu", "gpu", "tpu") if other != right.backend)
-    for name in sorted(by_name, key=lambda name: (name.startswith(foreign), name in one_sided)):
-        yield difference_text(by_name[name]._replace(path=name))
+    try:
+        old, new = collective_traffic(left.module), collective_traffic(right.module)
+    except ContentError as error:
+        yield f"collectives: not known, as {error.cause}"
+        return
+    pairs = {name: (old.get(name, Traffic()), new.get(name, Traffic())) for name in new | old}
+    for name, (a, b) in sorted(pairs.items(), key=lambda item: -item[1][0].distance(item[1][1])):
+        if a != b:
+            yield f"{name}: {a} -> {b}"

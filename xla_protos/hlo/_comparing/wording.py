@@ -5,7 +5,7 @@ from typing import Any
 
 from xla_protos import xla
 from xla_protos._core.schema.errors import Error
-from xla_protos._core.wrappers.differences import Difference, describe, first_mismatch
+from xla_protos._core.wrappers.differences import Difference, contrast, describe, first_mismatch
 from xla_protos._elements import ELEMENTS
 
 VALUE_WIDTH = 48
@@ -20,8 +20,15 @@ class ElidedLiteral(Difference):
         return f"{self.path}: elided, so not compared"
 
 
+class Setting(Difference):
+    """Two values that are already spelled as HLO text has them."""
+
+    def __str__(self) -> str:
+        return f"{self.path}: {contrast(self.left, self.right, VALUE_WIDTH)}"
+
+
 def difference_text(difference: Difference) -> str:
-    if isinstance(difference, ElidedLiteral):
+    if isinstance(difference, ElidedLiteral | Setting):
         return str(difference)
     return describe(_first_differing_element(difference) or difference, VALUE_WIDTH)
 

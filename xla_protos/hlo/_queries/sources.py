@@ -2,15 +2,11 @@
 
 import re
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from xla_protos._core.schema.public import public_in
 from xla_protos.hlo._base.references import stack_locations
-from xla_protos.hlo._base.types import Instruction, InstructionPb, ModulePb
-
-if TYPE_CHECKING:
-    from xla_protos.hlo._module import Module
+from xla_protos.hlo._base.types import InstructionPb, ModulePb
 
 # A module may come from another machine, so these go by the path alone.
 _PACKAGE_FOLDER = re.compile(r"/(site|dist)-packages/")
@@ -43,30 +39,6 @@ def call_stack(module: ModulePb, instruction: InstructionPb) -> list[Frame]:
 def user_frame(frames: list[Frame]) -> Frame | None:
     """Returns the first frame that is outside installed packages and the standard library."""
     return next((frame for frame in frames if not _is_library(frame)), None)
-
-
-def source_label(module: "Module", instruction: Instruction) -> str:
-    """Returns what to show a person as an instruction's origin, or "" if nothing was recorded.
-
-    That is the user's line, as in `train.py:12`. An argument of the program goes by its path in
-    the pytree, as in `params['w']`. The text comes from the file, and is not escaped.
-    """
-    if instruction.opcode == "parameter" and module.parent(instruction).id == module.entry.id:
-        return instruction.proto.metadata.op_name
-    for candidate in _source_candidates(module, instruction):
-        if frame := module.user_source(candidate):
-            return f"{frame.file}:{frame.line}"
-    return ""
-
-
-def _source_candidates(module: "Module", instruction: Instruction) -> Iterator[Instruction]:
-    """XLA drops the source of a constant and of its broadcasts, so their users stand in."""
-    yield instruction
-    if instruction.opcode == "constant":
-        for user in module.users(instruction):
-            yield user
-            if user.opcode == "broadcast":
-                yield from module.users(user)
 
 
 def _is_library(frame: Frame) -> bool:

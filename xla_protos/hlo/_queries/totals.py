@@ -1,10 +1,9 @@
 """Adds up what a module allocates and communicates, for `info` and `diff --summary`."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from xla_protos import xla
-from xla_protos._core.schema.errors import ContentError
 from xla_protos._wording import counted, format_bytes
 from xla_protos.hlo._queries.run_counts import computation_run_counts
 
@@ -18,27 +17,39 @@ def allocated_bytes(hlo_proto: xla.HloProto) -> int:
     return sum(each.size for each in allocations if not each.is_thread_local)  # Not the stack.
 
 
-def collective_traffic(module: "Module") -> dict[str, str]:
-    """Says, for each opcode, how often it runs in one run of the module, and for how many bytes."""
-    try:
-        collectives = module.collectives()
-        parents = [module.parent(collective.instruction).id for collective in collectives]
-        runs = computation_run_counts(module, parents)
-    except ContentError as error:
-        return {"collectives": f"not known, as {error.cause}"}
+class Traffic(NamedTuple):
+    """How often collectives run, and their bytes. Those with no known count are kept apart."""
+
+    runs: int = 0
+    size: int = 0
+    uncounted: int = 0
+    uncounted_size: int = 0
+
+    def distance(self, other: "Traffic") -> int:
+        """Returns the bytes by which two differ, if each uncounted collective runs once."""
+        return abs(self.size - other.size) + abs(self.uncounted_size - other.uncounted_size)
+
+    def __str__(self) -> str:
+        phrases = []
+        if self.runs or not self.uncounted:
+            phrases.append(f"{counted(self.runs, 'run')}, {format_bytes(self.size)}")
+        if self.uncounted:
+            items, total = counted(self.uncounted, "instruction"), format_bytes(self.uncounted_size)
+            phrases.append(f"an unknown number of runs of {items} of {total}")
+        return ", plus ".join(phrases) if any(self) else "none"
+
+
+def collective_traffic(module: "Module") -> dict[str, Traffic]:
+    """Adds up each opcode over one run of the module. Raises `ContentError` for a broken module."""
+    collectives = module.collectives()
+    parents = [module.parent(collective.instruction).id for collective in collectives]
+    counts = computation_run_counts(module, parents)
     by_opcode = defaultdict(list)
-    for collective, parent in zip(collectives, parents, strict=True):
-        opcode = collective.operation.opcode.removesuffix("-start")
-        by_opcode[opcode].append((runs[parent], collective.size))
-    return {opcode: _traffic(rows) for opcode, rows in sorted(by_opcode.items())}
-
-
-def _traffic(rows: list[tuple[int | None, int]]) -> str:
-    phrases = []
-    if known := [(runs, size) for runs, size in rows if runs is not None]:
-        total = format_bytes(sum(runs * size for runs, size in known))
-        phrases.append(f"{counted(sum(runs for runs, _ in known), 'run')}, {total}")
-    if unknown := [size for runs, size in rows if runs is None]:
-        instructions, total = counted(len(unknown), "instruction"), format_bytes(sum(unknown))
-        phrases.append(f"an unknown number of runs of {instructions} of {total}")
-    return ", plus ".join(phrases)
+    for (_, operation, _, size), parent in zip(collectives, parents, strict=True):
+        runs = counts[parent]
+        row = Traffic(0, 0, 1, size) if runs is None else Traffic(runs, runs * size)
+        by_opcode[operation.opcode.removesuffix("-start")].append(row)
+    return {
+        opcode: Traffic(*map(sum, zip(*rows, strict=True)))
+        for opcode, rows in sorted(by_opcode.items())
+    }

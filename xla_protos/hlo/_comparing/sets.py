@@ -1,0 +1,170 @@
+"""Pairs the modules of two dumps, caches or files, and says which of the pairs differ."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from typing import NamedTuple
+
+from xla_protos._core.schema.errors import ContentError, listed
+from xla_protos.hlo._comparing.comparison import elided_lines
+from xla_protos.hlo._comparing.fingerprint import fingerprint
+from xla_protos.hlo._comparing.page import PAGE_LINES, Section, page
+from xla_protos.hlo._comparing.programs import Program
+from xla_protos.hlo._comparing.settings import cache_miss_hint
+from xla_protos.hlo._comparing.summary import Summary
+
+_DIFFER, _ELIDED = "differ", "not known, as they have elided constants"
+_ONLY_LEFT, _ONLY_RIGHT = "only in the first", "only in the second"
+_OTHER_KEYS, _EQUAL = "equal, but under different cache keys", "equal"
+_EQUAL_AS_TEXT = "equal in all that HLO text records"
+# PyTorch/XLA ends a name with a count of instructions, and TensorFlow numbers each trace.
+_COUNTERS = re.compile(r"(\.\d+)+\Z|_\d+__.*")
+_POSITIONS_SHOWN = 3
+
+
+class Member(NamedTuple):
+    """One module of a set. `stage` is empty if it is not known."""
+
+    position: int
+    name: str
+    stage: str
+    load: Callable[[], Program]
+
+
+class _Repeats(NamedTuple):
+    """The modules of one side that are the same program, with the name and stage of the first."""
+
+    name: str
+    stage: str
+    positions: list[int]
+    program: Program
+    identity: Hashable
+
+
+_Pair = tuple[_Repeats, _Repeats]
+# From strong to weak.
+_LIKENESSES: list[Callable[[_Repeats], Hashable]] = [
+    lambda each: (each.stage, each.identity, each.program.cache_key),
+    lambda each: (each.stage, each.identity),
+    lambda each: (each.stage, each.name),
+    lambda each: each.stage,
+]
+
+
+def repeats_among(programs: Sequence[Program]) -> list[list[int]]:
+    """Groups the positions of equal programs with one name. Elided constants may still differ."""
+    groups = defaultdict(list)
+    for position, identity in enumerate(_identities(programs)):
+        groups[programs[position].module.message.name, identity].append(position)
+    return list(groups.values())
+
+
+def _identities(programs: Iterable[Program]) -> Iterator[Hashable]:
+    """Yields keys that equal programs share. Repeats mostly have equal bytes too."""
+    known: dict[bytes, Hashable] = {}
+    for program in programs:
+        if (key := sha256(program.module.message.encode_to_vec()).digest()) not in known:
+            known[key] = key
+            with suppress(ContentError):
+                known[key] = fingerprint(program.module, skip_elided=True)
+        yield known[key], *program.header_settings.items()
+
+
+class SetComparison:
+    """Loads only the modules whose name is on both sides, one name at a time."""
+
+    def __init__(self, left: Sequence[Member], right: Sequence[Member], skip_elided: bool) -> None:
+        titles = _DIFFER, _ELIDED, _ONLY_LEFT, _ONLY_RIGHT, _OTHER_KEYS, _EQUAL_AS_TEXT, _EQUAL
+        self._lines: dict[str, list[str]] = {title: [] for title in titles}
+        self._skip_elided, self._elided = skip_elided, 0
+        self._first_pairs: dict[str, tuple[int, int]] = {}  # The positions, by title.
+        groups: defaultdict[str, tuple[list[Member], list[Member]]] = defaultdict(lambda: ([], []))
+        for side, members in enumerate([left, right]):
+            for member in members:
+                groups[_COUNTERS.sub("", member.name)][side].append(member)
+        for lefts, rights in groups.values():
+            if lefts and rights:
+                self._compare(_distinct(lefts), _distinct(rights))
+            else:
+                self._lines[_ONLY_LEFT if lefts else _ONLY_RIGHT] += _by_name(lefts or rights)
+
+    @property
+    def are_equal(self) -> bool:
+        return not any(self._lines[title] for title in (_DIFFER, _ELIDED, _ONLY_LEFT, _ONLY_RIGHT))
+
+    @property
+    def pair_to_explain(self) -> tuple[int, int] | None:
+        """The positions of the first pair about which its own summary says more."""
+        return self._first_pairs.get(_DIFFER) or self._first_pairs.get(_OTHER_KEYS)
+
+    def lines(self, on_one_page: bool) -> list[str]:
+        last = elided_lines(self._elided)
+        sections = [Section(title, lines) for title, lines in self._lines.items()]
+        return [*page(sections, PAGE_LINES - len(last) if on_one_page else None), *last]
+
+    def _compare(self, lefts: list[_Repeats], rights: list[_Repeats]) -> None:
+        for left, right in sorted(_take_pairs(lefts, rights), key=lambda pair: pair[0].positions):
+            summary = Summary(left.program, right.program, self._skip_elided)
+            self._elided += summary.elided
+            name = " -> ".join(dict.fromkeys([left.name, right.name]))
+            line = _line(name, left.stage or right.stage, left.positions, right.positions)
+            if summary.sections:
+                title, line = _DIFFER, f"{line}: {summary.headline()}"
+            elif summary.elided:
+                title = _ELIDED
+            elif cache_miss_hint(left.program, right.program):
+                title = _OTHER_KEYS
+            else:
+                is_text = left.program.text or right.program.text
+                title = _EQUAL_AS_TEXT if is_text and summary.unrecorded else _EQUAL
+            self._lines[title].append(line)
+            self._first_pairs.setdefault(title, (left.positions[0], right.positions[0]))
+        for title, unpaired in (_ONLY_LEFT, lefts), (_ONLY_RIGHT, rights):
+            self._lines[title] += [
+                _line(each.name, each.stage, each.positions) for each in unpaired
+            ]
+
+
+def _distinct(members: list[Member]) -> list[_Repeats]:
+    found: dict[Hashable, _Repeats] = {}
+    programs = [member.load() for member in members]
+    for member, program, identity in zip(members, programs, _identities(programs), strict=True):
+        new = _Repeats(member.name, member.stage, [], program, identity)
+        # Two compiled programs may differ in their options alone.
+        key = member.position if program.backend else (member.stage, identity)
+        found.setdefault(key, new).positions.append(member.position)
+    return list(found.values())
+
+
+def _take_pairs(lefts: list[_Repeats], rights: list[_Repeats]) -> Iterator[_Pair]:
+    """Pairs alike modules in their order, and removes them from the lists."""
+    likenesses = _LIKENESSES.copy()
+    if not all(each.stage for each in lefts + rights):
+        likenesses += [lambda each: each.identity, lambda each: None]
+    for likeness in likenesses:
+        candidates: defaultdict[Hashable, deque[_Repeats]] = defaultdict(deque)
+        for right in rights:
+            candidates[likeness(right)].append(right)
+        unpaired = []
+        for left in lefts:
+            if alike := candidates[likeness(left)]:
+                yield left, alike.popleft()
+            else:
+                unpaired.append(left)
+        lefts[:] = unpaired
+        remaining = (right for alike in candidates.values() for right in alike)
+        rights[:] = sorted(remaining, key=lambda right: right.positions)
+
+
+def _by_name(members: list[Member]) -> list[str]:
+    positions = defaultdict(list)
+    for member in members:
+        positions[member.name, member.stage].append(member.position)
+    return [_line(name, stage, found) for (name, stage), found in positions.items()]
+
+
+def _line(name: str, stage: str, *positions: list[int]) -> str:
+    where = " -> ".join(listed(side, _POSITIONS_SHOWN) for side in positions)
+    return f"{name} ({stage}), at {where}" if stage else f"{name}, at {where}"
