@@ -51,7 +51,7 @@ def _check_payloads(body: ComputationScan) -> Findings:
         has_config = _instruction_has(item, _CONFIG_PAYLOAD)
         if has_config or _metadata_has(item.metadata, _METADATA_PAYLOAD):
             for path, payload in references.interned_payloads(item):
-                if not 0 <= payload.id < len(body.program.module.payloads):
+                if not 0 <= payload.id < len(body.program.proto.payloads):
                     yield item, f"has the dangling {path}.id {payload.id}"
         if has_config and item.backend_config:
             remedy = "use Module.set_config"
@@ -95,7 +95,7 @@ def _check_parameter_numbers(body: ComputationScan) -> Findings:
 
 
 def _check_sequence(body: ComputationScan) -> Findings:
-    sequence = body.program.module.schedule.sequences.get(body.proto.id)
+    sequence = body.program.proto.schedule.sequences.get(body.proto.id)
     if sequence is None or (ids := sequence.instruction_ids[:]) == body.ids:
         return  # The rule for inputs covers the stored order.
     order: dict[int, None] = {}

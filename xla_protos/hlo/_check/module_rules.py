@@ -6,8 +6,8 @@ from itertools import chain
 from xla_protos._core.schema.errors import ContentError, excerpt
 from xla_protos.hlo._base.references import OWNS_CALLEE, thread_of
 from xla_protos.hlo._base.shape_trees import array_at, compatible, same_size, without_layout
-from xla_protos.hlo._base.types import Instruction
 from xla_protos.hlo._check.scans import Findings, ModuleScan, encode_shape
+from xla_protos.hlo._queries.call_graph import CallGraph
 from xla_protos.hlo._queries.configs import config_bytes
 from xla_protos.hlo._queries.loops import LoopReader, stated_trip_count
 
@@ -24,7 +24,7 @@ def _check_owned_callees(program: ModuleScan) -> Findings:
 
 
 def _check_entry(program: ModuleScan) -> Findings:
-    module, name = program.module, program.module.entry_computation_name
+    module, name = program.proto, program.proto.entry_computation_name
     if (entry := program.computations.get(module.entry_computation_id)) is None:
         yield module, f"has the dangling entry_computation_id {module.entry_computation_id}"
     elif name != entry.name and any(other.name == name for other in module.computations):
@@ -34,7 +34,7 @@ def _check_entry(program: ModuleScan) -> Findings:
 
 
 def _check_signature(program: ModuleScan) -> Findings:
-    module, signature = program.module, program.module.host_program_shape
+    module, signature = program.proto, program.proto.host_program_shape
     if not module.HasField("host_program_shape"):
         yield module, "has no host_program_shape"
     elif program.root is not None:
@@ -55,14 +55,14 @@ def _check_signature(program: ModuleScan) -> Findings:
 
 
 def _check_schedule(program: ModuleScan) -> Findings:
-    if not program.module.HasField("schedule"):
+    if not program.proto.HasField("schedule"):
         return
-    computations, scheduled = program.computations, set(program.module.schedule.sequences)
+    computations, scheduled = program.computations, set(program.proto.schedule.sequences)
     threads = {thread_of(computations[number]) for number in scheduled & computations.keys()}
     for number, computation in computations.items():
         callers = {caller.opcode for caller in program.callers.get(number, ())}
         runs = callers and "fusion" not in callers and thread_of(computation) in threads
-        if number not in scheduled and (runs or number == program.module.entry_computation_id):
+        if number not in scheduled and (runs or number == program.proto.entry_computation_id):
             yield computation, "has no sequence in the schedule"
 
 
@@ -70,10 +70,10 @@ def _check_donated_parameters(program: ModuleScan) -> Findings:
     parameters = {each.parameter_number: each for each in program.parameters}
     aliased = set()
     for field in "input_output_alias", "buffer_donor":
-        for entry in getattr(program.module, field).entries if program.root else ():
+        for entry in getattr(program.proto, field).entries if program.root else ():
             number, index = entry.parameter_number, entry.parameter_shape_index[:]
             if number not in parameters:
-                yield program.module, f"has no parameter {number}, which {field} names"
+                yield program.proto, f"has no parameter {number}, which {field} names"
             elif array_at(parameters[number].shape, index) is None:
                 yield parameters[number], f"has no array at {excerpt(index)}, which {field} names"
             elif (number, *index) in aliased:
@@ -87,7 +87,7 @@ def _check_aliased_outputs(program: ModuleScan) -> Findings:
         return
     parameters = {each.parameter_number: each for each in program.parameters}
     aliased = set()
-    for alias in program.module.input_output_alias.entries:
+    for alias in program.proto.input_output_alias.entries:
         index, parameter = alias.output_shape_index[:], parameters.get(alias.parameter_number)
         given = parameter and array_at(parameter.shape, alias.parameter_shape_index)
         if (output := array_at(root.shape, index)) is None:
@@ -101,14 +101,14 @@ def _check_aliased_outputs(program: ModuleScan) -> Findings:
 
 
 def _check_trip_counts(program: ModuleScan) -> Findings:
-    reader = LoopReader(program)
+    reader = LoopReader(CallGraph(program.proto))
     for loop in program.loops:
         with suppress(ContentError):  # The rule for payloads reports a dangling id.
-            stated = stated_trip_count(config_bytes(program.module, loop))
-            counter = None if stated is None else reader.counter(Instruction.wrap(loop))
-            if counter is not None and counter.trips != stated:
+            stated = stated_trip_count(config_bytes(program.proto, loop.item))
+            if stated is not None and (counter := reader.counter(loop)) and counter.trips != stated:
                 truth = "no fixed count" if counter.trips is None else counter.trips
-                yield loop, f"has the known_trip_count {stated}, but its condition gives {truth}"
+                claim = f"has the known_trip_count {stated}"
+                yield loop.item, f"{claim}, but its condition gives {truth}"
 
 
 MODULE_RULES = (

@@ -40,7 +40,7 @@ def find_problems(module: Module, *, allow_elided: bool) -> list[Problem]:
     """With `allow_elided`, a constant may lack its literal, which HLO text prints as `{...}`."""
     program = ModuleScan(proto_of_module(module), allow_elided)
     found: list[tuple[Any, str]] = []
-    for computation in program.module.computations:
+    for computation in program.proto.computations:
         body = ComputationScan(program, computation)
         for rule in COMPUTATION_RULES:
             found += rule(body)
@@ -56,7 +56,7 @@ def find_problems(module: Module, *, allow_elided: bool) -> list[Problem]:
 
 
 def _check_unique_names(program: ModuleScan) -> Iterator[Problem]:
-    computations = [computation.name for computation in program.module.computations]
+    computations = [computation.name for computation in program.proto.computations]
     for kind, names in ("instructions", program.names), ("computations", computations):
         as_read = list(map(sanitized, names))
         clashes = {name: count for name, count in Counter(as_read).items() if name and count > 1}

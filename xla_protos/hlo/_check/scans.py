@@ -9,10 +9,11 @@ from functools import cache
 from operator import attrgetter
 from typing import TypeAlias
 
-from xla_protos.hlo._base.ids import IdTable, InstructionIdTable
+from xla_protos.hlo._base.ids import InstructionIdTable
 from xla_protos.hlo._base.references import INPUT_FIELDS
 from xla_protos.hlo._base.types import ComputationPb, InstructionPb, ModulePb, ShapePb
 from xla_protos.hlo._check import well_formed
+from xla_protos.hlo._queries.call_graph import Site
 
 Findings: TypeAlias = Iterator[tuple[ModulePb | ComputationPb | InstructionPb, str]]
 
@@ -20,13 +21,10 @@ encode_shape = ShapePb.SerializeToString  # A method is slow to look up on a pb2
 
 
 class ModuleScan:
-    """A module, and what the rules need from the computations that have been checked so far.
-
-    Once all have been added, it is a `CallGraph` for a `LoopReader`.
-    """
+    """A module, and what the rules need from the computations that have been checked so far."""
 
     def __init__(self, proto: ModulePb, allow_elided: bool) -> None:
-        self.module, self.allow_elided = proto, allow_elided
+        self.proto, self.allow_elided = proto, allow_elided
         self.computations = {computation.id: computation for computation in proto.computations}
         self.is_compiled = proto.HasField("schedule") or any(
             item.opcode == "fusion" for each in proto.computations for item in each.instructions
@@ -38,44 +36,23 @@ class ModuleScan:
         self.callers: dict[int, list[InstructionPb]] = defaultdict(list)
         self.root: InstructionPb | None = None  # Of the entry computation.
         self.parameters: list[InstructionPb] = []  # Of the entry computation.
+        self.loops: list[Site] = []
         self.sound_scalars: set[Hashable] = set()
         self.shape_faults = cache(_shape_faults)
         self.element_shapes = cache(_element_shapes)
-        self.loops: list[InstructionPb] = []
-        self._tables: dict[int, tuple[list[InstructionPb], InstructionIdTable[int]]] = {}  # By id.
-        self._parents: dict[int, ComputationPb] = {}  # By the `id()` of an instruction.
-        self._by_id = IdTable(proto, list(self.computations), self.computations.values())
 
     def add(self, body: "ComputationScan") -> None:
         computation_id, root = body.proto.id, body.positions.find(body.proto.root_id)
         self.names += body.names
         self.parameter_shapes[computation_id] = body.parameter_shapes
         self.result_shapes[computation_id] = b"" if root is None else body.shapes[root]
-        self._tables[computation_id] = body.instructions, body.positions
         for position, callee_ids in body.callee_ids.items():
-            self._parents[id(body.instructions[position])] = body.proto
             if body.opcodes[position] == "while":
-                self.loops.append(body.instructions[position])
+                self.loops.append(Site(body.proto, body.instructions[position]))
             for callee_id in callee_ids:
                 self.callers[callee_id].append(body.instructions[position])
-        if computation_id == self.module.entry_computation_id:  # XLA never goes by the name.
+        if computation_id == self.proto.entry_computation_id:  # XLA never goes by the name.
             self.root, self.parameters = body.find(body.proto.root_id), body.parameters
-
-    def parent(self, item: InstructionPb) -> ComputationPb:
-        """Knows each caller, and each instruction that `resolve` has returned."""
-        return self._parents[id(item)]
-
-    def resolve(self, within: ComputationPb, reference: int) -> InstructionPb:
-        instructions, positions = self._tables[within.id]
-        item = instructions[positions.resolve([reference], within, "it")[0]]
-        self._parents[id(item)] = within
-        return item
-
-    def callees(self, item: InstructionPb) -> list[ComputationPb]:
-        return self._by_id.resolve(item.called_computation_ids, item, "called_computation_ids")
-
-    def callers_of(self, callee: ComputationPb) -> list[InstructionPb]:
-        return self.callers.get(callee.id, [])
 
 
 class ComputationScan:

@@ -17,6 +17,15 @@ def config_of(module: ModulePb, instruction: InstructionPb) -> dict[str, Any]:
     return {}
 
 
+def find(module: ModulePb, instruction: InstructionPb, *path: str) -> Any:
+    """Returns the value at a path in an instruction's config, or None. Few configs are parsed."""
+    with suppress(ContentError):
+        data = configs.config_bytes(module, instruction)
+        if path[-1].encode() in data or _camel_case(path[-1]).encode() in data:
+            return value_at(configs.plain_json(data), *path)
+    return None
+
+
 def value_at(config: Any, *path: str) -> Any:
     """Returns the value at a path of field names, or None."""
     for name in path:

@@ -24,7 +24,7 @@ def follow_shapes(module: ModulePb, change: ComputationChange) -> None:
 
 def _drop_unfit_partitions(module: ModulePb, item: InstructionPb) -> None:
     """The CPU splits a result's outer dimensions between threads. Without that, it uses one."""
-    counts = config_keys.value_at(config_keys.config_of(module, item), *PARTITIONS)
+    counts = config_keys.find(module, item, *PARTITIONS)
     if isinstance(counts, list):
         for _, array in leaves(item.shape):
             sizes = dict(enumerate(array.dimensions))
@@ -42,10 +42,9 @@ def _ranks(shape: ShapePb) -> list[int]:
 
 
 def _refuse_stale_tiles(module: ModulePb, now: InstructionPb, before: InstructionPb) -> None:
-    config, old_config = (config_keys.config_of(module, each) for each in (now, before))
     for path in TILES:
-        tiles = config_keys.value_at(config, *path)
-        if tiles and tiles == config_keys.value_at(old_config, *path):
+        tiles = config_keys.find(module, now, *path)
+        if tiles and tiles == config_keys.find(module, before, *path):
             raise ContentError(
                 f"the config of {excerpt(now.name)} has {path[-1]} for results of other ranks",
                 "set its config in the same block",

@@ -34,6 +34,7 @@ from xla_protos.hlo._editing.stack_frames import StackFrameCopier
 from xla_protos.hlo._editing.trip_counts import drop_false_counts
 from xla_protos.hlo._index.edit_log import Key
 from xla_protos.hlo._index.module_index import ModuleIndex, current_index, discard_index
+from xla_protos.hlo._queries.call_graph import CallGraph
 from xla_protos.pb2.xla.service.hlo_pb2 import HloProto
 
 _OPEN: WeakValueDictionary[Key, "Transaction"] = WeakValueDictionary()  # By module.
@@ -179,12 +180,12 @@ class Transaction:
     def _drop_stale_configs(
         self, changes: list[ComputationChange], copies: dict[Key, InstructionPb | None]
     ) -> None:
-        index, saved = self.index(), self.snapshot.saved
+        graph, saved = CallGraph(self._module), self.snapshot.saved
         has_new_entry = entry_id(self._module) != entry_id(saved)
         changes_values = has_new_entry or any(change.changes_values() for change in changes)
-        drop_false_counts(index, changes_values)
+        drop_false_counts(graph, changes_values)
         if changes_values:
-            drop_stale_offsets(index, self._sources.values(), copies)
+            drop_stale_offsets(graph, self._sources.values(), copies)
 
     def _update_launch_settings(
         self, changes: list[ComputationChange], reordered: list[ComputationPb]

@@ -8,20 +8,19 @@ from contextlib import suppress
 from typing import Any
 
 from xla_protos.hlo._base.references import LOOP_CONFIG, Role, fields_with
-from xla_protos.hlo._base.types import Instruction
 from xla_protos.hlo._editing import config_keys
-from xla_protos.hlo._index.module_index import ModuleIndex
+from xla_protos.hlo._queries.call_graph import CallGraph, Site
 from xla_protos.hlo._queries.loops import Counter, LoopReader
 
 _COUNT = "known_trip_count"
 _STATED_FIELDS = fields_with(LOOP_CONFIG, Role.DERIVED)
 
 
-def drop_false_counts(index: ModuleIndex, changes_values: bool) -> None:
+def drop_false_counts(graph: CallGraph, changes_values: bool) -> None:
     """What `LoopReader` can't confirm stays only if the edit has changed no value at all."""
-    reader = LoopReader(index)
-    for loop in [item for item in index.instructions() if item.proto.opcode == "while"]:
-        config = config_keys.config_of(index.module, loop.proto)
+    reader = LoopReader(graph)
+    for loop in graph.sites({"while"}):
+        config = config_keys.config_of(graph.module, loop.item)
         stated = [name for name in _STATED_FIELDS if config_keys.has(config, name)]
         if not stated:
             continue
@@ -31,11 +30,11 @@ def drop_false_counts(index: ModuleIndex, changes_values: bool) -> None:
             doubted = stated
         if changes_values or (counter and _COUNT in doubted):
             dropped = stated if _COUNT in doubted else doubted
-            config_keys.drop(index.module, loop.proto, *((name,) for name in dropped))
+            config_keys.drop(graph.module, loop.item, *((name,) for name in dropped))
 
 
 def _is_true(
-    reader: LoopReader, loop: Instruction, counter: Counter, config: dict[str, Any], name: str
+    reader: LoopReader, loop: Site, counter: Counter, config: dict[str, Any], name: str
 ) -> bool:
     value, progression = config_keys.value_at(config, name), (counter.start, counter.step)
     with suppress(TypeError, ValueError, OverflowError):  # The config is malformed.

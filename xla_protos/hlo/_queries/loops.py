@@ -5,24 +5,19 @@ state. That recognizes a counter that starts at a constant, and moves by a const
 comparison with a constant fails. The constants may be carried in the state, or passed by a caller.
 """
 
+import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._elements import ELEMENTS, Element
-from xla_protos.hlo._base.ids import entry_id
+from xla_protos.hlo._base.ids import LOCAL_MASK, entry_id
 from xla_protos.hlo._base.shape_trees import ShapeIndex
-from xla_protos.hlo._base.types import (
-    Computation,
-    ComputationPb,
-    Instruction,
-    InstructionPb,
-    ModulePb,
-)
-from xla_protos.hlo._index.module_index import ModuleIndex
+from xla_protos.hlo._base.types import ComputationPb, InstructionPb
+from xla_protos.hlo._queries.call_graph import CallGraph, Finder, Site
 from xla_protos.hlo._queries.configs import config_bytes, plain_json
 
 _MAX_EVALUATIONS = 1000  # For one loop, so that reading all loops is linear. It also ends a cycle.
@@ -68,69 +63,46 @@ class _UnknownFormError(Exception):
     pass
 
 
-class CallGraph(Protocol):
-    """What a `LoopReader` asks of a module. An id that dangles raises `ContentError`."""
-
-    module: ModulePb
-
-    def parent(self, item: InstructionPb) -> ComputationPb: ...
-    def resolve(self, within: ComputationPb, reference: int) -> InstructionPb: ...
-    def callees(self, item: InstructionPb) -> Sequence[ComputationPb]: ...
-    def callers_of(self, callee: ComputationPb) -> Iterable[InstructionPb]: ...
-
-
-class _IndexedGraph:
-    def __init__(self, index: ModuleIndex) -> None:
-        self._index, self.module = index, index.module
-
-    def parent(self, item: InstructionPb) -> ComputationPb:
-        return self._index.owner(Instruction.wrap(item)).computation.proto
-
-    def resolve(self, within: ComputationPb, reference: int) -> InstructionPb:
-        return self._index.of(Computation.wrap(within)).resolve([reference], within, "it")[0].proto
-
-    def callees(self, item: InstructionPb) -> list[ComputationPb]:
-        return [callee.proto for callee in self._index.callees(item)]
-
-    def callers_of(self, callee: ComputationPb) -> Iterable[InstructionPb]:
-        return (caller.proto for caller in self._index.callers(Computation.wrap(callee)))
+# A malformed loop has a dangling id, too few operands or callees, or a cycle.
+_UNREADABLE = _UnknownFormError, ContentError, LookupError, RecursionError
 
 
 class LoopReader:
-    """Reads the loops of a module. It remembers nothing between calls."""
+    """Reads the loops of a module."""
 
-    def __init__(self, graph: ModuleIndex | CallGraph) -> None:
-        self._graph = _IndexedGraph(graph) if isinstance(graph, ModuleIndex) else graph
-        self._evaluations = 0
+    def __init__(self, graph: CallGraph) -> None:
+        self._graph, self._evaluations = graph, 0
+        self._next_values: dict[tuple[int, ShapeIndex], _Value | None] = {}
 
-    def trip_count(self, loop: Instruction) -> int | None:
+    def trip_count(self, loop: Site) -> int | None:
         """Returns the counter's trips. For a loop of another form, returns the stated count."""
         if counter := self.counter(loop):
             return counter.trips
-        return stated_trip_count(config_bytes(self._graph.module, loop.proto))
+        return stated_trip_count(config_bytes(self._graph.module, loop.item))
 
-    def counter(self, loop: Instruction) -> Counter | None:
+    def counter(self, loop: Site) -> Counter | None:
         """Returns None for a loop of any other form, and for a malformed one."""
-        self._evaluations, proto = 0, loop.proto
-        with suppress(_UnknownFormError, ContentError, RecursionError):
-            state = partial(self._state, proto)
-            if isinstance(test := self._result(self._callee(proto, 1), (), state), list):
-                counters = [self._counter_of(proto, comparison) for comparison in test]
-                if len(counters) == 1 or all(each.trips is not None for each in counters):
+        self._evaluations = 0
+        with suppress(*_UNREADABLE):
+            if isinstance(test := self._result(loop.item, 1, (), partial(self._state, loop)), list):
+                counters = [self._counter_of(loop, comparison) for comparison in test]
+                if len(counters) == 1:
+                    return counters[0]
+                if all(each.trips is not None for each in counters):
                     return min(counters, key=lambda each: each.trips or 0)
         return None
 
-    def progression(self, loop: Instruction, position: ShapeIndex) -> tuple[int, int] | None:
+    def progression(self, loop: Site, position: ShapeIndex) -> tuple[int, int] | None:
         """Returns the start and step of any part of the state that moves by a constant."""
         self._evaluations = 0
-        with suppress(_UnknownFormError, ContentError, RecursionError):
-            return self._progression(loop.proto, position)
+        with suppress(*_UNREADABLE):
+            return self._progression(loop, position)
         return None
 
-    def _progression(self, loop: InstructionPb, position: ShapeIndex) -> tuple[int, int]:
-        start = _as_sum(self._initial(loop, position))
-        advanced = self._result(self._callee(loop, 0), position, partial(self._state, loop))
-        step, variable = _as_sum(advanced)
+    def _progression(self, loop: Site, position: ShapeIndex) -> tuple[int, int]:
+        start = _as_sum(self._passed_by(loop, 0, position))
+        advanced = self._advanced(loop, position)
+        step, variable = advanced
         if start.variable is None:
             if variable == position:
                 return start.constant, step
@@ -142,16 +114,15 @@ class LoopReader:
                     return start.constant, other_step
         raise _UnknownFormError
 
-    def _counter_of(self, loop: InstructionPb, comparison: _Comparison) -> Counter:
+    def _counter_of(self, loop: Site, comparison: _Comparison) -> Counter:
         direction, tested, bound, element = comparison
         if isinstance(bound.variable, tuple):
             direction, tested, bound = _MIRRORED[direction], bound, tested
         position = tested.variable if isinstance(tested.variable, tuple) else None
         start, step = _Sum(0, tested.variable), 0
         if position is not None:
-            start = _as_sum(self._initial(loop, position))
-            advanced = self._result(self._callee(loop, 0), position, partial(self._state, loop))
-            step, variable = _as_sum(advanced)
+            start = _as_sum(self._passed_by(loop, 0, position))
+            step, variable = self._advanced(loop, position)
             if variable != position or isinstance(bound.variable, tuple):
                 raise _UnknownFormError
         # Adding the largest unsigned number subtracts 1.
@@ -164,40 +135,50 @@ class LoopReader:
         trips = _trips(first, step, direction, bound.constant, element)
         return Counter(position, start.constant, step, trips)
 
-    def _state(self, loop: InstructionPb, _: int, position: ShapeIndex) -> _Value:
+    def _next_value(self, loop: InstructionPb, position: ShapeIndex) -> _Value | None:
+        """Evaluates a part of the body's result, with every part of the state as a variable."""
+        key = loop.called_computation_ids[0], position
+        if key not in self._next_values:
+            try:
+                self._next_values[key] = self._result(loop, 0, position, lambda _, at: _Sum(0, at))
+            except _UnknownFormError:
+                return None
+        return self._next_values[key]
+
+    def _advanced(self, loop: Site, position: ShapeIndex) -> _Sum:
+        """Evaluates a part of the body's result, with the state's constant parts filled in."""
+        value = self._next_value(loop.item, position)
+        if isinstance(value, _Sum) and value.variable == position:
+            return value
+        return _as_sum(self._result(loop.item, 0, position, partial(self._state, loop)))
+
+    def _state(self, loop: Site, _: int, position: ShapeIndex) -> _Value:
         """Gives the parameter of a loop's body or condition, with its constant parts filled in."""
-        if self._is_invariant(loop, position):
-            return self._initial(loop, position)
+        if self._is_invariant(loop.item, position):
+            return self._passed_by(loop, 0, position)
         return _Sum(0, position)
 
     def _is_invariant(self, loop: InstructionPb, position: ShapeIndex) -> bool:
-        with suppress(_UnknownFormError):
-            result = self._result(self._callee(loop, 0), position, lambda _, at: _Sum(0, at))
-            return result == _Sum(0, position)
-        return False
+        return self._next_value(loop, position) == _Sum(0, position)
 
-    def _initial(self, loop: InstructionPb, position: ShapeIndex) -> _Value:
-        return self._passed_by(loop, 0, position)
-
-    def _passed_by(self, caller: InstructionPb, number: int, index: ShapeIndex) -> _Value:
+    def _passed_by(self, caller: Site, number: int, index: ShapeIndex) -> _Value:
         """Evaluates a part of an operand, as far out as the module's own arguments."""
-        within = self._graph.parent(caller)
-        return self._evaluate(
-            self._nth_operand(caller, number), index, partial(self._passed_to, within)
-        )
+        find = self._graph.finder(caller.within)
+        parameters = partial(self._passed_to, caller.within)
+        return self._operand(find, parameters, caller.item, number, index)
 
     def _passed_to(self, callee: ComputationPb, number: int, index: ShapeIndex) -> _Value:
         """Gives a part of a parameter, if every call passes the same value."""
         if callee.id == entry_id(self._graph.module):
             return _Sum(0, "argument")
         values = []
-        for caller in self._graph.callers_of(callee):
-            if caller.opcode == "call":
+        for caller in self._graph.callers(callee):
+            if caller.item.opcode == "call":
                 values.append(self._passed_by(caller, number, index))
-            elif caller.opcode == "while" and self._is_invariant(caller, index):
-                values.append(self._initial(caller, index))
-            elif caller.opcode == "conditional":
-                branches = enumerate(caller.called_computation_ids, 1)
+            elif caller.item.opcode == "while" and self._is_invariant(caller.item, index):
+                values.append(self._passed_by(caller, 0, index))
+            elif caller.item.opcode == "conditional":
+                branches = enumerate(caller.item.called_computation_ids, 1)
                 values += [self._passed_by(caller, n, index) for n, i in branches if i == callee.id]
             else:
                 raise _UnknownFormError
@@ -205,26 +186,29 @@ class LoopReader:
             raise _UnknownFormError
         return values[0]
 
-    def _callee(self, caller: InstructionPb, number: int) -> ComputationPb:
-        callees = self._graph.callees(caller)
-        if number >= len(callees):
-            raise _UnknownFormError
-        return callees[number]
+    def _result(
+        self, caller: InstructionPb, number: int, index: ShapeIndex, parameters: _Parameters
+    ) -> _Value:
+        """Evaluates a part of the result of an instruction's nth callee."""
+        callee = self._graph.callee(caller, number)
+        find = self._graph.finder(callee)
+        return self._evaluate(find, parameters, find(callee.root_id & LOCAL_MASK), index)
 
-    def _result(self, callee: ComputationPb, index: ShapeIndex, parameters: _Parameters) -> _Value:
-        return self._evaluate(self._graph.resolve(callee, callee.root_id), index, parameters)
+    def _operand(
+        self,
+        find: Finder,
+        parameters: _Parameters,
+        item: InstructionPb,
+        number: int,
+        index: ShapeIndex = (),
+    ) -> _Value:
+        return self._evaluate(find, parameters, find(item.operand_ids[number] & LOCAL_MASK), index)
 
-    def _nth_operand(self, item: InstructionPb, number: int) -> InstructionPb:
-        if not 0 <= number < len(item.operand_ids):
-            raise _UnknownFormError
-        return self._graph.resolve(self._graph.parent(item), item.operand_ids[number])
-
-    def _evaluate(self, item: InstructionPb, index: ShapeIndex, parameters: _Parameters) -> _Value:
+    def _evaluate(
+        self, find: Finder, parameters: _Parameters, item: InstructionPb, index: ShapeIndex
+    ) -> _Value:
         self._evaluations += 1
-
-        def operand(number: int, index: ShapeIndex = ()) -> _Value:
-            return self._evaluate(self._nth_operand(item, number), index, parameters)
-
+        operand = partial(self._operand, find, parameters, item)
         match item.opcode if self._evaluations <= _MAX_EVALUATIONS else None:
             case "parameter":
                 return parameters(item.parameter_number, index)
@@ -232,17 +216,17 @@ class LoopReader:
                 return operand(0, (item.tuple_index, *index))
             case "tuple" if index:
                 return operand(index[0], index[1:])
-            case "call" | "fusion":
-                return self._result(self._callee(item, 0), index, operand)
-            case opcode if opcode in _KEEPS_VALUE:
-                # A bitcast may change the type.
-                source = self._nth_operand(item, 0)
-                if source.shape.element_type == item.shape.element_type:
-                    return operand(0, index)
             case "constant" if not index:
                 return _Sum(_constant(item))
+            case "call" | "fusion":
+                return self._result(item, 0, index, operand)
+            case opcode if opcode in _KEEPS_VALUE:
+                # A bitcast may change the type.
+                source = find(item.operand_ids[0] & LOCAL_MASK)
+                if opcode != "bitcast" or source.shape.element_type == item.shape.element_type:
+                    return self._evaluate(find, parameters, source, index)
             case "compare" if item.comparison_direction in _HOLDS:
-                element = _integer_type(self._nth_operand(item, 0))
+                element = _integer_type(find(item.operand_ids[0] & LOCAL_MASK))
                 left, right = _as_sum(operand(0)), _as_sum(operand(1))
                 return [_Comparison(item.comparison_direction, left, right, element)]
             case "and" if isinstance(a := operand(0), list) and isinstance(b := operand(1), list):
@@ -256,7 +240,7 @@ class LoopReader:
 
 def stated_trip_count(config: bytes) -> int | None:
     """Reads plain JSON, as `Module.config` would stop at the keys of a TPU or a newer XLA."""
-    fields = plain_json(config)
+    fields = plain_json(config) if config else {}
     known: Any = fields.get("known_trip_count", fields.get("knownTripCount"))
     try:
         count = str(known.get("n", 0))
@@ -273,8 +257,9 @@ def _as_sum(value: _Value) -> _Sum:
 
 def _integer_type(instruction: InstructionPb) -> Element:
     """Returns the element type of an instruction whose result is one integer."""
-    element = ELEMENTS.get(instruction.shape.element_type)
-    if not (element and element.name[0] in "su" and set(instruction.shape.dimensions) <= {1}):
+    shape = instruction.shape
+    element = ELEMENTS.get(shape.element_type)
+    if not (element and element.name[0] in "su" and math.prod(shape.dimensions[:]) == 1):
         raise _UnknownFormError
     return element
 

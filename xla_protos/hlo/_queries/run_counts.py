@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from xla_protos.hlo._base.ids import topological_order
 from xla_protos.hlo._base.types import Instruction
+from xla_protos.hlo._queries.call_graph import IndexedCallGraph, Site
 from xla_protos.hlo._queries.loops import LoopReader
 
 if TYPE_CHECKING:
@@ -57,5 +58,6 @@ def _product(left: int | None, right: int | None) -> int | None:
 def _calls_made(module: "Module", site: Instruction, callee_id: int) -> int | None:
     # A loop's condition has no count: given a trip count, some backends skip the condition.
     if site.opcode == "while" and callee_id not in site.proto.called_computation_ids[1:]:
-        return LoopReader(module._index()).trip_count(site)
+        loop = Site(module.parent(site).proto, site.proto)
+        return LoopReader(IndexedCallGraph(module._index())).trip_count(loop)
     return _CALLS_BY_OPCODE.get(site.opcode)
