@@ -16,12 +16,14 @@ from xla_protos._cli.module_sets import (
 )
 from xla_protos._cli.opening import OpenModule
 from xla_protos._cli.terminal import progress
+from xla_protos._core.schema.errors import ContentError
 from xla_protos._files.errors import errors_in_file
 from xla_protos._wording import shorten
 from xla_protos.costs._collectives import CollectiveRow, awaits_partitioning, collective_rows
 from xla_protos.costs._grouping import Cost
 from xla_protos.costs._memory import assignment_of, memory_rows, other_peaks
 from xla_protos.hlo._queries.totals import allocated_bytes
+from xla_protos.memory._assignment import USE_A_DUMP
 
 _NAME_WIDTH = 48
 
@@ -99,11 +101,19 @@ def _choose_each(
     chosen: list[_Chosen] = []
     for path, choice in zip(paths, module_choices(options, len(paths)), strict=True):
         with progress.clock(f"reading {Path(path).name}"):
-            modules = select_modules(list_modules(path, options), choice)
+            modules = select_modules(_listed(path, options), choice)
             modules = [each for each in modules if each.stage != BEFORE] or modules
             alike = [each for each in modules if chosen and each.name == chosen[0].listed.name]
             chosen.append(_largest(alike or modules, bool(alike or choice), measure))
     return chosen
+
+
+def _listed(path: str, options: Namespace) -> list[ListedModule]:
+    try:
+        return list_modules(path, options)
+    except ContentError as error:
+        error.remedy = error.remedy or USE_A_DUMP
+        raise
 
 
 def _largest(

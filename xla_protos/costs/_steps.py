@@ -31,18 +31,22 @@ class Steps:
 
     def per_step(self, main: str) -> Iterator[tuple[TimeRow, int]]:
         """Gives each row's time in one step. What runs less often than that counts one run."""
+        steps = self.runs[main]
         for row in self._rows:
-            if not row.module:
-                yield row, round(row.duration_ps / max(min(row.events, self.runs[main]), 1))
-                continue
-            whole = sum(self._in_whole_runs(row, *kernel) for kernel in row.kernels)
-            yield row, round(whole / min(self.runs[row.module], self.runs[main]))
+            if row.module:
+                runs, per_run = self._runs[_program_of(row)], row.runs
+                divisor = min(self.runs[row.module], steps)
+            else:  # Such as a copy to the device.
+                runs = divisor = max(min(row.events, steps), 1)
+                per_run = 1
+            whole = sum(_in_whole_runs(*kernel, per_run, runs) for kernel in row.kernels)
+            yield row, round(whole / divisor)
 
-    def _in_whole_runs(self, row: TimeRow, events: int, duration: int) -> float:
-        """A recording can start and end inside a run, which some kernels then miss."""
-        usual, own = self._runs[_program_of(row)], events / row.runs if row.runs else 0
-        is_cut = 0 < own < 2 * usual and abs(own - usual) <= 1
-        return duration * usual / own if is_cut else duration
+
+def _in_whole_runs(events: int, duration: int, per_run: int | None, runs: float) -> float:
+    """A recording can start or end inside a run, so that some kernels have one run more or less."""
+    own = events / per_run if per_run else 0
+    return duration * runs / own if 0 < own < 2 * runs and abs(own - runs) <= 1 else duration
 
 
 def _program_of(row: TimeRow) -> tuple[str, int | None, str]:
