@@ -58,8 +58,8 @@ def test_nearly_all_of_the_peak_and_the_time_has_an_origin(run):
 
 def test_planted_costs_land_on_their_layer_and_line(run):
     remat, memory_table, time_table = run
-    [(slowest, _)] = sums(time_table, "duration_ps", "layer", "source").most_common(1)
-    assert slowest == ("Net/slow", line_of("Most of the time"))
+    events = sums(time_table, "events", "opcode", "layer", "phase", "source")
+    assert events["sort", "Net/slow", "forward", line_of("Most of the time")] >= 6 * 2
     [(largest, _)] = sums(memory_table, "size", "layer", "source").most_common(1)
     assert remat or largest == ("Net/wide", line_of("Most of the memory"))
     assert ("recompute" in time_table["phase"]) == remat

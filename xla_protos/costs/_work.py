@@ -54,7 +54,7 @@ def work_in(plane: Proto) -> Iterator[Work]:
 
 
 def _on_tpu(plane: PlaneReader) -> Iterator[Work]:
-    """An event's name is its instruction's whole text."""
+    """An event's name is its instruction's text. Its display name mostly is the name."""
     sums, kinds = EventSums(), plane.metadata.event_metadata.values()
     for line in plane.lines:
         if line.name in _TPU_LINES:
@@ -63,7 +63,8 @@ def _on_tpu(plane: PlaneReader) -> Iterator[Work]:
     names = {kind.name: kind.display_name for kind in kinds}
     modules = dict(filter(None, map(program_named, names)))
     for (text, stat), events, duration in sums:
-        name, program = names.get(text) or text.partition(" = ")[0].lstrip("%"), _program(stat)
+        head, equals, _ = text.partition(" = ")
+        name, program = head.lstrip("%") if equals else names.get(text) or text, _program(stat)
         module = "" if program is None else modules.get(program, "")
         yield Work(plane.name, program, module, name, events, duration)
 
