@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError, excerpt
 from xla_protos.hlo._base.devices import groups_of
+from xla_protos.hlo._base.references import is_python_callback
 from xla_protos.hlo._base.types import InstructionPb, ModulePb, ShardingPb
 from xla_protos.hlo._queries.collectives import OPCODES as COLLECTIVES
 
@@ -31,7 +32,7 @@ def _obstacles(module: ModulePb, is_compiled: bool) -> Iterator[str]:
     if not is_compiled and _names_a_mesh(module):
         yield "it is sharded over several devices"
     for item in instructions_of(module):
-        if "_python_" in item.custom_call_target:
+        if is_python_callback(item):
             yield f"{excerpt(item.name)} calls back into Python, to a function outside the module"
         elif item.opcode in _TALKS_TO_OTHERS:
             yield f"{excerpt(item.name)} exchanges data with the host or another device"
