@@ -89,6 +89,31 @@ def modules(large: Path, small: Path) -> Iterator[Row]:
         )
 
 
+def _chained_loops(count: int) -> xla.HloModuleProto:
+    """Each loop starts with the counter that the one before it ended with."""
+    callees, loops = [], []
+    for n in range(1, count + 1):
+        callees.append(f"""
+            body{n} {{
+              i = s32[] parameter(0)  one = s32[] constant(1)  ROOT next = s32[] add(i, one)
+            }}
+            test{n} {{
+              i = s32[] parameter(0)  end = s32[] constant({n})
+              ROOT more = pred[] compare(i, end), direction=LT
+            }}""")
+        loops.append(f"""
+            loop{n} = s32[] while(loop{n - 1}), condition=test{n}, body=body{n},
+              backend_config={{"known_trip_count":{{"n":"1"}}}}""")
+    entry = f"ENTRY main {{ loop0 = s32[] constant(0) {''.join(loops)} }}"
+    return hlo.from_text(f"HloModule chain {''.join(callees)} {entry}").message
+
+
+def _rename_root(message: xla.HloModuleProto) -> None:
+    module = hlo.Module(message.clone())
+    with module.edit():
+        module.root(module.entry).name = "renamed"
+
+
 def others(metadata: Path, profile: Path) -> Iterator[Row]:
     def repeated(path: Path, times: int) -> Any:
         message = xla_protos.load(path)
@@ -126,5 +151,6 @@ def others(metadata: Path, profile: Path) -> Iterator[Row]:
     yield _row(
         "device_slices", "80,000 devices", sharding, lambda a: hlo.device_slices(*a), (80000, 8000)
     )
+    yield _row("Module.edit", "250 chained loops", _chained_loops, _rename_root, (250, 25))
     yield _row("fill and drain a map", "50,000 entries", int, fill_and_drain, (50000, 5000))
     yield _row("replace each item of a list", "50,000 messages", int, replace_each, (50000, 5000))
