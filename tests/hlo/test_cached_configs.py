@@ -62,11 +62,11 @@ CHANGES = [
     (set_constant("start", 3, count=5), False),
     (set_constant("step", 2, count=4), False),
     (set_constant("end", 9, count=9), False),
-    (set_constant("end", 4), False),  # The loop no longer states a count.
     (pass_offset("step"), False),
     (insert("negate", "i"), False),
     (transpose_table, False),
     (set_constant("end", 4, count=4), True),
+    (set_constant("end", 4), True),  # A GPU counts the trips of a loop that states no count too.
     (set_constant("z", 2), True),  # XLA clamps it to 0, as the slice takes whole rows.
     (insert("copy", "n"), True),
     (insert("negate", "got"), True),

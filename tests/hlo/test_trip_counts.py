@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import oracle
 from support.programs import op
 
-from xla_protos import hlo, xla
+from xla_protos import ContentError, hlo, xla
 
 jax = oracle.jax
 COUNT = '{"known_trip_count":{"n":"10"},"known_induction_variable":{"tuple_index":"0"},"tpu":1}'
@@ -281,6 +281,16 @@ def test_xla_runs_the_stale_count_that_check_reports():
         doubled = jax.jit(nested)(np.ones((48, 48), np.float32))
     assert doubled[0, 0] == 2**14
     assert problems == ["has the known_trip_count 7, but its condition gives 4"]
+
+
+@oracle.needs(0, 10, 2)
+def test_run_refuses_a_false_count_until_a_block_has_dropped_it():
+    module = oracle.parse(LOOP.replace(',"tpu":1', "").replace("constant(10)", "constant(4)"))
+    with pytest.raises(ContentError, match="has the known_trip_count 10"):
+        hlo.run(module, np.float32(1))
+    with module.edit() as edit:
+        set_constant("factor", 3)(module, edit)
+    assert hlo.run(module, np.float32(1)) == [3**4]
 
 
 @given(st.randoms(use_true_random=True))

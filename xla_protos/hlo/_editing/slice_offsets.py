@@ -21,8 +21,7 @@ from xla_protos.hlo._base.types import ComputationPb, InstructionPb, ModulePb, S
 from xla_protos.hlo._editing import config_keys
 from xla_protos.hlo._index.edit_log import Key
 from xla_protos.hlo._queries.call_graph import CallGraph, Site
-from xla_protos.hlo._queries.configs import config_bytes
-from xla_protos.hlo._queries.loops import LoopReader, stated_trip_count
+from xla_protos.hlo._queries.loops import LoopReader
 
 _FIRST_OFFSET = {"dynamic-slice": 1, "dynamic-update-slice": 2}  # Its position among the operands.
 _PATH_BY_OPCODE = {"fusion": MEMCPY_OFFSETS} | dict.fromkeys(_FIRST_OFFSET, SLICE_OFFSETS)
@@ -176,12 +175,8 @@ class _Formulas:
         return self._value(caller.within, caller.item.operand_ids[number], index)
 
     def _counter(self, loop: Site, position: ShapeIndex) -> tuple[int, int, int]:
-        """Returns the start and step of a part of a loop's state, and the loop's trips.
-
-        XLA caches offsets only in a loop that states its count, so they go when that goes.
-        """
-        progression = self._reader.progression(loop, position)
-        trips = stated_trip_count(config_bytes(self._graph.module, loop.item))
+        """Returns the start and step of a part of a loop's state, and the loop's trips."""
+        progression, trips = self._reader.progression(loop, position), self._reader.trip_count(loop)
         if progression is None or trips is None:
             raise _NoFormulaError
         return *progression, trips
