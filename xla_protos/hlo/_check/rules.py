@@ -1,4 +1,4 @@
-"""Applies the rules. Each row of the table in docs/checking.md is one function.
+"""Applies the rules that docs/checking.md lists.
 
 One pass applies the rules for computations and opcodes, and the rules for the whole module follow.
 """
