@@ -4,11 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 
 import pytest
-from support import DATA, containers, samples
+from support import CHECKOUT, DATA, containers, programs, samples
 
-from xla_protos import ContentError, DecodeError, load, save, xla
+from xla_protos import ContentError, DecodeError, hlo, load, save, xla
 from xla_protos._cli.module_sets import AFTER, BEFORE, list_modules, pick_module
 
+GRAPHS = Path(__file__).parent / "data/torch_graphs.hlo.0.xz"
 OPTIONS = Namespace(type=None, skip_unknown=False, max_bytes=2**31, no_verify=False)
 
 
@@ -76,3 +77,97 @@ def test_other_files_in_a_folder_are_opened_and_a_damaged_one_is_an_error(tmp_pa
     (tmp_path / "cut.hlo.pb").write_bytes(samples.hlo_proto().encode_to_vec()[:-3])
     with pytest.raises(DecodeError, match=r"cut\.hlo\.pb"):
         list_modules(tmp_path, OPTIONS)
+
+
+def write_dump(folder, **opcodes):
+    """Each name gets both stages of a module, whose optimized form has that opcode."""
+    Path(folder).mkdir()
+    for number, (name, opcode) in enumerate(opcodes.items()):
+        module = programs.program()
+        module.message.name = name
+        save(module.message, f"{folder}/module_{number:04}.{name}.before_optimizations.hlo.pb")
+        module.instruction("sum").opcode = opcode
+        save(module.message, f"{folder}/module_{number:04}.{name}.cpu_after_optimizations.hlo.pb")
+
+
+@pytest.fixture
+def dumps(command):
+    write_dump("a", old="add", f="add", g="add")
+    write_dump("b", g="add", f="subtract", new="add")
+
+
+@pytest.mark.parametrize("mode", [[], ["--hlo"], ["--summary"]])
+def test_two_dumps_are_paired_by_name_and_stage(command, dumps, mode):
+    status, out, err = command("diff", *mode, "a", "b")
+    assert (status, err.endswith("--module 3 --module 3\n")) == (1, True)
+    assert out.splitlines() == [
+        "differ:",
+        "  f (after optimizations), at 3 -> 3: add: 1 -> 0 (-1)",
+        "only in the first:",
+        "  old (before optimizations), at 0",
+        "  old (after optimizations), at 1",
+        "only in the second:",
+        "  new (before optimizations), at 4",
+        "  new (after optimizations), at 5",
+        "equal:",
+        "  f (before optimizations), at 2 -> 2",
+        "  g (before optimizations), at 4 -> 0",
+        "  g (after optimizations), at 5 -> 1",
+    ]
+    assert command("diff", *mode, "a", "a")[0] == 0
+
+
+def test_only_the_summary_of_many_modules_is_cut_to_a_page(command):
+    write_dump("a", **{f"f{number}": "add" for number in range(30)})
+    assert len(command("diff", "a", "a")[1].splitlines()) == 61
+    assert len(command("diff", "--summary", "a", "a")[1].splitlines()) == 45
+
+
+def test_module_picks_one_in_every_command(command, dumps):
+    assert "'add' -> 'subtract'" in command("diff", "--module", "f", "a", "b")[1]
+    assert command("diff", "--module", "2", "--module", "f", "a", "b") == (0, "", "")
+    assert command("info", "--module", "3", "b")[1].count("module f: ") == 1
+    assert 'opcode: "subtract"' in command("show", "--module", "f", "b")[1]
+    assert command("convert", "--module", "g", "b", "g.hlo_module.pb") == (0, "", "")
+    assert load("g.hlo_module.pb").name == "g"
+    save(samples.module(), "b/module_0009.broken.before_optimizations.hlo.pb")
+    assert command("check", "--module", "f", "b") == (0, "", "")
+    status, out, _ = command("check", "b")
+    assert (status, "module 6 (broken): " in out) == (1, True)
+    status, _, err = command("show", "--hlo", "b")
+    assert (status, "3: f (after optimizations)" in err, "--module" in err) == (2, True, True)
+
+
+def test_a_recompile_shows_in_a_file_of_pytorchs(command):
+    pytest.importorskip("jaxlib")
+    lines = command("info", GRAPHS)[1].splitlines()
+    assert lines[1] == "  5 modules, 4 distinct"
+    repeats = [line.partition("; ")[2] for line in lines if line.startswith("  module ")]
+    assert repeats == ["once, at 0", "2 times, at 1, 2", "once, at 3", "once, at 4"]
+    out = command("diff", "--summary", "--module", "2", "--module", "4", GRAPHS, GRAPHS)[1]
+    assert out.splitlines()[1] == "  1 argument is gone: parameter 8: f32[]"
+    assert command("show", "--hlo", "--module", "3", GRAPHS)[1].count("HloModule") == 1
+
+
+def test_pytorchs_graphs_are_paired_though_their_names_have_counts(command):
+    pytest.importorskip("jaxlib")
+    graphs = [each.message for each in hlo.load_all(GRAPHS)]
+    for name, positions in ("a.pb", [0, 1, 2]), ("b.pb", [0, 4]):
+        save(xla.HloModuleGroupProto(hlo_modules=[graphs[at] for at in positions]), name)
+    assert command("diff", "--type=HloModuleGroupProto", "a.pb", "b.pb")[1].splitlines() == [
+        "differ:",
+        "  IrToHlo.206 -> IrToHlo.209, at 1, 2 -> 1: 1 argument is gone: parameter 8: f32[]",
+        "equal:",
+        "  IrToHlo.176, at 0 -> 0",
+    ]
+
+
+def test_diff_of_two_profiles_points_to_time(command):
+    path = CHECKOUT / "tests/helpers/data/threads.xplane.pb"
+    space = load(path)
+    space.hostnames.append("other")
+    save(space, "a b.xplane.pb")
+    status, out, err = command("diff", "a b.xplane.pb", path)
+    assert (status, out) == (1, "the profiles differ\n")
+    assert f"xla-protos time 'a b.xplane.pb' {path}" in err
+    assert command("diff", path, path) == (0, "", "")

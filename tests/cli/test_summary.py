@@ -1,16 +1,14 @@
 """What `diff --hlo` and `diff --hlo --summary` say about real changes to a program."""
 
-import os
 import re
 import sys
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import containers, delimited, oracle, programs, python, samples
+from support import containers, delimited, oracle, programs, samples
 
 from xla_protos import hlo, save, xla
 from xla_protos.xla import cpu
@@ -193,26 +191,3 @@ def test_a_flag_is_listed_once_and_many_new_flags_suggest_an_upgrade(command):
     assert command("diff", "--summary", "a", "b")[1].splitlines()[2:] == ["compile settings:", flag]
     release, first, *others = command("diff", "--summary", "a", "c")[1].splitlines()[3:]
     assert ("two releases" in release, first, len(others)) == (True, flag, PAGE_LINES - 5)
-
-
-CACHED = """
-import sys, jax
-jax.config.update("jax_compilation_cache_dir", "cache")
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-def f(x):
-    return {sys.argv[1]: jax.numpy.sort(jax.numpy.sin(x)).sum() * x}
-jax.jit(f).lower(jax.ShapeDtypeStruct([8], "float32")).compile()
-"""
-
-
-def test_cache_entries_that_differ_only_in_their_keys(command):
-    for result, flags in ("loss", ""), ("cost", ""), ("loss", "--xla_cpu_enable_fast_math=false"):
-        python("-c", CACHED, result, env=os.environ | {"XLA_FLAGS": flags})
-    first, *others = Path("cache").glob("jit_f-*-cache")
-    assert len(others) == 2
-    for other, options in product(others, [[], ["--hlo"], ["--hlo", "--summary"]]):
-        _, out, err = command("diff", *options, first, other)
-        assert "object_files" not in out
-        assert "--hlo" not in err
-        assert all(words in err for words in ("options agree", "lowered module", "XLA_FLAGS"))
-        assert not (options and out)

@@ -11,7 +11,7 @@ from hypothesis import given
 from support import CHECKOUT, oracle, python
 from support.graphs import RANDOMS, build, disguised, random_module
 
-from xla_protos import Difference, hlo, literals, xla
+from xla_protos import ContentError, Difference, hlo, literals, xla
 
 
 def lines(left, right):
@@ -293,3 +293,20 @@ def test_the_example_names_the_pass(tmp_path):
     out = python(CHECKOUT / "examples" / "which_pass.py", tmp_path, "jit_f", "dot").stdout
     (line,) = [line for line in out.splitlines() if "contracting_dimensions[0]: 0 -> 1" in line]
     assert line.startswith("'transpose-folding': changed dot ")
+
+
+@pytest.mark.parametrize("other", ["{...}", "{1, 2}"])
+def test_an_elided_constant_equals_another_only_on_request(other):
+    left, right = (
+        hlo.from_text(f"ENTRY e {{ c = f32[2] constant({value}) ROOT n = f32[2] negate(c) }}")
+        for value in ("{...}", other)
+    )
+    for pair in (left, right), (right, left):
+        assert list(map(str, hlo.diff(*pair))) == [
+            "changed constant c: literal: elided, so not compared"
+        ]
+        assert hlo.diff(*pair, skip_elided=True) == []
+    with pytest.raises(ContentError, match=r"elided.*xla_dump_large_constants.*skip_elided=True"):
+        hlo.fingerprint(left)
+    is_same = hlo.fingerprint(left, skip_elided=True) == hlo.fingerprint(right, skip_elided=True)
+    assert is_same == (other == "{...}")

@@ -1,6 +1,7 @@
 """Describes a program's arguments and results, array by array."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -73,12 +74,30 @@ def results_of(program: Program, entry: CanonicalComputation) -> list[Array]:
     message, root = program.module.message, program.module.root(program.module.entry)
     shape = _as_callers_see(root.proto.shape, message.proto.host_program_shape.result)
     sharding = message.spmd_output_sharding or root.sharding
-    operands = enumerate(entry.operands[entry.root] if root.opcode == "tuple" else ())
-    nodes: dict[ShapeIndex, int] = {(position,): node for position, node in operands}
     return [
-        array._replace(name=f"result{list(index) or ''}", node=nodes.get(index))
+        array._replace(name=f"result{list(index) or ''}", node=_producer(entry, index))
         for index, array in _leaves(shape, sharding, program.is_partitioned)
     ]
+
+
+def _producer(entry: CanonicalComputation, index: ShapeIndex) -> int | None:
+    """Returns the instruction that makes one result, behind any tuples that it passes through."""
+    node, path = entry.root, list(index)
+    for _ in entry.operands:  # Only a cycle takes more steps.
+        item, operands = entry.proto.instructions[node], entry.operands[node]
+        if item.opcode == "tuple" and path and 0 <= path[0] < len(operands):
+            node = operands[path.pop(0)]
+        elif item.opcode == "get-tuple-element" and _is_tuple(entry, operands):
+            node, path = operands[0], [item.tuple_index, *path]
+        elif item.opcode == "reshape" and operands:  # Some releases add one, for its sharding.
+            node = operands[0]
+        else:
+            break
+    return None if path else node
+
+
+def _is_tuple(entry: CanonicalComputation, nodes: Sequence[int]) -> bool:
+    return [entry.proto.instructions[node].opcode for node in nodes] == ["tuple"]
 
 
 def _as_callers_see(own: ShapePb, stated: ShapePb | None) -> ShapePb:

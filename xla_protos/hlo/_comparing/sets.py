@@ -18,7 +18,7 @@ from xla_protos.hlo._comparing.summary import Summary
 _DIFFER, _ELIDED = "differ", "not known, as they have elided constants"
 _ONLY_LEFT, _ONLY_RIGHT = "only in the first", "only in the second"
 _OTHER_KEYS, _EQUAL = "equal, but under different cache keys", "equal"
-_EQUAL_AS_TEXT = "equal in all that HLO text records"
+_PARTLY_EQUAL = "equal, as far as the files record their shardings and devices"
 # PyTorch/XLA ends a name with a count of instructions, and TensorFlow numbers each trace.
 _COUNTERS = re.compile(r"(\.\d+)+\Z|_\d+__.*")
 _POSITIONS_SHOWN = 3
@@ -76,7 +76,7 @@ class SetComparison:
     """Loads only the modules whose name is on both sides, one name at a time."""
 
     def __init__(self, left: Sequence[Member], right: Sequence[Member], skip_elided: bool) -> None:
-        titles = _DIFFER, _ELIDED, _ONLY_LEFT, _ONLY_RIGHT, _OTHER_KEYS, _EQUAL_AS_TEXT, _EQUAL
+        titles = _DIFFER, _ELIDED, _ONLY_LEFT, _ONLY_RIGHT, _OTHER_KEYS, _PARTLY_EQUAL, _EQUAL
         self._lines: dict[str, list[str]] = {title: [] for title in titles}
         self._skip_elided, self._elided = skip_elided, 0
         self._first_pairs: dict[str, tuple[int, int]] = {}  # The positions, by title.
@@ -117,8 +117,7 @@ class SetComparison:
             elif cache_miss_hint(left.program, right.program):
                 title = _OTHER_KEYS
             else:
-                is_text = left.program.text or right.program.text
-                title = _EQUAL_AS_TEXT if is_text and summary.unrecorded else _EQUAL
+                title = _PARTLY_EQUAL if summary.unrecorded else _EQUAL
             self._lines[title].append(line)
             self._first_pairs.setdefault(title, (left.positions[0], right.positions[0]))
         for title, unpaired in (_ONLY_LEFT, lefts), (_ONLY_RIGHT, rights):

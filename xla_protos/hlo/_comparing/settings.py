@@ -11,6 +11,7 @@ from xla_protos.hlo._comparing.wording import VALUE_WIDTH, Setting, difference_t
 from xla_protos.hlo._queries.sources import Frame, call_stack, user_frame
 
 # The flags that JAX clears before it hashes the compile options, in `jax/_src/cache_key.py`.
+# The number of threads is no option at all: it follows from the host.
 _OUTSIDE_CACHE_KEY = re.compile(
     r"""(?:debug_options\.|env_option_overrides\[.)xla_(?:
         dump_(?:to|compress_protos|disable_metadata|fusion_visualization|include_timestamp
@@ -21,7 +22,8 @@ _OUTSIDE_CACHE_KEY = re.compile(
         |tpu_compiler_variant
         |tpu_sdc_checker_(?:streamz_metric|enable_(?:sdc_event|coresweep_ng)_callbacks
             |no_logging_if_callbacks_are_present)
-    )\b""",
+    )\b
+    |config\.intra_op_parallelism_threads""",
     re.VERBOSE,
 )
 _NEW_RELEASE_FLAGS = 10  # People set a few flags by hand, and each release adds or drops dozens.

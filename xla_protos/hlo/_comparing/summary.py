@@ -86,15 +86,18 @@ class Summary:
         left, right = self._left, self._right
         if self._hides_devices and left.devices != right.devices:
             return "not compared: the ids of the devices, which JAX leaves out of its key"
-        if self._on_one_device or not (left.text or right.text):
+        is_text = bool(left.text or right.text)
+        if self._on_one_device or not (is_text or left.is_partitioned or right.is_partitioned):
             return ""
-        parts = [] if left.devices and right.devices else ["the order of the devices"]
+        parts = (
+            ["the order of the devices"] if is_text and not (left.devices and right.devices) else []
+        )
         both = ("argument", self._comparison.arguments), ("result", self._comparison.results)
         counts = {noun: signatures.unrecorded_shardings(arrays) for noun, arrays in both}
         if arrays := [counted(count, noun) for noun, count in counts.items() if count]:
             parts.append(f"the shardings of {' and '.join(arrays)}")
-        missing = ", or ".join(parts)
-        return missing and f"not compared: HLO text doesn't record {missing}; a .hlo.pb does"
+        missing = ", and ".join(parts)
+        return missing and f"not compared: {missing}, which only a dump's .hlo.pb records"
 
     def _is_change(self, change: Change, difference: Difference) -> bool:
         field, left, right = field_of(difference), self._left, self._right
