@@ -44,7 +44,6 @@ nav:
       - installing.md
       - messages.md
       - schema.md
-      - tensorflow.md
       - reading-old-files.md
   - Reference for the bindings:
       - api/xla_protos.md
@@ -57,6 +56,7 @@ nav:
       - reused-names.md
   - The tools:
       - recipes.md
+      - frameworks.md
       - command.md
       - files.md
       - helpers.md
