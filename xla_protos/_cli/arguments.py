@@ -22,6 +22,8 @@ _DESCRIPTION = "Describes, converts, compares and checks XLA's files, and sums t
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     _replace_closed_streams()
+    # No command multiplies matrices, and starting these threads doubles the cost of NumPy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = _parser().parse_args(argv)
     try:
         with warnings.catch_warnings():

@@ -94,7 +94,7 @@ class Profile:
         self._path, self._encoded = file.path, dict[int | None, bytes]()
         self.modules: list[tuple[int | None, str]] = []
         with errors_in_file(file.path):
-            self._planes = read_planes(file, skip_unknown)
+            self._planes = read_planes(file, skip_unknown, split_lines=False)
             for entry, data in encoded_modules(self._planes):
                 self.modules.append(program_named(entry) or (None, module_name(data)))
                 self._encoded[self.modules[-1][0]] = data

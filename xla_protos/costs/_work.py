@@ -15,6 +15,7 @@ from xla_protos._core.schema.pool import Proto
 from xla_protos.costs._event_sums import EventSums
 from xla_protos.profiles._event_columns import PlaneReader
 from xla_protos.profiles._events import Stat
+from xla_protos.profiles._outline import split_line
 
 _TPU_LINES = ("XLA Ops", "Sparse Core Ops")
 _DERIVED_LINE_IDS = range(0xDEADBEEF, 0xDEADBEEF + 390)  # XProf adds these, with the same time.
@@ -45,7 +46,7 @@ def program_named(name: str) -> tuple[int, str] | None:
 
 
 def work_in(plane: Proto) -> Iterator[Work]:
-    """Takes a plane from `read_planes`."""
+    """Takes a plane from `read_planes`, with its lines not yet split."""
     if plane.name.startswith("/device:TPU"):
         return _on_tpu(PlaneReader(plane))
     if plane.name.startswith("/device:") and not plane.name.startswith("/device:CUSTOM"):
@@ -56,7 +57,7 @@ def work_in(plane: Proto) -> Iterator[Work]:
 def _on_tpu(plane: PlaneReader) -> Iterator[Work]:
     """An event's name is its instruction's text. Its display name mostly is the name."""
     sums, kinds = EventSums(), plane.metadata.event_metadata.values()
-    for line in plane.lines:
+    for line in map(split_line, plane.lines):
         if line.name in _TPU_LINES:
             batches = map(_on_device_clock, plane.batches([line], _TPU_STATS))
             sums.add_nested(batches, ["name", "program_id"])
@@ -84,11 +85,11 @@ def _are_times(start: Stat, duration: Stat) -> bool:
 def _on_gpu(plane: PlaneReader) -> Iterator[Work]:
     """`hlo_op` is a path, as in `while.1::fusion.2`. A copy between devices has none."""
     sums = EventSums()
-    streams = [
+    streams = (
         line
-        for line in plane.lines
+        for line in map(split_line, plane.lines)
         if line.id % 2**32 not in _DERIVED_LINE_IDS and line.name != "_counters_"
-    ]
+    )
     for batch in plane.batches(streams, _GPU_STATS):
         sums.add(batch, ["name", *_GPU_STATS])
     for (kernel, program, module, path), events, duration in sums:
@@ -102,7 +103,7 @@ def _on_host(plane: PlaneReader) -> Iterator[Work]:
     if "hlo_op" not in known or ("correlation_id" in known and "device_ordinal" not in known):
         return
     sums = EventSums()
-    for line in plane.lines:
+    for line in map(split_line, plane.lines):
         batches = map(_only_instructions, plane.batches([line], _HOST_STATS))
         sums.add_nested(batches, [*_GPU_STATS, "device_ordinal"])
     for (program, module, name, ordinal), events, duration in sums:

@@ -85,7 +85,7 @@ class PlaneReader:
     """Reads a plane from `read_planes`. `metadata` is the plane without its `lines`."""
 
     def __init__(self, plane: Proto) -> None:
-        self.name, self.lines = plane.name, plane.lines[:]
+        self.name, self.lines = plane.name, plane.lines
         self.metadata = without_lines(plane)
         self._resolver = resolver = Resolver(self.metadata)
         self.stat_names = set(resolver.stat_names.values())
@@ -108,7 +108,7 @@ class PlaneReader:
         line = _EncodedEvents(events=events).SerializeToString()
         columns = Columns(_EventNumbers.FromString(line))
         kind_ids = columns.singular("events.metadata_id")
-        distinct_ids = np.unique(kind_ids)
+        distinct_ids = _distinct(kind_ids)
         kind_of_event = np.searchsorted(distinct_ids, kind_ids)
         names, shared_stats = zip(*map(self._resolver.kind, distinct_ids.tolist()), strict=True)
         occurrences = columns.singular("events.num_occurrences")
@@ -121,7 +121,7 @@ class PlaneReader:
         if not stat_columns:
             return batch
         stats, stat_ids, event_of_stat = _all_stats(events, 0 in self._resolver.stat_names)
-        used_ids = set(np.unique(stat_ids).tolist()) - {_SEPARATOR_ID}
+        used_ids = set(_distinct(stat_ids).tolist()) - {_SEPARATOR_ID}
         for column, name in stat_columns.items():
             wanted_ids = [key for key in used_ids if self._resolver.stat_names[key] == name]
             matches = np.flatnonzero(np.isin(stat_ids, wanted_ids, kind="sort"))
@@ -152,6 +152,12 @@ def _all_stats(events: list[bytes], has_id_zero: bool) -> tuple[Proto, Array, Ar
     if np.count_nonzero(is_separator) != len(events) - 1:
         raise message.DecodeError
     return stats, ids, np.cumsum(is_separator)
+
+
+def _distinct(numbers: Array) -> Array:
+    """As `np.unique`, which is slower on few distinct values, and imports `numpy.ma`."""
+    ordered = np.sort(numbers)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
 def _take(items: Proto, positions: Array) -> Iterator[bytes]:

@@ -1,9 +1,10 @@
 """Reads a profile's planes and lines from a file, and leaves the events encoded."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from xla_protos._core.codecs import binary
-from xla_protos._core.schema.pool import POOL, Field, Proto
+from xla_protos._core.schema.pool import POOL, Descriptor, Field, Proto
 from xla_protos._core.schema.reduced import reduced_class
 from xla_protos._files.errors import errors_in_file
 from xla_protos._files.load import OpenFile
@@ -14,26 +15,42 @@ SPACE = profiler.XSpace._pb2.DESCRIPTOR
 LINE = profiler.XLine._pb2.DESCRIPTOR
 EVENTS: Field = LINE.fields_by_name["events"]
 
-_Outline = reduced_class(
-    SPACE,
-    lambda field: field.name in ("planes", "name", "lines") or field.containing_type is LINE,
-    as_bytes=lambda field: field is EVENTS,
-)
+_LINES = profiler.XPlane._pb2.DESCRIPTOR.fields_by_name["lines"]
 _ModuleName = reduced_class(
     POOL.FindMessageTypeByName("xla.HloProto"), lambda field: field.name in ("hlo_module", "name")
 )
 
 
-def read_planes(file: OpenFile, skip_unknown: bool) -> list[Proto]:
-    """Returns the planes of an XSpace, each with only its `name` and `lines`. Events are bytes."""
+def read_planes(file: OpenFile, skip_unknown: bool, *, split_lines: bool = True) -> list[Proto]:
+    """Returns the planes of an XSpace, each with only its `name` and `lines`. Events are bytes.
+
+    Without `split_lines`, whole lines are bytes, so that an unwanted plane costs next to nothing.
+    """
     data = file.parsed.data
     if file.parsed.message is not None or file.parsed.skipped:
         data = file.decode(None, skip_unknown).proto.SerializeToString()
     try:
-        return list(_Outline.FromString(data).planes)
+        return list(_outline(SPACE, EVENTS if split_lines else _LINES).FromString(data).planes)
     except binary.PARSE_ERRORS:
         file.decode()  # Raises the error that `load` would, with the path to the damage.
         raise
+
+
+def split_line(line: bytes) -> Proto:
+    """Reads a line that `read_planes` left whole."""
+    try:
+        return _outline(LINE, EVENTS).FromString(line)
+    except binary.PARSE_ERRORS:
+        raise binary.cannot_decode(SPACE, "one of its lines is damaged") from None
+
+
+@cache
+def _outline(root: Descriptor, encoded: Field) -> Proto:
+    return reduced_class(
+        root,
+        lambda field: field.name in ("planes", "name", "lines") or field.containing_type is LINE,
+        as_bytes=lambda field: field is encoded,
+    )
 
 
 def without_lines(plane: Proto) -> Proto:
