@@ -12,7 +12,7 @@ from pathlib import Path
 
 import jax  # As users have it: its many objects make each garbage collection slower.
 
-from benchmarks import access, editing, formats, growth, rivals, rows, tables
+from benchmarks import access, costs, editing, formats, growth, rivals, rows, tables
 from benchmarks.rows import Row
 
 _CHECKOUT = Path(__file__).resolve().parents[1]
@@ -38,6 +38,11 @@ def _rows(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     made = (_input(folder, "profile", size) for size in options.profile_sizes)
     for path in chain(made, options.profiles):
         yield from tables.profile(path)
+    for size in options.profile_sizes:
+        compiled = _input(folder, "transformer", 1, "compiled")
+        yield from costs.profile(costs.gpu_profile(compiled, size, scratch), scratch)
+    for path in options.profiles:
+        yield from costs.profile(path, scratch)
     if not options.quick:
         profile = _input(folder, "profile", 1)
         for path in (_DATA / "layer.config.pbtxt", metadata, profile, *options.files):
@@ -53,6 +58,7 @@ def _rows(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         if form == "compiled":
             yield from editing.configs(path)
             yield from rivals.compiled(path, scratch)
+            yield from costs.module(path)
         if size <= _LARGEST_TEXT and not (options.quick and form == "compiled"):
             yield from formats.textual(path, scratch)
         if not options.quick:

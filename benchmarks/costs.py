@@ -70,7 +70,7 @@ def gpu_profile(compiled: Path, megabytes: float, scratch: Path) -> Path:
     entry.stats.add(metadata_id=ids["Hlo Proto"], bytes_value=compiled.read_bytes())
     for plane, line in (device, "Stream #7(Compute)"), (host, "python"):
         events = plane.lines.add(id=7, name=line).events
-        for number in range(int(megabytes * 1e6 / 2 / 62)):
+        for number in range(int(megabytes * 1e6 / 2 / 50)):
             name = names[number % len(names)]
             kind = plane.event_metadata[ids[name] if plane is device else 1]
             kind.id, kind.name = (ids[name], name) if plane is device else (1, "cuLaunchKernel")

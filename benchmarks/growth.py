@@ -61,6 +61,8 @@ def modules(large: Path, small: Path) -> Iterator[Row]:
             lambda module, i: (module.parent(i), module.called_computations(i))
         ),
         "Module.source": each(hlo.Module.source),
+        "Module.origin": each(hlo.Module.origin),
+        "Module.run_count": each(hlo.Module.run_count),
         "Module.config": each(hlo.Module.config),
         "Module.schedule": whole(schedules),
         "Module.collectives": whole(hlo.Module.collectives),

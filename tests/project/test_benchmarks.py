@@ -10,7 +10,7 @@ pytestmark = [
     oracle.needs(0, 10, 2),
 ]
 
-from benchmarks import access, editing, formats, growth, rivals, tables
+from benchmarks import access, costs, editing, formats, growth, rivals, tables
 from benchmarks.measure import NotInstalledError
 from xla_protos import save
 from xla_protos.tensorflow.profiler import XSpace
@@ -34,6 +34,8 @@ def test_our_side_of_every_row_and_each_installed_peer(tmp_path):
         *editing.configs(module),
         *rivals.modules(module, tmp_path),
         *rivals.compiled(module, tmp_path),
+        *costs.module(module),
+        *costs.profile(costs.gpu_profile(module, 0.01, tmp_path), tmp_path),
         *tables.module(module),
         *tables.profile(profile),
         *growth.modules(module, module),

@@ -36,6 +36,7 @@ class Labels:
     def __init__(self, index: ModuleIndex) -> None:
         self._index = index
         self._prefixes: dict[int, str] = {}
+        self._op_names: dict[int, str] = {}  # By the instruction's `id()`.
         self._last_named: dict[int, Label | None] = {}
 
     def of(self, item: Instruction, shape_index: ShapeIndex = ()) -> Label | None:
@@ -58,7 +59,12 @@ class Labels:
 
     def op_name(self, item: Instruction) -> str:
         """Returns an instruction's whole name, or "" for a placeholder."""
-        metadata = self._metadata(item)
+        if (key := id(item.proto)) not in self._op_names:
+            self._op_names[key] = self._read_op_name(item)
+        return self._op_names[key]
+
+    def _read_op_name(self, item: Instruction) -> str:
+        metadata = self._metadata(item).proto
         name = metadata.op_name
         if op_names.is_placeholder(name):
             return ""

@@ -62,6 +62,8 @@ def parse(op_name: str, op_type: str = "") -> OpName:
 
 def combined_names(op_name: str) -> list[str]:
     """Splits the name of a combined collective, `prefix/(a:b)`. Of a fusion's `a;b`, takes `a`."""
+    if ":" not in op_name and ";" not in op_name:
+        return [op_name]
     *prefix, last = _split(_split(op_name, ";")[0], "/")
     if last.startswith("(") and last.endswith(")") and len(parts := _split(last[1:-1], ":")) > 1:
         return ["/".join([*prefix, name]) for part in parts for name in combined_names(part)]
