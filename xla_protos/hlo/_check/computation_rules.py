@@ -64,6 +64,10 @@ def _check_ids(body: ComputationScan) -> Findings:
     if number in body.program.parameter_shapes:
         yield body.proto, f"shares the id {number} with another computation"
     limit = _MAX_UNUSED_IDS + len(body.program.names) + len(body.ids)
+    if not body.positions.repeated and (
+        min(body.ids, default=0) >= 0 and max(body.positions.by_local_id, default=0) < limit
+    ):
+        return
     for instruction, number in zip(body.instructions, body.ids, strict=True):
         if number < 0 or number & LOCAL_MASK >= limit:
             yield instruction, f"has the id {number}, but local ids must be dense, from 0"
@@ -95,8 +99,8 @@ def _check_parameter_numbers(body: ComputationScan) -> Findings:
 
 
 def _check_sequence(body: ComputationScan) -> Findings:
-    sequence = body.program.proto.schedule.sequences.get(body.proto.id)
-    if sequence is None or (ids := sequence.instruction_ids[:]) == body.ids:
+    ids = body.program.sequences.get(body.proto.id)
+    if ids is None or ids == body.ids:
         return  # The rule for inputs covers the stored order.
     order: dict[int, None] = {}
     for reference in ids:

@@ -4,7 +4,7 @@ Once layouts are assigned, nothing converts between them. A fusion reads its ope
 layout of its own parameter, so a mismatch silently transposes the data.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection
 
 from xla_protos._core.schema.errors import excerpt
 from xla_protos.hlo._base.shape_trees import layout_conflict
@@ -21,7 +21,7 @@ def check_layouts(body: ComputationScan) -> Findings:
         return
     for position, opcode in enumerate(body.opcodes):
         if opcode in _PASSES_BUFFERS:
-            for fault in dict.fromkeys(_operand_faults(body, position)):
+            for fault in _operand_faults(body, position):
                 yield body.instructions[position], fault
     for position, callee_ids in body.callee_ids.items():
         if (opcode := body.opcodes[position]) in _PASSES_BUFFERS and opcode != "custom-call":
@@ -32,20 +32,22 @@ def check_layouts(body: ComputationScan) -> Findings:
                     yield body.instructions[position], f"reads the result of {name} {conflict}"
 
 
-def _operand_faults(body: ComputationScan, position: int) -> Iterator[str]:
-    operands = list(map(body.positions.find, body.operand_ids[position]))
-    if body.opcodes[position] == "while":
-        operands *= 2  # Its body reads the state, and so does its condition.
+def _operand_faults(body: ComputationScan, position: int) -> Collection[str]:
+    opcode = body.opcodes[position]
+    faults: dict[str, None] = {}  # An ordered set.
+    reads = 2 if opcode == "while" else 1  # Its body reads the state, and so does its condition.
+    operands = map(body.positions.find, body.operand_ids[position] * reads)
     for operand, expected in zip(operands, _expected_shapes(body, position), strict=False):
         if operand is None:
             continue
         actual = body.shapes[operand]
-        if body.opcodes[position] == "get-tuple-element":
+        if opcode == "get-tuple-element":
             elements = body.program.element_shapes(actual)
             index = body.instructions[position].tuple_index
             actual = elements[index] if 0 <= index < len(elements) else b""
         if actual != expected and (conflict := _conflict(actual, expected)):
-            yield f"reads {excerpt(body.names[operand])} {conflict}"
+            faults[f"reads {excerpt(body.names[operand])} {conflict}"] = None
+    return faults
 
 
 def _expected_shapes(body: ComputationScan, position: int) -> list[bytes]:

@@ -59,6 +59,8 @@ def _check_unique_names(program: ModuleScan) -> Iterator[Problem]:
     computations = [computation.name for computation in program.proto.computations]
     for kind, names in ("instructions", program.names), ("computations", computations):
         as_read = list(map(sanitized, names))
+        if len(set(as_read)) == len(as_read):
+            continue
         clashes = {name: count for name, count in Counter(as_read).items() if name and count > 1}
         for name, read in zip(names, as_read, strict=True):
             if read in clashes:

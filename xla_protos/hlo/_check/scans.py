@@ -29,6 +29,9 @@ class ModuleScan:
         self.is_compiled = proto.HasField("schedule") or any(
             item.opcode == "fusion" for each in proto.computations for item in each.instructions
         )
+        self.sequences = {
+            number: each.instruction_ids[:] for number, each in proto.schedule.sequences.items()
+        }
         self.names: list[str] = []
         # These three go by computation id. Shapes are encoded, which is quick to compare.
         self.parameter_shapes: dict[int, list[bytes]] = {}
