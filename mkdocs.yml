@@ -57,8 +57,10 @@ nav:
   - The tools:
       - recipes.md
       - frameworks.md
+      - costs.md
       - command.md
       - files.md
+      - modules.md
       - helpers.md
       - tables.md
       - profiles.md
@@ -72,6 +74,7 @@ nav:
       - writing-for-old-xla.md
   - Reference for the tools:
       - api/xla_protos.hlo.md
+      - api/xla_protos.costs.md
       - api/xla_protos.executables.md
       - api/xla_protos.memory.md
       - api/xla_protos.literals.md

@@ -11,10 +11,9 @@ from xla_protos import hlo
 module = hlo.load(sys.argv[1])
 largest = heapq.nlargest(10, module.instructions(), key=lambda i: hlo.byte_size(module.shape(i)))
 for instruction in largest:
-    if frame := module.user_source(instruction):
-        origin = f"{frame.file}:{frame.line}"
-    else:  # An argument has no line, and its op_name is its path in the pytree.
-        origin = instruction.metadata.op_name if instruction.metadata else ""
-    shape = module.shape(instruction)
+    shape, origin = module.shape(instruction), module.origin(instruction)
+    where = origin.layer if origin else ""  # For an argument, its path in the pytree.
+    if origin and origin.frame:
+        where = f"{origin.frame.file}:{origin.frame.line}"
     text = hlo.format_shape(shape, layout=False)
-    print(f"{hlo.byte_size(shape):>15,}  {instruction.name!r}  {text}  {origin!r}")
+    print(f"{hlo.byte_size(shape):>15,}  {instruction.name!r}  {text}  {where!r}")

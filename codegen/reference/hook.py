@@ -9,7 +9,7 @@ from typing import Any
 from mkdocs.structure.files import File
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
-_MODULES = ["hlo", "executables", "memory", "literals", "passes", "profiles"]
+_MODULES = ["hlo", "costs", "executables", "memory", "literals", "passes", "profiles"]
 
 
 def on_files(files: Any, config: Any) -> None:

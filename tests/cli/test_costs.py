@@ -53,8 +53,8 @@ def test_time_gives_the_total_and_then_the_largest_layers(command):
         "19.0 ms in all, summed over devices and threads",
         "forward 15.0 ms, other 2.0 ms, backward 2.0 ms",
         "time | share | layer | largest",
-        "10.0 ms | 53% | ███████████ | Net/b0/attn | f32[4] neg, model.py:1",
-        "4.0 ms | 21% | ████ | Net/b0/mlp | f32[4] neg, model.py:2",
+        "10.0 ms | 53% | ███████████ | Net/b0/attn | f32[4] attn neg, model.py:1",
+        "4.0 ms | 21% | ████ | Net/b0/mlp | f32[4] mlp neg, model.py:2",
         "2.0 ms | 11% | ██ | (no instruction) | MemcpyH2D",
         "3.0 ms | 16% | ███ | 2 more",
     ]

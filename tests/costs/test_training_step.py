@@ -67,7 +67,8 @@ def test_planted_costs_land_on_their_layer_and_line(run):
 
 
 def dumped(folder, program):
-    oracle.dump(folder, "--xla_dump_hlo_as_proto", f"jnp = jax.numpy\n{program}")
+    flags = "--xla_dump_hlo_as_proto --xla_force_host_platform_device_count=8"
+    oracle.dump(folder, flags, f"jnp = jax.numpy\n{program}")
     return max(folder.glob("*lambda*after_optimizations.hlo.pb"))
 
 
@@ -90,6 +91,28 @@ jax.jit(lambda x, y: jnp.sort(jnp.linalg.cholesky(x @ x.T + 1).diagonal()[:, Non
         needed_by = [buffer.instruction, *module.users(buffer.instruction)]
         is_permanent = buffer.instruction.opcode in ("parameter", "constant")
         assert is_permanent or any(item in later for item in needed_by), buffer
+
+
+COMBINED = """
+mesh = jax.sharding.Mesh(jax.devices(), ("x",))
+sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
+def f(inputs):
+    first = inputs["a"].T @ inputs["a"]
+    second = inputs["b"].T @ inputs["b"]
+    return (first * first).sum() + (second * second).sum()
+shapes = {"a": (8, 300), "b": (8, 200)}
+jax.jit(lambda inputs: f(inputs)).lower(
+    {k: jax.ShapeDtypeStruct(v, "float32", sharding=sharding) for k, v in shapes.items()}
+).compile()
+"""
+
+
+@oracle.needs(0, 10, 2)
+def test_each_array_of_a_combined_all_reduce_has_its_own_line(tmp_path):
+    dump = dumped(tmp_path, COMBINED)
+    expected = {("f32[300,300]", "<string>:7"): 360_000, ("f32[200,200]", "<string>:8"): 160_000}
+    assert sums(costs.collective_table(dump), "size", "shape", "source") == expected
+    assert sums(costs.memory_table(dump), "size", "shape", "source").keys() >= expected.keys()
 
 
 def sharded(function):

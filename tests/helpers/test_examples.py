@@ -1,61 +1,15 @@
-"""The examples that ask questions of a compiled module."""
+"""The example that merges autotune results."""
 
 import shlex
 
-import pytest
-from support import CHECKOUT, DATA, python
+from support import CHECKOUT, python
 
 from xla_protos import load, save, xla
 from xla_protos.xla import autotuner
 
-SHARDED = DATA / "sharded.hlo.pb"
-
 
 def example(name, *arguments, **options):
     return python(CHECKOUT / "examples" / f"{name}.py", *arguments, **options)
-
-
-def test_peak_memory():
-    total, largest, *_ = map(str.split, example("peak_memory", SHARDED).stdout.splitlines())
-    assert total[0] == "1,441,792"
-    size, _, where = largest
-    file, line = where.strip("'").split(":")
-    assert size == "1,048,576"
-    assert "inputs @ weights" in (DATA / file).read_text().splitlines()[int(line) - 1]
-
-
-COMBINED = """
-mesh = jax.sharding.Mesh(jax.devices(), ("x",))
-sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
-def f(inputs):
-    first = inputs["a"].T @ inputs["a"]
-    second = inputs["b"].T @ inputs["b"]
-    return (first * first).sum() + (second * second).sum()
-shapes = {"a": (8, 300), "b": (8, 200)}
-jax.jit(f).lower(
-    {k: jax.ShapeDtypeStruct(v, "float32", sharding=sharding) for k, v in shapes.items()}
-).compile()
-"""
-
-
-def test_peak_memory_gives_each_element_of_a_combined_all_reduce_its_own_line(tmp_path):
-    from support import oracle
-
-    if oracle.VERSION < (0, 10, 2):
-        pytest.skip("older CPU backends combine no all-reduces")
-    flags = "--xla_dump_hlo_as_proto --xla_force_host_platform_device_count=8"
-    oracle.dump(tmp_path, flags, COMBINED)
-    (dump,) = tmp_path.glob("*jit_f*after_optimizations.hlo.pb")
-    rows = [line.split() for line in example("peak_memory", dump).stdout.splitlines()]
-    elements = {row[0]: row[-1] for row in rows if "all-reduce" in row[1] and "[" in row[1]}
-    assert elements == {"360,000": "'<string>:6'", "160,000": "'<string>:7'"}
-    assert ["1,200", "\"inputs['a']\""] in [[row[0], row[-1]] for row in rows]
-
-
-def test_collectives_table():
-    pytest.importorskip("pandas")
-    _, row = example("collectives_table", SHARDED).stdout.splitlines()
-    assert row.split()[1:] == ["all-reduce", "[[0,", "1]]", "[[0,", "1]]", "131072", "1"]
 
 
 def merged(folder, *files):

@@ -3,34 +3,23 @@
 import json
 
 import pytest
-from support import CHECKOUT, oracle, python
+from support import CHECKOUT, python
+from support.made_profiles import Profile, module
 
 from xla_protos import save
 from xla_protos.tensorflow.profiler import XSpace
 
-PROGRAM = """
-import jax, sys
-def step(_, x):
-    return jax.numpy.sort(x * 2)
-run = jax.jit(lambda x: jax.lax.fori_loop(0, 7, step, x))
-with jax.profiler.trace(sys.argv[1]):
-    run(jax.numpy.ones(9999)).block_until_ready()
-"""
 
-
-@oracle.needs(0, 10, 2)
-def test_time_by_line(tmp_path):
+def test_time_in_pandas_has_a_row_for_each_layer_and_the_total(tmp_path):
     pytest.importorskip("pandas")
-    python("-c", PROGRAM, tmp_path)
-    (profile,) = tmp_path.rglob("*.xplane.pb")
-    printed = python(CHECKOUT / "examples" / "time_by_line.py", profile).stdout
-    by_instruction, by_line = (
-        [row.split() for row in table.splitlines()[1:]] for table in printed.strip().split("\n\n")
-    )
-    (sort,) = (row for row in by_instruction if row[1].startswith("sort"))
-    assert sort[2:4] == ["'<string>:4'", "7"]
-    assert not any(row[1].startswith("while") for row in by_instruction)
-    assert float(dict(by_line)["'<string>:4'"]) >= float(sort[4])
+    profile = Profile({1: module(a="jvp(Net)", b="transpose(jvp(Net))")})
+    profile.on_gpu("a", 0, 10**9)
+    profile.on_gpu("b", 10**9, 3 * 10**9)
+    (tmp_path / "p.xplane.pb").write_bytes(profile.encode())
+    printed = python(CHECKOUT / "examples" / "time_in_pandas.py", tmp_path).stdout
+    heading, _, *rows = map(str.split, printed.splitlines())
+    assert heading == ["phase", "backward", "forward", "All"]
+    assert rows == [["'Net'", "3.0", "1.0", "4.0"], ["All", "3.0", "1.0", "4.0"]]
 
 
 def test_chrome_trace_keeps_times_exact_and_every_track_nested(tmp_path):

@@ -1,25 +1,26 @@
 """Runs each recipe in docs/recipes.md as a reader would, and checks the answer that it gives.
 
-examples/data/step.jax-0.4.35.hlo.pb.gz is the dump of the page's program under JAX 0.4.35, made
+step.jax-0.4.35.hlo.pb.gz is the dump of the page's program under JAX 0.4.35, made
 with JAX_HLO_SOURCE_FILE_CANONICALIZATION_REGEX=".*/".
 """
 
 import glob
+import gzip
 import os
 import re
 import shlex
-import shutil
 from collections import Counter
 
 import pytest
 from support import CHECKOUT, DATA, oracle, python
 
-from xla_protos import hlo, load, profiles
+from xla_protos import costs, hlo, load, profiles
 
 pytestmark = oracle.needs(0, 10, 2)
 
 PAGE = (CHECKOUT / "docs/recipes.md").read_text(encoding="utf-8")
 SECTIONS = dict(part.split("\n", 1) for part in PAGE.split("\n## ")[1:])
+OLD_DUMP = CHECKOUT / "tests/project/step.jax-0.4.35.hlo.pb.gz"
 DEVICES, TRACED_STEPS = 8, 3
 
 
@@ -39,7 +40,11 @@ def line_of(code):
 def follow(tmp_path, monkeypatch):
     """Runs the recipes' code after the example program, then their commands. Returns all output."""
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(CHECKOUT / "examples", "examples")
+    (tmp_path / "old_dump").mkdir()
+    old = gzip.decompress(OLD_DUMP.read_bytes())
+    (tmp_path / "old_dump/module_0001.jit_train_step.cpu_after_optimizations.hlo.pb").write_bytes(
+        old
+    )
     environment = os.environ | {"JAX_HLO_SOURCE_FILE_CANONICALIZATION_REGEX": ".*/"}
 
     def follow(*titles, then=""):
@@ -57,13 +62,13 @@ def follow(tmp_path, monkeypatch):
     return follow
 
 
-def test_a_cache_miss(follow):
+def test_a_cache_miss_is_traced_to_the_constant(follow):
     (line,) = (line for line in follow("My cache misses").splitlines() if "0.003" in line)
     assert line_of("learning_rate * g") in line
     assert line.endswith(("0.01 -> 0.003", "0.003 -> 0.01"))
 
 
-def test_an_upgrade(follow):
+def test_an_upgrade_shows_its_change_of_memory_on_one_page(follow):
     output = follow("It is slower or bigger after an upgrade")
     assert output.startswith("signature, donation and shardings:\n  no change\n")
     assert re.search(r"allocated memory: [\d,]+ bytes.* -> [\d,]+ bytes", output)
@@ -71,30 +76,31 @@ def test_an_upgrade(follow):
     assert len(output.splitlines()) <= 45
 
 
-def test_the_peak(follow):
-    rows = [row.split() for row in follow("What is in memory at the peak").splitlines()[1:]]
-    sizes = {origin: size for size, _, origin in rows}
-    assert sizes["\"params['w']\""] == f"{4 * 256 * 256 * 4 // 2:,}"  # Half on each device.
-    assert any(origin.startswith("'train.py:") for origin in sizes)
+def test_the_peak_has_the_layers_and_the_arguments(follow):
+    page = follow("What is in memory at the peak")
+    assert "argument 530.0 KiB" in page  # Half of each weight, and a quarter of the batch.
+    assert re.search(r"dense +f32.*, " + line_of('x @ weights["w"]'), page)
 
 
-def test_the_time(follow):
-    pytest.importorskip("pandas")
-    assert line_of('x @ weights["w"]') in follow("Where the time goes")
+def test_the_time_is_of_three_steps_and_has_the_layers(follow):
+    page = follow("Where the time goes")
+    assert "8 devices, 3 runs of jit_train_step" in page
+    assert re.search(r"dense +.*f32.*, " + line_of('x @ weights["w"]'), page)
 
 
 def test_the_communication_equals_a_traces(follow, tmp_path):
-    output = follow("What my step communicates", "Where the time goes")
-    printed = {name: int(runs) for name, runs in re.findall(r"^(\S+): (\d+) x", output, re.M)}
+    page = follow("What my step communicates", "Where the time goes")
+    assert re.search(line_of('x @ weights["w"]') + r" +f32\[256,128\] all-reduce.* x4 ", page)
+    dump = max(tmp_path.glob("step_dump/*train_step*after_optimizations.hlo.pb"))
+    table = costs.collective_table(dump)
+    printed = dict(zip(table["instruction"], table["runs"], strict=True))
     (trace,) = tmp_path.glob("step_trace/**/*.xplane.pb")
     events = Counter(event.name for event in profiles.events(load(trace)))
     is_collective = re.compile(r"(all-|reduce-scatter|collective-)").match
     traced = {name: count for name, count in events.items() if is_collective(name)}
     assert traced == {name: runs * DEVICES * TRACED_STEPS for name, runs in printed.items()}
     assert set(printed.values()) == {1, 4}  # Outside the scan, and once for each layer.
-    assert "[[0, 1], [2, 3], [4, 5], [6, 7]]" in output
 
-    dump = max(tmp_path.glob("step_dump/*train_step*after_optimizations.hlo.pb"))
     info = python("-m", "xla_protos", "info", dump).stdout
     assert sum(map(int, re.findall(r": (\d+) runs?,", info))) == sum(printed.values())
     report = load(str(dump).replace(".hlo.pb", "-memory-usage-report.pb"))
@@ -105,14 +111,14 @@ def test_the_communication_equals_a_traces(follow, tmp_path):
     assert any(f"allocated memory: {n:,} bytes" in info for n in (total, total - on_the_stack))
 
 
-def test_a_small_module(follow):
+def test_the_small_module_is_valid_and_has_the_instruction(follow):
     small = oracle.parse(follow("A small module for a bug report"))
     assert len(small.instructions("tanh")) == 1
     assert len(small.instructions()) < 30
     assert hlo.check(small) == []
 
 
-def test_a_rewrite(follow):
+def test_the_rewrite_computes_what_numpy_does(follow):
     with_numpy = """
 x = batch
 for w, b in zip(params["w"], params["b"]):

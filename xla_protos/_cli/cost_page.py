@@ -97,7 +97,8 @@ def _describe(cost: Cost, row: str) -> str:
     shape, *others = subject.shape.split(", ")
     words = [f"{shape}, ...)" if others else shape, cost.detail, what or subject.instruction]
     places = [place for place in (subject.source, subject.layer) if place not in ("", row, what)]
-    return ", ".join([" ".join(word for word in words if word not in ("", row)), *places[:1]])
+    phrase = " ".join(word for word in dict.fromkeys(words) if word not in ("", row))
+    return ", ".join([phrase, *places[:1]])
 
 
 def _aligned(table: Iterator[list[str]], numbers: int) -> Iterator[str]:

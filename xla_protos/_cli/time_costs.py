@@ -61,7 +61,9 @@ def time_lines(paths: list[str], options: Namespace) -> Iterator[str]:
 
 def _cost(row: TimeRow, duration_ps: int) -> Cost:
     subject = row.subject
-    cost = Cost(subject, duration_ps, "" if subject.phase == "argument" else subject.phase)
+    # A collective or a copy has the origin of its data, so only its name says what takes the time.
+    detail = "" if subject.opcode == "fusion" else subject.instruction
+    cost = Cost(subject, duration_ps, "" if subject.phase == "argument" else subject.phase, detail)
     if row.is_command_buffer:
         return cost._replace(remedy=_IN_COMMAND_BUFFERS)
     if not subject.opcode:
