@@ -11,7 +11,8 @@ def negate_dots(module: hlo.Module) -> None:
     with module.edit() as edit:
         for dot in module.instructions("dot"):
             parent, new = module.parent(dot), Instruction(opcode="negate", shape=dot.shape)
-            if module.message.schedule is not None and not parent.is_fusion_computation:
+            is_fused = any(caller.opcode == "fusion" for caller in module.callers(parent))
+            if module.message.schedule is not None and not is_fused:
                 new = fused(edit, new)
             edit.replace_uses(dot, edit.add(parent, new, [dot]))
 

@@ -1,11 +1,12 @@
 """`hlo.hooked` edits all that runs inside its block, nothing outside, and survives a mistake."""
 
 import os
+import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import oracle, python
+from support import CHECKOUT, oracle, python
 
 if oracle.VERSION < (0, 10, 2):
     pytest.skip("needs JAX's hook", allow_module_level=True)
@@ -15,11 +16,13 @@ import jax.extend.xla
 import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_allclose
+from support.samples import shape
 
 from xla_protos import ContentError, MissingExtraError, hlo, xla
 
 Instruction, Stage = xla.HloInstructionProto, jax.extend.xla.PipelineStage
 in_both_stages = pytest.mark.parametrize("stage", list(Stage))
+fused = runpy.run_path(str(CHECKOUT / "examples" / "edit_recipes.py"))["fused"]
 X = np.array([0.25, 0.5, 1.0], np.float32)
 
 
@@ -162,6 +165,21 @@ def recv_of_an_array(module):
         edit.add(module.entry, recv, [start])
 
 
+def operand_of_another_shape(module):
+    with module.edit() as edit:
+        (dot,) = module.instructions("dot")
+        iota = Instruction(opcode="iota", shape=shape(5), dimensions=[0])
+        dot.operand_ids[0] = edit.add(module.parent(dot), iota).id
+
+
+def fusion_in_a_fusion(module):
+    root = module.root(module.entry)
+    with module.edit() as edit:
+        inner = fused(edit, Instruction(opcode="negate", shape=root.shape))
+        outer = fused(edit, inner)
+        edit.set_root(edit.add(module.entry, outer, [root]))
+
+
 def root_with_no_layout(module):
     module.root(module.entry).shape.layout = None
 
@@ -181,6 +199,8 @@ def no_schedule(module):
         (call_with_a_precision, "XLA can't load"),
         (replication_of_the_wrong_length, "XLA can't load"),
         (recv_of_an_array, "XLA can't load"),
+        (operand_of_another_shape, "XLA can't compile"),
+        (fusion_in_a_fusion, "XLA can't compile .* aborted"),
         (root_with_no_layout, "has no layout"),
         (one_more_parameter, "can't change the parameters or the result"),
         (no_schedule, "dropped the schedule"),
@@ -191,6 +211,32 @@ def test_a_mistake_on_which_xla_would_abort_is_an_error(mistake, message):
     with pytest.raises(ContentError, match=message), hlo.hooked(mistake, Stage.POST_SCHEDULER):
         jax.lax.dot(matrix, matrix, precision="highest")
     close(jax.lax.dot(matrix, matrix), matrix)
+
+
+@pytest.mark.parametrize("place", ["operand", "result"])
+def test_an_edit_that_the_emitter_of_a_fused_scatter_would_ignore_is_refused(place):
+    def change(module):
+        (scatter,) = module.instructions("scatter")
+        old = module.operands(scatter)[0] if place == "operand" else scatter
+        with module.edit() as edit:
+            negate = Instruction(opcode="negate", shape=old.shape)
+            edit.replace_uses(old, edit.add(module.parent(old), negate, [old]))
+
+    with pytest.raises(ContentError, match="scatter"), hlo.hooked(change, Stage.POST_SCHEDULER):
+        jax.jit(lambda x: x.at[np.array([2, 0])].add(1))(X)
+
+
+def test_the_trial_in_the_worker_adds_nothing_to_a_dump(tmp_path):
+    program = """
+from jax.extend.xla import PipelineStage
+from xla_protos import hlo
+def change(module):
+    module.instructions("sine")[0].opcode = "cosine"
+with hlo.hooked(change, PipelineStage.PRE_SCHEDULER):
+    jax.numpy.sin(0.0)
+"""
+    oracle.dump(tmp_path, "--xla_dump_hlo_as_text", program)
+    assert {path.name.split(".")[1] for path in tmp_path.glob("module_*")} == {"jit_sin"}
 
 
 def test_a_change_that_returns_another_module_is_refused():

@@ -276,3 +276,53 @@ def test_a_negated_cholesky_factor_keeps_its_column_major_layout(stage):
 
     matrix = A @ A.T + np.eye(8, dtype=np.float32)
     close(run(change, stage, jnp.linalg.cholesky, matrix), -np.linalg.cholesky(matrix))
+
+
+def copies_and_result(change, stage, function, *arguments):
+    with hlo.hooked(change, stage):
+        executable = jax.jit(function).lower(*arguments).compile(NO_LIBRARY_FUSIONS)
+    return len(hlo.from_jax(executable).instructions("copy")), executable(*arguments)
+
+
+def read_and_update(a, b, n):
+    x = dot("old", a, a)
+    return dot("reader", x, b), lax.dynamic_update_slice(x, b[:2], (n, 0)), dot("other", b, b)
+
+
+@in_both_stages
+def test_a_new_control_edge_gets_no_copy(stage):
+    def change(module):
+        named(module, "old").control_predecessor_ids.append(named(module, "other").id)
+
+    before, _ = copies_and_result(lambda _: None, stage, read_and_update, A, B, 2)
+    after, result = copies_and_result(change, stage, read_and_update, A, B, 2)
+    assert after == before
+    close(result, read_and_update(A, B, 2))
+
+
+@pytest.mark.parametrize(("delayed", "copies"), [("other", 0), ("reader", 1)])
+def test_a_new_order_gets_a_copy_only_if_it_puts_a_read_after_an_update(delayed, copies):
+    """The outer edit leaves the read and the update to the schedule alone, as XLA does on GPU."""
+
+    def drop_the_copy(module):
+        with module.edit() as edit:
+            for copy in module.instructions("copy"):
+                edit.replace_uses(copy, *module.operands(copy))
+                edit.remove(copy)
+            for each in module.instructions():
+                each.control_predecessor_ids = []
+            move(module, "reader", lambda ids: ids.index(named(module, "old").id) + 1)
+
+    def move(module, scope, place):
+        ids = module.message.schedule.sequences[module.entry.id].instruction_ids
+        ids.remove(named(module, scope).id)
+        ids.insert(place(ids), named(module, scope).id)
+
+    def delay(module):
+        assert module.instructions("copy") == []
+        move(module, delayed, lambda ids: len(ids) - 1)
+
+    with hlo.hooked(drop_the_copy, Stage.POST_SCHEDULER):
+        count, result = copies_and_result(delay, Stage.POST_SCHEDULER, read_and_update, A, B, 2)
+    assert count == copies
+    close(result, read_and_update(A, B, 2))

@@ -108,6 +108,40 @@ def test_a_part_with_column_major_ends_takes_and_returns_ordinary_arrays():
     close([factor], np.linalg.cholesky(matrix))
 
 
+def nested_loops():
+    """Returns a compiled module that adds 1 to its argument 2 x 7 times, and that 7."""
+
+    def nested(x):
+        return lax.fori_loop(0, 2, lambda _, y: lax.fori_loop(0, 7, lambda _, z: z + 1, y), x)
+
+    module = hlo.Module(oracle.compiled(nested, (A,)))
+    (bound,) = (each for each in module.instructions("constant") if each.literal.s32s == [7])
+    return module, bound
+
+
+def test_a_false_trip_count_is_refused_until_a_block_drops_it():
+    module, bound = nested_loops()
+    bound.literal.s32s[0] = 4
+    with pytest.raises(ContentError, match="known_trip_count 7"):
+        hlo.run(module, A)
+    with module.edit():
+        bound.literal.s32s[0] = 3
+    close(hlo.run(module, A), A + 2 * 3)
+
+
+def test_a_trip_count_that_cannot_be_confirmed_is_not_obeyed():
+    module, bound = nested_loops()
+    unreadable = f"%c = s32[] constant(16)\n%{bound.name} = s32[] count-leading-zeros(%c)"
+    text = hlo.to_text(module).replace(f"%{bound.name} = s32[] constant(7)", unreadable)
+    close(hlo.run(hlo.from_text(text), A), A + 2 * 27)
+
+
+def test_a_module_with_tiled_layouts_is_refused():
+    text = "HloModule m\nENTRY e { ROOT p = f32[32,32]{1,0:T(8,128)} parameter(0) }"
+    with pytest.raises(ContentError, match="a TPU's tiles"):
+        hlo.run(hlo.from_text(text), A)
+
+
 MESH = Mesh(np.array(jax.devices()[:4]), ("x",))
 ROWS = PartitionSpec("x")
 

@@ -1,4 +1,4 @@
-"""Has XLA parse, print or load a module in a worker process, as it can abort or spin on bad input.
+"""Has XLA parse, print or compile in a worker process, as it can abort or spin on a bad module.
 
 A worker takes a third of a second to start, so an idle worker is kept for the next call. Calls from
 several threads each get a worker. `worker.py` describes the protocol.
@@ -25,6 +25,7 @@ from xla_protos._hlo_text.worker import READY
 
 # XLA parses or prints a megabyte in under a tenth of a second.
 BASE_CPU_SECONDS, CPU_SECONDS_PER_BYTE = 5.0, 5e-6
+_COMPILING_FACTOR = 100  # How much longer it may take to compile a module.
 _IN_WORKER = "XLA_PROTOS_WORKER"  # Set in a worker's environment, so that it can't start another.
 _LOGGED_REASON = re.compile(r"^F\d{4} [^\]]*\] (.*)|: F \S+\] (.*)|^(\w*Error\b.*)", re.M)
 _MAX_REASON = 400  # Characters of XLA's message, which can quote a whole module.
@@ -66,11 +67,17 @@ def to_stablehlo(module: bytes) -> bytes:
     return bytes(_ask("to_stablehlo", module))
 
 
-def _ask(job: str, module: str | bytes) -> Any:
+def compile_for_cpu(module: bytes, stub: bytes, stage: int, replicas: int, partitions: int) -> None:
+    """Has XLA compile a module as if a hook had returned it for `stub`. Raises `RefusedError`."""
+    _ask("compile_for_cpu", module, stub, stage, replicas, partitions, factor=_COMPILING_FACTOR)
+
+
+def _ask(job: str, module: str | bytes, *more: object, factor: int = 1) -> Any:
     release()
+    cpu_seconds = factor * (BASE_CPU_SECONDS + CPU_SECONDS_PER_BYTE * len(module))
     worker = _ready_worker()
     try:
-        succeeded, answer = worker.ask(job, module)
+        succeeded, answer = worker.ask(job, (module, *more), cpu_seconds)
     except BaseException:
         worker.stop()
         raise
@@ -138,12 +145,11 @@ class _Worker:
             return any(line.endswith(READY) for line in self._process.stdout)
         return False
 
-    def ask(self, job: str, module: str | bytes) -> Any:
+    def ask(self, job: str, arguments: tuple[Any, ...], cpu_seconds: float) -> Any:
         self._log.seek(0)
         self._log.truncate()
-        cpu_seconds = BASE_CPU_SECONDS + CPU_SECONDS_PER_BYTE * len(module)
         with _suppress_system_errors():
-            self._send(marshal.dumps((job, module, cpu_seconds)))
+            self._send(marshal.dumps((job, arguments, cpu_seconds)))
             # Waits here, as `marshal` can turn a signal handler's exception into an EOFError.
             self._process.stdout.peek(1)
             with suppress(EOFError):

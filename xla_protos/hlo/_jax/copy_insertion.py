@@ -15,7 +15,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xla_protos import xla
 from xla_protos.hlo._base.shape_trees import ShapeIndex
 from xla_protos.hlo._base.types import Computation, Instruction
 from xla_protos.hlo._editing.edit import Edit
@@ -255,12 +254,16 @@ class _Inserter:
         """Keeps a fusion's other reads on the old array, while the update gets the copy."""
         module, edit = self._module, self._edit
         body, operands = module.parent(inner.instruction), module.operands(inner.instruction)
-        own = edit.add(body, inner.value.instruction)
-        if (target := operands[inner.operand]).shape != own.shape:
-            own = edit.add(
-                body, xla.HloInstructionProto(opcode="bitcast", shape=target.shape), [own]
-            )
+        views = [operands[inner.operand]]  # The bitcasts back to the parameter, and the parameter.
+        while views[-1].opcode != "parameter":
+            views.append(module.operands(views[-1])[0])
+        own = edit.add(body, views.pop())
+        for view in reversed(views):
+            own = edit.add(body, view, [own])
         inner.instruction.operand_ids[inner.operand] = own.id
+        for view in views:
+            if not module.users(view):  # XLA allows no dead code in a fusion.
+                edit.remove(view)
         self._flows.forget(body)
 
     def _copy_outputs(

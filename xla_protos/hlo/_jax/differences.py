@@ -6,6 +6,13 @@ from xla_protos.hlo._base.references import Role
 from xla_protos.hlo._base.types import Computation, Instruction
 from xla_protos.hlo._module import Module
 
+_NO_BEARING_ON_BUFFERS = (
+    "backend_config",
+    "backend_config_payload",
+    "control_predecessor_ids",
+    "frontend_attributes",
+)
+
 
 class Differences:
     """Pairs computations by id, and instructions by name. With no original, all is new."""
@@ -84,6 +91,6 @@ def _operation(instruction: Instruction) -> object:
     """Returns all that bears on what an instruction reads and writes."""
     bare = copy_of(instruction.proto)
     references.clear_fields(bare, Role.ANNOTATION)
-    for field in "control_predecessor_ids", "frontend_attributes":
+    for field in _NO_BEARING_ON_BUFFERS:
         bare.ClearField(field)
     return bare

@@ -13,7 +13,7 @@ from xla_protos.hlo._base.shapes import format_shape
 from xla_protos.hlo._jax.caches import forget_executables, without_disk_cache
 from xla_protos.hlo._jax.copy_insertion import insert_copies
 from xla_protos.hlo._jax.installed import import_jax
-from xla_protos.hlo._jax.vetting import loadable_bytes, require_no_problems
+from xla_protos.hlo._jax.vetting import require_no_problems, vetted_bytes
 from xla_protos.hlo._module import Module
 
 # Takes a module, and returns the encoded module to compile in its place, or None to keep it.
@@ -49,13 +49,11 @@ def hooked(
     if not isinstance(stage, jax.extend.xla.PipelineStage):
         raise TypeError(f"stage must be a jax.extend.xla.PipelineStage, not {excerpt(stage)}")
     names = _platform_names(list(jax.extend.backend.backends()), platforms)
-    keeps_aliases = jax.__version_info__ >= _FIRST_TO_KEEP_ALIASES
     with ExitStack() as stack:  # Unwinds backward, so the caches are emptied once no hook is left.
         stack.enter_context(without_disk_cache(jax))
         stack.callback(forget_executables, jax)
         for platform in names:
-            needs_copies = platform not in _GPUS or stage.name != "PRE_SCHEDULER"
-            transform = partial(_apply, change, needs_copies, keeps_aliases)
+            transform = partial(_apply, jax, change, platform, stage)
             stack.enter_context(registered(jax, transform, stage, platform))
         forget_executables(jax)
         yield
@@ -117,7 +115,7 @@ def _decode(data: bytes) -> Module:
 
 
 def _apply(
-    change: Callable[[Module], object], needs_copies: bool, keeps_aliases: bool, module: Module
+    jax: Any, change: Callable[[Module], object], platform: str, stage: Any, module: Module
 ) -> bytes | None:
     original = Module(module.message.clone())
     with module.edit():
@@ -128,11 +126,11 @@ def _apply(
         return None
     require_no_problems(module)
     _require_same_interface(original, module)
-    if not keeps_aliases:
+    if jax.__version_info__ < _FIRST_TO_KEEP_ALIASES:
         module.message.input_output_alias = None
-    if needs_copies:
+    if platform not in _GPUS or stage.name != "PRE_SCHEDULER":
         insert_copies(module, original)
-    return loadable_bytes(module)
+    return vetted_bytes(module, platform, stage, original)
 
 
 def _require_same_interface(original: Module, edited: Module) -> None:

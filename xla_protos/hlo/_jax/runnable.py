@@ -17,7 +17,12 @@ _TALKS_TO_OTHERS = frozenset({"infeed", "outfeed", "recv", "send"})
 _LONG_MESH_AXIS = re.compile(r'"=(?!1\b)\d')
 
 
-def require_runnable(module: ModulePb, is_compiled: bool) -> None:
+def require_runnable(module: ModulePb, is_compiled: bool, platform: str) -> None:
+    if platform != "tpu" and any(item.shape.layout.tiles for item in instructions_of(module)):
+        raise ContentError(
+            f"can't run {excerpt(module.name)} on {platform}: its layouts have a TPU's tiles",
+            "run the module from before optimization",
+        )
     for reason in _obstacles(module, is_compiled):
         raise ContentError(f"can't run {excerpt(module.name)}: {reason}", _REMEDY)
 

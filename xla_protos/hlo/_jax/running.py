@@ -19,8 +19,8 @@ from xla_protos.hlo._jax.copy_insertion import insert_copies
 from xla_protos.hlo._jax.hook import STUBS, registered
 from xla_protos.hlo._jax.installed import import_jax
 from xla_protos.hlo._jax.runnable import require_runnable
-from xla_protos.hlo._jax.signatures import flat_signature, stub_module, with_signature
-from xla_protos.hlo._jax.vetting import loadable_bytes, require_no_problems, to_stablehlo
+from xla_protos.hlo._jax.signatures import flat_signature, signature_of, stub_module, with_signature
+from xla_protos.hlo._jax.vetting import require_no_problems, to_stablehlo, vetted_bytes
 from xla_protos.hlo._module import Module, proto_of_module
 
 _stub_numbers = itertools.count()
@@ -39,9 +39,10 @@ def run(module: Module, *arguments: Any) -> list[Any]:
     jax = import_jax("hlo.run")
     opcodes = {each.opcode for each in instructions_of(proto)}
     is_compiled = proto.HasField("schedule") or not opcodes.isdisjoint(("bitcast", "fusion"))
+    device = jax.extend.backend.get_default_device()
     require_no_problems(module)
-    require_runnable(proto, is_compiled)
-    signature, device = flat_signature(module), jax.extend.backend.get_default_device()
+    require_runnable(proto, is_compiled, device.platform)
+    signature = flat_signature(module)
     arrays = _host_arrays(jax, arguments, signature)
     if any(each.custom_call_target.startswith("lapack_") for each in instructions_of(proto)):
         _load_lapack(jax)
@@ -102,7 +103,7 @@ def _compile_in_place_of_stub(
     platform = next(name for name, client in backends.items() if client is device.client)
     name = f"xla_protos_stub_{next(_stub_numbers)}"
     stub = to_stablehlo(stub_module(name, signature))
-    STUBS[name] = stage, partial(_replacement, module)
+    STUBS[name] = stage, partial(_replacement, module, platform, stage)
     try:
         with registered(jax, lambda _: None, stage, platform):
             executable = _compile(jax, stub, device, module.message.name)
@@ -113,15 +114,13 @@ def _compile_in_place_of_stub(
     return executable
 
 
-def _replacement(original: Module, stub: Module) -> bytes:
+def _replacement(original: Module, platform: str, stage: Any, stub: Module) -> bytes:
     """The stub's signature has the layouts that the device wants."""
-    parameters = [stub.shape(each) for each in stub.parameters(stub.entry)]
-    signature = xla.ProgramShapeProto(parameters=parameters, result=stub.root(stub.entry).shape)
-    module = with_signature(original, signature)
+    module = with_signature(original, signature_of(stub))
     if stub.message.schedule is None:
         module.message.schedule = None
     insert_copies(module)
-    return loadable_bytes(module)
+    return vetted_bytes(module, platform, stage)
 
 
 def _compile(jax: Any, stablehlo: bytes, device: Any, name: str) -> Any:

@@ -14,6 +14,12 @@ from xla_protos.hlo._jax.tuples import copy_of, elements, tuple_of
 from xla_protos.hlo._module import Module
 
 
+def signature_of(module: Module) -> xla.ProgramShapeProto:
+    """Returns the shapes of the entry's parameters and root."""
+    parameters = [module.shape(each) for each in module.parameters(module.entry)]
+    return xla.ProgramShapeProto(parameters=parameters, result=module.root(module.entry).shape)
+
+
 def flat_signature(module: Module) -> xla.ProgramShapeProto:
     """Returns the arrays in the entry's parameters and result, row-major, and without tokens."""
     parameters = [a for p in module.parameters(module.entry) for a in _arrays(module.shape(p))]

@@ -1,14 +1,21 @@
-"""Refuses a module on which XLA could abort the process, before this process's XLA sees it."""
+"""Refuses a module on which XLA could abort the process, before this process's XLA sees it.
 
-from collections.abc import Callable
-from typing import TypeVar
+XLA loads each module in the worker process first. For the CPU it also compiles the module there,
+because its emitters abort on much that it loads, such as a fusion inside a fusion. The worker can't
+do that for another platform, whose devices this process holds.
+"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from xla_protos import xla
 from xla_protos._core.schema.errors import ContentError, excerpt, listed
 from xla_protos._hlo_text import process
+from xla_protos._hlo_text.worker import STAND_IN
 from xla_protos.hlo._check.rules import check
+from xla_protos.hlo._jax.signatures import signature_of, stub_module
 from xla_protos.hlo._module import Module
-
-T = TypeVar("T")
 
 
 def require_no_problems(module: Module) -> None:
@@ -17,20 +24,64 @@ def require_no_problems(module: Module) -> None:
         raise ContentError(f"the module {name} fails hlo.check: {listed(problems, 3, '; ')}")
 
 
-def loadable_bytes(module: Module) -> bytes:
-    """Returns the encoded module, once XLA has loaded it in the worker process."""
+def to_stablehlo(module: Module) -> bytes:
+    """Converts the module in the worker process."""
+    with _refusal_as_error("load", module):
+        return process.to_stablehlo(module.message.encode_to_vec())
+
+
+def vetted_bytes(
+    module: Module, platform: str, stage: Any, original: Module | None = None
+) -> bytes:
+    """Returns the encoded module for a hook to return, or raises `ContentError`.
+
+    The worker lacks the compile options. If it can't compile `original` either, from which the
+    module was made, its failure says nothing about the edit.
+    """
     data = module.message.encode_to_vec()
-    _in_worker(process.load, module, data)
+    with _refusal_as_error("load", module):
+        process.load(data)
+    if platform == "cpu":
+        _require_scatters_in_place(module)
+        with _refusal_as_error("compile", module):
+            failure = _failure_on_cpu(module, stage)
+            if failure and not (original and _failure_on_cpu(original, stage)):
+                raise failure
     return data
 
 
-def to_stablehlo(module: Module) -> bytes:
-    """Converts the module in the worker process."""
-    return _in_worker(process.to_stablehlo, module, module.message.encode_to_vec())
-
-
-def _in_worker(job: Callable[[bytes], T], module: Module, data: bytes) -> T:
+@contextmanager
+def _refusal_as_error(verb: str, module: Module) -> Iterator[None]:
     try:
-        return job(data)
+        yield
     except process.RefusedError as error:
-        raise ContentError(f"XLA can't load {excerpt(module.message.name)}: {error}") from None
+        raise ContentError(f"XLA can't {verb} {excerpt(module.message.name)}: {error}") from None
+
+
+def _failure_on_cpu(module: Module, stage: Any) -> process.RefusedError | None:
+    trial = module.message.clone()
+    for item in Module(trial).instructions("custom-call"):  # The worker has no FFI handlers.
+        if item.custom_call_api_version == xla.CustomCallApiVersion.API_VERSION_TYPED_FFI:
+            item.custom_call_api_version = xla.CustomCallApiVersion.API_VERSION_ORIGINAL
+            item.custom_call_target = STAND_IN
+    stub, devices = stub_module("stub", signature_of(module)), trial.proto.device_assignment
+    counts = devices.replica_count or 1, devices.computation_count or 1
+    try:
+        process.compile_for_cpu(trial.encode_to_vec(), to_stablehlo(stub), stage.value, *counts)
+    except process.RefusedError as error:
+        return None if str(error).startswith("NOT_FOUND") else error  # Or an untyped handler.
+    return None
+
+
+def _require_scatters_in_place(module: Module) -> None:
+    """The CPU's emitter updates the fusion's first operands, whatever the scatter's own are."""
+    for scatter in module.instructions("scatter"):
+        body, count = module.parent(scatter), len(scatter.operand_ids) // 2
+        first = [each.id for each in module.parameters(body)[:count]]
+        is_in_place = scatter.operand_ids[:count] == first and module.root(body) is scatter
+        if body.is_fusion_computation and not is_in_place:
+            raise ContentError(
+                f"XLA would misread {excerpt(scatter.name)}: a scatter in a fusion must be its"
+                " root, and update its first parameters",
+                "put the new instruction outside the fusion",
+            )
