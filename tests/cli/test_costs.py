@@ -99,6 +99,26 @@ def test_steps_are_counted_inside_command_buffers_too(command):
     assert "--xla_gpu_enable_command_buffer=" in page[-1]
 
 
+def test_events_with_no_device_are_shared_among_the_modules_devices(command):
+    program = module(op="Net")
+    program.device_assignment = xla.DeviceAssignmentProto(replica_count=1, computation_count=4)
+    profile = Profile({1: program})
+    for start in range(12):
+        profile.event("/host:CPU", (1, "thread"), "op", start * MS, MS, hlo_op="op", program_id=1)
+    Path("a.xplane.pb").write_bytes(profile.encode())
+    page = lines(command, "time", "a.xplane.pb", "a.xplane.pb")
+    assert page[0].endswith("4 devices, 3 runs of jit_step")
+    assert page[2].startswith("4.0 ms -> 4.0 ms")
+
+
+def test_tensorflows_backward_pass_joins_its_layer(command):
+    page = lines(command, "memory", COSTS / "tf_step.after.hlo.pb")
+    assert page[0].startswith("a_inference_step_60...: ")
+    assert any(
+        line.endswith("| matmul_1 | f32[32,16] MatMul, gradient_tape/matmul_1") for line in page
+    )
+
+
 def test_a_folder_says_which_recording_and_how_many_hosts(command):
     for name in ("2026_01_02_00_00_00/a", "2026_01_02_00_00_00/b", "2026_01_01_00_00_00/a"):
         record(f"log/{name}.xplane.pb", 2, attn=5)

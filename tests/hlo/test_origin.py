@@ -37,6 +37,7 @@ DATA = CHECKOUT / "tests/costs/data"
         ("jit(f)/Net/reshape[sizes=(2, 3) name=a/b;c]", ("Net", "", "reshape")),
         ("jit(f)/Net/jit(relu)", ("Net", "", "")),
         ("jit(f)/Net/broadcast.30", ("Net", "", "")),
+        ("forward.1/aten__add.7/aten__add", ("forward", "", "aten__add")),
         ("jit(f)/odd (scope/add", ("odd (scope", "", "add")),
     ],
 )
@@ -95,6 +96,13 @@ def test_tensorflow_and_torch_have_operations_and_numbered_arguments():
         found = {module.origin(item)[1:4] for item in module.instructions()}
         assert found >= {*expected, ("parameter 3", "argument", "")}
         assert not [each for each in found if "XLA_" in str(each) or "device_data" in str(each)]
+
+
+def test_torchs_placeholder_is_no_name_inside_a_scope_either():
+    module = hlo.load(DATA / "torch_debug.after.hlo.pb")
+    first = module.parameters(module.entry)[0]
+    first.metadata.op_name = "forward.1/xla__device_data"
+    assert module.origin(first).layer == "parameter 0"
 
 
 def test_a_fusion_with_no_metadata_takes_its_bodys():

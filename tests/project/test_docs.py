@@ -62,7 +62,7 @@ def test_a_page_has_code_and_it_runs(page, folder):
         pytest.skip("the recipes are for a newer JAX")
     python("-c", "\n".join(blocks), cwd=folder)
     for line in commands:
-        python("-m", "xla_protos", *shlex.split(line), cwd=folder)
+        python("-m", "xla_protos", *shlex.split(line, comments=True), cwd=folder)
 
 
 def test_each_path_in_the_contributors_guide_exists():

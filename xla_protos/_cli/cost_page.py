@@ -1,5 +1,6 @@
 """Prints grouped costs: one input's with a bar for each row, or two inputs' with the change."""
 
+import re
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from xla_protos._wording import shorten
 from xla_protos.costs import _grouping as grouping
 from xla_protos.costs._grouping import Cost, Group
 
-_BAR_WIDTH, _NAME_WIDTH, _EXAMPLE_WIDTH, _MOST_KINDS = 20, 60, 80, 6
+_BAR_WIDTH, _NAME_WIDTH, _EXAMPLE_WIDTH, _MOST_KINDS = 20, 50, 70, 6
 
 
 class Unit(NamedTuple):
@@ -29,10 +30,15 @@ TIME = Unit("time", [(10**3, "ns"), (10**6, "us"), (10**9, "ms"), (10**12, "s")]
 SIZE = Unit("size", [(1, "B"), (2**10, "KiB"), (2**20, "MiB"), (2**30, "GiB"), (2**40, "TiB")])
 
 
+def module_label(name: str) -> str:
+    """TensorFlow puts a function's attributes after its name."""
+    return shorten(re.sub("__XlaMustCompile.*", "...", name), _NAME_WIDTH)
+
+
 def totals(inputs: Sequence[Sequence[Cost]], unit: Unit) -> str:
     sums = [sum(cost.amount for cost in costs) for costs in inputs]
     text = " -> ".join(map(unit.format, sums))
-    return f"{text} ({sums[1] / sums[0] - 1:+.1%})" if len(sums) == 2 and sums[0] else text
+    return f"{text} ({sums[1] / sums[0] - 1:+z.1%})" if len(sums) == 2 and sums[0] else text
 
 
 def page(inputs: Sequence[Sequence[Cost]], unit: Unit, options: Namespace) -> Iterator[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xla_protos._cli import cost_page
-from xla_protos._cli.cost_page import SIZE
+from xla_protos._cli.cost_page import SIZE, module_label
 from xla_protos._cli.module_sets import (
     BEFORE,
     ListedModule,
@@ -18,14 +18,11 @@ from xla_protos._cli.opening import OpenModule
 from xla_protos._cli.terminal import progress
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._files.errors import errors_in_file
-from xla_protos._wording import shorten
 from xla_protos.costs._collectives import CollectiveRow, awaits_partitioning, collective_rows
 from xla_protos.costs._grouping import Cost
 from xla_protos.costs._memory import assignment_of, memory_rows, other_peaks
 from xla_protos.hlo._queries.totals import allocated_bytes
 from xla_protos.memory._assignment import USE_A_DUMP
-
-_NAME_WIDTH = 48
 
 
 class _Chosen(NamedTuple):
@@ -121,14 +118,14 @@ def _largest(
 ) -> _Chosen:
     if len(modules) == 1:
         opened = modules[0].open()
-        return _Chosen(modules[0], opened, shorten(opened.module.message.name, _NAME_WIDTH))
+        return _Chosen(modules[0], opened, module_label(opened.module.message.name))
 
     def size(pair: tuple[ListedModule, OpenModule]) -> tuple[int, int, int]:
         with errors_in_file(pair[0].path):
             return measure(pair[1]), _allocated(pair[1]), pair[0].position
 
     listed, opened = max(((each, each.open()) for each in modules), key=size)
-    name = shorten(opened.module.message.name, _NAME_WIDTH)
+    name = module_label(opened.module.message.name)
     if [each.name for each in modules].count(listed.name) > 1:
         name += f" at position {listed.position}"
     among = f"{len(modules):,} {'of that name' if by_name else 'modules'}"

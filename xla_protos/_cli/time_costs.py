@@ -21,7 +21,10 @@ _SUMMED = "summed over devices and threads"
 _IN_COMMAND_BUFFERS = (
     "Much ran in command buffers. To see inside, add --xla_gpu_enable_command_buffer= to XLA_FLAGS."
 )
-_NO_MODULE = "Much ran in modules that the profile lacks. Record with the option enable_hlo_proto."
+_NO_MODULE = (
+    "Much ran in modules that the profile lacks. Record with the compilation cache off, and with"
+    " enable_hlo_proto on."
+)
 
 
 class _Recording(NamedTuple):
@@ -31,10 +34,11 @@ class _Recording(NamedTuple):
 
     def describe(self, main: str) -> str:
         """Says what was read, and how often the main module ran there."""
-        what = [counted(len({row.device for row in self.rows}), "device")]
+        devices = dict(sorted({(row.device, row.devices) for row in self.rows}))
+        what = [counted(sum(devices.values()), "device")]
         if main:
-            others = len(self.steps.runs) - 1
-            what.append(f"{counted(max(round(self.steps.runs[main]), 1), 'run')} of {main}")
+            name, others = cost_page.module_label(main), len(self.steps.runs) - 1
+            what.append(f"{counted(max(round(self.steps.runs[main]), 1), 'run')} of {name}")
             what += [counted(others, "other module")] if others else []
         return f"{self.name}: {', '.join(what)}"
 

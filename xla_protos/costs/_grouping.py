@@ -69,7 +69,7 @@ def key_for(by: str, depth: int | None) -> Callable[[Cost], str]:
         if subject.phase == "argument" and by not in ("opcode", "phase"):
             return OUTPUTS if cost.kind == "output" else ARGUMENTS
         if name := getattr(subject, by):
-            return "/".join(name.split("/")[:depth]) if by == "layer" else str(name)
+            return "/".join(_scopes(name)[:depth]) if by == "layer" else str(name)
         if cost.kind == "output":
             return OUTPUTS
         if subject.has_origin:
@@ -77,6 +77,11 @@ def key_for(by: str, depth: int | None) -> Callable[[Cost], str]:
         return NO_ORIGIN if subject.opcode else NO_INSTRUCTION
 
     return key
+
+
+def _scopes(layer: str) -> list[str]:
+    """TensorFlow has a layer's backward pass under another root. Here it joins the layer."""
+    return layer.removeprefix("gradient_tape/").split("/")
 
 
 def best_column(inputs: Sequence[Sequence[Cost]]) -> str:
@@ -93,7 +98,7 @@ def best_column(inputs: Sequence[Sequence[Cost]]) -> str:
 def best_depth(inputs: Sequence[Sequence[Cost]], top: int) -> int:
     """Goes deeper while one layer has over half the weight, or the top rows hold most of it."""
     sums = [_sum_by_layer(costs) for costs in inputs]
-    deepest = max((c.subject.layer.count("/") + 1 for costs in sums for c in costs), default=1)
+    deepest = max((len(_scopes(c.subject.layer)) for costs in sums for c in costs), default=1)
     layers = group(sums, key_for("layer", 1))
     for depth in range(1, deepest):
         deeper = group(sums, key_for("layer", depth + 1))

@@ -7,7 +7,7 @@ from xla_protos._core.schema.errors import ContentError
 from xla_protos._files.errors import errors_in_file
 from xla_protos._files.suffixes import without_compression
 
-RECORD_A_PROFILE = "pass a *.xplane.pb file, or the folder that jax.profiler.trace was given"
+RECORD_A_PROFILE = "pass a *.xplane.pb file, or the folder of a trace such as jax.profiler.trace's"
 _TIMESTAMP = re.compile(r"\d{4}(_\d\d){5}")
 
 

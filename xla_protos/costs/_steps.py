@@ -23,8 +23,9 @@ class Steps:
                 by_program[_program_of(row)].append(row)
         self._runs = {program: _count_runs(its_rows) for program, its_rows in by_program.items()}
         by_device: dict[tuple[str, str], float] = defaultdict(float)
-        for (module, _, device), runs in self._runs.items():
-            by_device[module, device] += runs  # A function that was compiled twice is one module.
+        for program, runs in self._runs.items():  # Programs of one name count as one module.
+            module, _, device = program
+            by_device[module, device] += runs / by_program[program][0].devices
         self.runs: dict[str, float] = {}
         for (module, _), runs in by_device.items():
             self.runs[module] = max(runs, self.runs.get(module, 0))

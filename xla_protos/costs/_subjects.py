@@ -9,6 +9,8 @@ from xla_protos.hlo._queries.origins import Origin, source_text
 
 Table: TypeAlias = dict[str, list[Any]]
 
+ANY_CPU = "/device:CPU"  # An older XLA doesn't record on which of its CPU devices an event was.
+
 
 class Subject(NamedTuple):
     """A value or a piece of work. Work that belongs to no known instruction has only a name."""

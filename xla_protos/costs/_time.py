@@ -13,7 +13,7 @@ from xla_protos._files.layers import DEFAULT_MAX_BYTES
 from xla_protos._files.load import OpenFile
 from xla_protos._files.path_or_bytes import PathOrBytes, open_path_or_bytes
 from xla_protos.costs._profile_files import recordings_in
-from xla_protos.costs._subjects import Subject, Table, as_table, subject_of
+from xla_protos.costs._subjects import ANY_CPU, Subject, Table, as_table, subject_of
 from xla_protos.hlo._base.opcodes import CONTROL_FLOW
 from xla_protos.hlo._base.types import Instruction
 from xla_protos.hlo._module import Module
@@ -30,6 +30,7 @@ class TimeRow(NamedTuple):
     """`kernels` has the number and the duration of the events, for each kernel that it runs.
 
     `runs` is how often the instruction runs in one run of its module, or None if that isn't known.
+    `devices` is the number of devices that `device` stands for.
     """
 
     subject: Subject
@@ -38,6 +39,7 @@ class TimeRow(NamedTuple):
     program: int | None
     runs: int | None
     kernels: list[tuple[int, int]]
+    devices: int
 
     @property
     def events(self) -> int:
@@ -126,12 +128,18 @@ def _join(works: "list[Work]", module: Module | None) -> Iterator[TimeRow]:
     found = {} if module is None else _instructions(module, names)
     for (device, name, instruction), sums in kernels.items():
         subject, runs, is_enclosing = found.get(instruction) or (Subject(instruction), None, False)
-        row = TimeRow(subject, device, name, works[0].program, runs, sums)
+        devices = _device_count(module) if module and device == ANY_CPU else 1
+        row = TimeRow(subject, device, name, works[0].program, runs, sums, devices)
         if row.is_command_buffer:
             yield row._replace(subject=Subject(*subject[:3]), runs=None)
         # A CPU's control flow may wait for callees that run on other threads, with events there.
-        elif not (is_enclosing and device.startswith("/device:CPU")):
+        elif not (is_enclosing and device.startswith(ANY_CPU)):
             yield row
+
+
+def _device_count(module: Module) -> int:
+    assignment = module.message.proto.device_assignment
+    return max(assignment.replica_count * assignment.computation_count, 1)
 
 
 def _instructions(module: Module, names: set[str]) -> dict[str, tuple[Subject, int | None, bool]]:

@@ -13,6 +13,7 @@ import numpy as np
 from xla_protos._columns import Array
 from xla_protos._core.schema.pool import Proto
 from xla_protos.costs._event_sums import EventSums
+from xla_protos.costs._subjects import ANY_CPU
 from xla_protos.profiles._event_columns import PlaneReader
 from xla_protos.profiles._events import Stat
 from xla_protos.profiles._outline import split_line
@@ -107,7 +108,7 @@ def _on_host(plane: PlaneReader) -> Iterator[Work]:
         batches = map(_only_instructions, plane.batches([line], _HOST_STATS))
         sums.add_nested(batches, [*_GPU_STATS, "device_ordinal"])
     for (program, module, name, ordinal), events, duration in sums:
-        device = f"/device:CPU:{ordinal or 0}"
+        device = ANY_CPU if ordinal is None else f"{ANY_CPU}:{ordinal}"
         yield Work(device, _program(program), _text(module), _text(name), events, duration)
 
 

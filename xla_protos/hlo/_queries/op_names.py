@@ -9,7 +9,7 @@ Phase: TypeAlias = Literal["forward", "backward", "recompute", "argument", ""]
 
 # What a framework or a pass writes where it has no name. The last is an instruction's name.
 _PLACEHOLDER = re.compile(
-    r"|XLA_Args|XLA_Retvals|xla__device_data|_sharding_propagation_cse_prevention"
+    r"|XLA_Args|XLA_Retvals|(.*/)?xla__device_data|_sharding_propagation_cse_prevention"
     r"|[a-z][\w-]*\.\d+(\.\d+|\.clone)*"
 )
 _JAX_FUNCTION = re.compile(r"(p?jit|pmap|xmap|xla_computation)\(")
@@ -78,6 +78,7 @@ def shared_scopes(paths: list[list[str]]) -> list[str]:
 
 def _parse_one(op_name: str, op_type: str) -> OpName:
     *scopes, last = _split(op_name, "/")
+    op_type = op_type or (last if _TORCH_OPERATION.match(last) else "")  # Some passes drop it.
     if _JAX_FUNCTION.match(op_name) or not op_type:
         return _parse_jax(op_name, scopes, last)
     if _TORCH_OPERATION.match(op_type):  # It numbers its scopes, and has one for each operation.
