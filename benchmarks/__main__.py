@@ -12,7 +12,7 @@ from pathlib import Path
 
 import jax  # As users have it: its many objects make each garbage collection slower.
 
-from benchmarks import access, costs, editing, formats, growth, rivals, rows, tables
+from benchmarks import access, constants, costs, editing, formats, growth, rivals, rows, tables
 from benchmarks.rows import Row
 
 _CHECKOUT = Path(__file__).resolve().parents[1]
@@ -48,6 +48,7 @@ def _rows(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         for path in (_DATA / "layer.config.pbtxt", metadata, profile, *options.files):
             yield from formats.textual(path, scratch)
         yield from growth.others(metadata, profile)
+        yield from constants.commands(scratch)
     for program, form, size in product(options.programs, options.forms, sorted(options.sizes)):
         path = _input(folder, program, size, form)
         yield from formats.binary(path, scratch)
@@ -63,6 +64,7 @@ def _rows(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
             yield from formats.textual(path, scratch)
         if not options.quick:
             yield from formats.commands(path, scratch)
+            yield constants.brief(path, scratch)
             if size == max(options.sizes):
                 yield from growth.modules(path, _input(folder, program, size / 10, form))
 

@@ -90,20 +90,22 @@ def _status(key: str) -> int:
 _LAUNCHER = """
 import os, sys
 quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
-child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+child = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ, file_actions=quiet)
 _, status, usage = os.wait4(child, 0)
 print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
-sys.exit(status != 0)
+sys.exit(os.waitstatus_to_exitcode(status) != int(sys.argv[1]))
 """
 
 
-def process(command: Sequence[str | Path], stdin: str | Path = os.devnull) -> Callable[[], Cost]:
-    """Returns work that costs a whole process, start-up included."""
+def process(
+    command: Sequence[str | Path], stdin: str | Path = os.devnull, status: int = 0
+) -> Callable[[], Cost]:
+    """Returns work that costs a whole process, start-up included. It must exit with `status`."""
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # Bytecode is cached, as pip does.
 
     def run() -> Cost:
         with Path(stdin).open("rb") as source:
-            launch = [sys.executable, "-IS", "-c", _LAUNCHER, *command]
+            launch = [sys.executable, "-IS", "-c", _LAUNCHER, str(status), *command]
             seconds, peak = subprocess.check_output(launch, stdin=source, env=environment).split()
         return Cost(float(seconds), int(peak))
 

@@ -10,7 +10,7 @@ pytestmark = [
     oracle.needs(0, 10, 2),
 ]
 
-from benchmarks import access, costs, editing, formats, growth, rivals, tables
+from benchmarks import access, constants, costs, editing, formats, growth, rivals, tables
 from benchmarks.measure import NotInstalledError
 from xla_protos import save
 from xla_protos.tensorflow.profiler import XSpace
@@ -25,6 +25,8 @@ def test_our_side_of_every_row_and_each_installed_peer(tmp_path):
     rows = [
         *formats.start_up("false"),
         *formats.commands(module, tmp_path),
+        *constants.commands(tmp_path, 0.01, 0.02),
+        constants.brief(module, tmp_path),
         *formats.binary(module, tmp_path),
         *formats.textual(module, tmp_path),
         *access.walks(module),
