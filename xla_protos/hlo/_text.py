@@ -74,20 +74,19 @@ def to_text(module: Module, *, skip_unknown: bool = False, verify: bool = True) 
     """
     release = min(process.release(), RELEASES[-1], key=release_key)
     original = proto_of_module(module)
-    is_known = not verify and has_only_known_fields(
-        original.DESCRIPTOR, binary.serialize(original), release
-    )
+    encoded = b"" if verify else _for_printer(original)
+    is_known = not verify and has_only_known_fields(original.DESCRIPTOR, encoded, release)
     if not is_known:
         original = _without_unknown_fields(original, skip_unknown)
     if verify or is_known:
         try:
-            return _text(original, original, verify)
+            return _text(original, encoded or _for_printer(original), verify)
         except ContentError:
             if problems := find_problems(module, allow_elided=True):
                 cause = f"XLA cannot read this module: {_first_few(problems)}"
                 raise ContentError(cause, _REMEDY) from None
     # This XLA may not know the module's ids or encodings, but every XLA knows the oldest.
-    return _text(original, in_oldest_forms(_as_module(original), release), verify)
+    return _text(original, _for_printer(in_oldest_forms(_as_module(original), release)), verify)
 
 
 def large_literals(module: Module) -> Iterator[tuple[InstructionPb, int]]:
@@ -118,7 +117,7 @@ def _is_obsolete(module: ModulePb, field: UnknownField) -> bool:
     return field.number == _LAYOUT_FORMAT and field.path.endswith(".layout")
 
 
-def _text(original: ModulePb, to_print: ModulePb, verify: bool) -> str:
+def _text(original: ModulePb, to_print: bytes, verify: bool) -> str:
     """Prints `to_print`, which means the same as `original`."""
     release = process.release()
     try:
@@ -139,10 +138,19 @@ def _text(original: ModulePb, to_print: ModulePb, verify: bool) -> str:
     return text + notes
 
 
-def _printed(module: ModulePb) -> str:
-    if any(map(_needs_stand_in, instructions_of(module))):
-        module = _with_stand_ins(module)
-    lines = process.convert(binary.serialize(module)).split("\n")
+def _for_printer(module: ModulePb) -> bytes:
+    """Encodes a module, with a stand-in for each instruction that needs one."""
+    places = [
+        (number, position)
+        for number, computation in enumerate(module.computations)
+        for position, item in enumerate(computation.instructions)
+        if item.opcode in ("async-start", "constant") and _needs_stand_in(item)
+    ]
+    return binary.serialize(_with_stand_ins(module, places) if places else module)
+
+
+def _printed(encoded: bytes) -> str:
+    lines = process.convert(encoded).split("\n")
     text = "\n".join(_signed(line) if "-0" in line else line for line in lines)
     if _STAND_IN not in text:
         return text
@@ -157,17 +165,17 @@ def _signed(line: str) -> str:
 
 def _needs_stand_in(instruction: InstructionPb) -> bool:
     """XLA refuses a constant with no literal or of one-bit integers, and omits async callees."""
-    opcode = instruction.opcode
-    if opcode != "constant":
-        return opcode == "async-start"
+    if instruction.opcode == "async-start":
+        return True
     literal = instruction.literal
     return not instruction.HasField("literal") or bool(literal.s1s or literal.u1s)
 
 
-def _with_stand_ins(original: ModulePb) -> ModulePb:
+def _with_stand_ins(original: ModulePb, places: list[tuple[int, int]]) -> ModulePb:
     module: ModulePb = copy_of(original)
     wrapped: set[int] = set()
-    for item in filter(_needs_stand_in, instructions_of(module)):
+    for number, position in places:
+        item = module.computations[number].instructions[position]
         if item.opcode == "async-start":
             wrapped.update(item.called_computation_ids)
             continue
@@ -177,7 +185,8 @@ def _with_stand_ins(original: ModulePb) -> ModulePb:
             item.literal.s8s = item.literal.u1s + item.literal.s1s.replace(b"\x01", b"\xff")
             item.literal.shape.element_type = S8
             item.literal.shape.layout.ClearField("element_size_in_bits")
-    _add_fillers(module, wrapped)
+    if wrapped:
+        _add_fillers(module, wrapped)
     return module
 
 

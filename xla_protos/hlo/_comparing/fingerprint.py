@@ -31,6 +31,7 @@ from xla_protos.pb2.xla.service.hlo_pb2 import HloScheduleProto
 _Sequence: TypeAlias = HloScheduleProto.InstructionSequence
 # The ignored fields that nearly every instruction sets.
 _ON_EVERY_INSTRUCTION = ("name", "id", "operand_ids", "metadata")
+_IGNORED = frozenset(contents.IGNORED_IN_INSTRUCTION)
 # A method is slow to look up on a pb2 instance.
 _clear_field: Callable[[InstructionPb, Any], None] = InstructionPb.ClearField
 _encode = InstructionPb.SerializeToString
@@ -130,7 +131,9 @@ class CanonicalComputation:
         # The known encodings have no callee or control ids, so a match has only operand edges.
         self.contents = [
             parent.known_contents.get(encoded)
-            or self._read_instruction(parent, copy.instructions[position], position, positions)
+            or self._read_instruction(
+                parent, copy.instructions[position], encoded, position, positions
+            )
             for position, encoded in enumerate(encodings)
         ]
         contents.normalize_computation(copy)
@@ -148,16 +151,22 @@ class CanonicalComputation:
             self.callees[position] = callees.resolve(ids, caller, "called_computation_ids")
 
     def _read_instruction(
-        self, parent: CanonicalModule, copy: InstructionPb, position: int, inputs: IdTable[int]
+        self,
+        parent: CanonicalModule,
+        copy: InstructionPb,
+        encoded: bytes,
+        position: int,
+        inputs: IdTable[int],
     ) -> bytes:
         """Records an instruction's rarer edges, and returns the hash of its contents."""
         item = self.proto.instructions[position]
         if ids := item.control_predecessor_ids[:]:
             self.predecessors[position] = inputs.resolve(ids, item, "control_predecessor_ids")
         self.read_callees(item, position, parent.positions)
-        for field in contents.IGNORED_IN_INSTRUCTION:
-            _clear_field(copy, field)
-        key: Hashable = _encode(copy)
+        rare = [field.name for field, _ in copy.ListFields() if field.name in _IGNORED]
+        for name in rare:
+            _clear_field(copy, name)
+        key: Hashable = _encode(copy) if rare else encoded  # A large constant is slow to encode.
         if copy.opcode == "compare":  # The meaning of its order depends on its operands' type.
             key = key, self._operand_type(position)
         if key not in parent.known_contents:

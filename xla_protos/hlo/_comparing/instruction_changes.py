@@ -40,7 +40,7 @@ def split_off_constants(located: Located) -> tuple[list[str], Located]:
 
     It goes by the net count of each value, so a constant that only moves has no line.
     """
-    values = [(_value(change.left), _value(change.right)) for change, _ in located]
+    values = [_values(change) for change, _ in located]
     before, after = (Counter(filter(None, (pair[side] for pair in values))) for side in (0, 1))
     gone, come = before - after, after - before
     changed, added, removed = _Tally(), _Tally(), _Tally()
@@ -119,10 +119,15 @@ def _phrase(change: Change) -> str:
     return "; ".join(phrases) or f"different {' and '.join(fields)}"
 
 
-def _value(instruction: Instruction | None) -> Hashable:
-    """Returns a key that equal constants share, or None for any other instruction."""
-    if instruction is None or instruction.opcode != "constant":
-        return None
-    if literal_text(instruction):
-        return constant_text(instruction)
-    return constant_text(instruction), sha256(serialize(instruction.proto.literal)).digest()
+def _values(change: Change) -> tuple[Hashable, Hashable]:
+    """Returns a key for each side that equal constants share. It is None for no constant."""
+    is_new_value = "literal" in map(field_of, change.differences)
+
+    def key(item: Instruction | None) -> Hashable:
+        if item is None or item.opcode != "constant":
+            return None
+        if literal_text(item):
+            return constant_text(item)
+        return object() if is_new_value else sha256(serialize(item.proto.literal)).digest()
+
+    return key(change.left), key(change.right)

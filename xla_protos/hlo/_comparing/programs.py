@@ -19,10 +19,10 @@ class Program(NamedTuple):
     """
 
     module: Module
-    hlo_proto: xla.HloProto | None = None
+    hlo_proto: "xla.HloProto | None" = None
     backend: str | None = None
-    compile_options: xla.CompileOptionsProto | None = None
-    config: xla.HloModuleConfigProto | None = None
+    compile_options: "xla.CompileOptionsProto | None" = None
+    config: "xla.HloModuleConfigProto | None" = None
     text: TextDetails | None = None
     cache_key: str | None = None
 
