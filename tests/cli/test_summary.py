@@ -120,7 +120,7 @@ def test_another_encoding_of_a_sharding_is_no_change(summary):
 def test_a_change_of_the_module_alone_is_shown(summary):
     after = programs.program()
     after.message.input_output_alias.entries[0].kind = xla.Kind.MUST_ALIAS
-    assert summary(programs.program(), after)[-1].endswith("MAY_ALIAS -> MUST_ALIAS")
+    assert summary(programs.program(), after)[1].endswith("MAY_ALIAS -> MUST_ALIAS")
 
 
 def test_no_line_of_the_full_diff_has_a_long_value_whole(diff):

@@ -46,7 +46,7 @@ def arguments_of(program: Program, entry: CanonicalComputation) -> list[Array]:
         for each in table.entries:
             donated[each.parameter_number].add(tuple(each.parameter_shape_index))
     items = enumerate(entry.proto.instructions)
-    nodes = {item.parameter_number: node for node, item in items if item.opcode == "parameter"}
+    nodes = sorted((item.parameter_number, at) for at, item in items if item.opcode == "parameter")
     # The SPMD partitioner moves the shardings from the instructions to the module.
     moved, is_partitioned = (
         dict(enumerate(message.spmd_parameters_shardings)),
@@ -62,7 +62,7 @@ def arguments_of(program: Program, entry: CanonicalComputation) -> list[Array]:
         is_named = uses[name] == 1 and not is_placeholder(name)
         for index, array in _leaves(shape, moved.get(number, parameter.sharding), is_partitioned):
             label = origin_label(origins.of(parameter, index))
-            node, own_name = None if index else nodes.get(number), label if is_named else ""
+            node, own_name = None if index else nodes[number][1], label if is_named else ""
             is_donated = index in donated[number]
             arrays.append(
                 array._replace(name=label, node=node, own_name=own_name, is_donated=is_donated)

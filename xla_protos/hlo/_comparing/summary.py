@@ -44,6 +44,7 @@ class Summary:
         if comparison.changes:
             for noun, arrays in ("argument", comparison.arguments), ("result", comparison.results):
                 self._arrays += signatures.array_changes(noun, arrays, self._on_one_device)
+        self._has_new_signature = False
         self.unrecorded = self._unrecorded()
         self.sections = self._sections()
 
@@ -53,7 +54,7 @@ class Summary:
 
     def headline(self) -> str:
         """Returns the first line that names a change. There must be one."""
-        sections = self.sections if self._devices or self._arrays else self.sections[1:]
+        sections = self.sections if self._has_new_signature else self.sections[1:]
         return next(section.lines[0] for section in sections if section.lines)
 
     def _sections(self) -> list[Section]:
@@ -62,18 +63,22 @@ class Summary:
         signature = [*self._devices, *self._arrays]
         if not (signature or changes or settings):
             return []
+        in_module = (changed_fields(each) for each in changes if not (each.left or each.right))
+        fields = {field: line for phrases in in_module for field, line in phrases.items()}
+        if "input_output_alias" in fields and "buffer_donor" not in fields:
+            signature.append(fields.pop("input_output_alias"))  # Another result takes a buffer.
+        self._has_new_signature = bool(signature)
         if self.unrecorded:
             signature.append(self.unrecorded)
         before, after = self._left.module, self._right.module
         located = [(change, self._comparison.sources.of(change)) for change in changes]
         constants, others = lists.split_off_constants(located)
-        own_fields = (changed_fields(each) for each in changes if not (each.left or each.right))
         listings = {
             "constants": constants,
             "number of instructions, by opcode": lists.opcode_counts(before, after),
             "changed instructions, by opcode": lists.changed_instructions(others, before, after),
             "by source line": lists.by_source(located),
-            "the module's other fields": [line for each in own_fields for line in each.values()],
+            "the module's other fields": fields.values(),
             "compile settings": ranked_settings(settings, self._right.backend),
         }
         return [
