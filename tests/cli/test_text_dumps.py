@@ -160,3 +160,13 @@ def test_brief_elides_what_a_dump_does_and_the_default_loses_nothing(
     _, out, err = command("show", "--hlo", "a.hlo_module.pb")
     assert hlo.diff(hlo.from_text(out), module) == []
     assert ("--brief" in err) == (size == 1000)
+
+
+@pytest.mark.parametrize(
+    "sharding",
+    ["devices=[2]0,1", pytest.param("mesh['x'=2], [{'x'}]", marks=oracle.needs(0, 12, 2))],
+)
+def test_a_text_that_states_no_count_of_devices_still_has_its_shardings_compared(command, sharding):
+    Path("a.txt").write_text(TEXT.format(""))
+    Path("b.txt").write_text(TEXT.format("").replace("(0)", f"(0), sharding={{{sharding}}}"))
+    assert "unset -> split 2 on 0,1" in command("diff", "--summary", "a.txt", "b.txt")[1]

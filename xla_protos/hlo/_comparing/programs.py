@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xla_protos import xla
 from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._hlo_text.details import DEFAULT_SETTINGS, TextDetails, settings_of
+from xla_protos.hlo._base.types import ShardingPb
 from xla_protos.hlo._module import Module
 
 SHARDY_MESHES = "xla.sdy.meshes"  # A frontend attribute of a module that JAX has lowered.
@@ -66,9 +67,7 @@ class Program(NamedTuple):
         if meshes := module.frontend_attributes.map.get(SHARDY_MESHES):
             return not re.search(r'"=(?!1\b)\d', meshes)
         sharded = (item.sharding for item in instructions_of(module) if item.HasField("sharding"))
-        if self.text:
-            return not any(each.tile_assignment_dimensions for each in sharded)
-        return not any(sharded)
+        return not any(map(_names_devices, sharded) if self.text else sharded)
 
     @property
     def is_partitioned(self) -> bool:
@@ -81,3 +80,8 @@ class Program(NamedTuple):
         return (
             module.HasField("schedule") and self.header_settings.get("num_partitions", "1") != "1"
         )
+
+
+def _names_devices(sharding: ShardingPb) -> bool:
+    is_split = sharding.tile_assignment_dimensions or sharding.named_sharding.mesh.axes
+    return bool(is_split) or any(map(_names_devices, sharding.tuple_shardings))
