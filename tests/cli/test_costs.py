@@ -12,7 +12,9 @@ from support.made_profiles import Profile, module
 
 from xla_protos import hlo, load, save, xla
 from xla_protos.costs import _grouping as grouping
+from xla_protos.costs._steps import Runs, steps_of
 from xla_protos.costs._subjects import Subject
+from xla_protos.costs._time import TimeRow
 
 pytest.importorskip("numpy")
 COSTS = CHECKOUT / "tests/costs/data"
@@ -86,17 +88,51 @@ def test_more_steps_are_no_slowdown_even_where_one_is_cut_short(command, cut):
     page = lines(command, "time", before, record("b.xplane.pb", 40, attn=5, mlp=2, grad=4))
     assert page[1:3] == [
         "B: b.xplane.pb: 1 device, 40 runs of jit_step, 1 other module",
-        "10.0 ms -> 13.0 ms (+30.0%) for one run, summed over devices and threads",
+        "9.0 ms -> 12.0 ms (+33.3%) for one run, summed over devices and threads",
     ]
     assert page[5].startswith("1.0 ms | 4.0 ms | +3.0 ms | ++++++++++ | Net/b1")
-    assert [line.split(" | ")[2] for line in page[6:]] == ["0"] * 4
+    assert [line.split(" | ")[2] for line in page[6:-1]] == ["0"] * 3
+    assert page[-1] == "Left out, as no part of each step: jit_init; in all 1.0 ms -> 1.0 ms."
+
+
+@given(st.integers(2, 20), st.integers(2, 20), st.integers(0, 2), st.sampled_from([1, 2]))
+def test_no_number_of_steps_or_of_evaluations_changes_a_step(first, second, evaluations, parts):
+    def runs(**counts):
+        durations = {"jit_grad": 10, "jit_apply": 4, "jit_eval": 10}
+        rows = [
+            TimeRow(Subject("op"), "gpu", name, 1, 1, [(count, count * durations[name])], 1)
+            for name, count in counts.items()
+            if count
+        ]
+        return Runs(rows)
+
+    profiles = [
+        runs(jit_grad=first * parts, jit_apply=first, jit_eval=1),
+        runs(jit_grad=second * parts, jit_apply=second, jit_eval=evaluations),
+    ]
+    mains, left_out = steps_of(*profiles)
+    assert mains == ["jit_grad"] * 2
+    steps = [{r.module: t for r, t in p.per_step(p.count["jit_grad"], left_out)} for p in profiles]
+    assert [each["jit_grad"] for each in steps] == [10, 10]
+    assert steps[0]["jit_apply"] == steps[1]["jit_apply"] == 4 // parts
+
+
+def test_one_long_evaluation_is_not_taken_for_the_step(command):
+    for steps in (2, 30):
+        profile = Profile({1: module(op="Net"), 2: module("jit_eval", op="Net")})
+        profile.on_gpu("op", 0, 16 * MS, program=2, module="jit_eval")
+        for step in range(steps):
+            profile.on_gpu("op", step, 3 * MS)
+        Path(f"{steps}.xplane.pb").write_bytes(profile.encode())
+    for pair in [("2.xplane.pb", "30.xplane.pb"), ("30.xplane.pb", "2.xplane.pb")]:
+        assert lines(command, "time", *pair)[2].startswith("3.0 ms -> 3.0 ms (+0.0%)")
 
 
 def test_steps_are_counted_inside_command_buffers_too(command):
     paths = [record(f"{steps}.xplane.pb", steps, command_buffer_1=7) for steps in (2, 9)]
     page = lines(command, "time", *paths)
-    assert page[2].startswith("9.0 ms -> 9.0 ms (+0.0%)")
-    assert "--xla_gpu_enable_command_buffer=" in page[-1]
+    assert page[2].startswith("8.0 ms -> 8.0 ms (+0.0%)")
+    assert "--xla_gpu_enable_command_buffer=" in page[-2]
 
 
 def test_events_with_no_device_are_shared_among_the_modules_devices(command):
@@ -134,7 +170,21 @@ def test_a_deep_model_fits_one_screen_at_the_depth_of_its_blocks(command):
     page = lines(command, "time", record("a.xplane.pb", 1, parts, **dict.fromkeys(parts, 1)))
     assert len(page) <= 24
     assert " | LM/h/0 | " in page[3]
-    assert page[-1].endswith("35 more")
+    assert page[-2].endswith("35 more")
+    assert page[-1] == "This is --depth 3, of 4."
+
+
+def test_long_names_lose_their_root_and_a_layer_with_parts_says_so(command):
+    root = "FlaxBertForMaskedLMModule/bert"
+    scopes = {"a": f"{root}/encoder/attention", "b": f"{root}/encoder", "c": f"{root}/pooler"}
+    profile = Profile({1: module(**scopes, **{"all-reduce.1": "jvp()"})})
+    for duration, op in enumerate(["all-reduce.1", "c", "b", "a"], 1):
+        profile.on_gpu(op, 0, duration * MS)
+    Path("a.xplane.pb").write_bytes(profile.encode())
+    *rows, note = lines(command, "time", "a.xplane.pb")[3:]
+    names = ["encoder/attention", "encoder (itself)", "pooler", "(collectives)"]
+    assert [row.split(" | ")[3] for row in rows] == names
+    assert note == f"Each layer is in {root}."
 
 
 def test_names_from_a_file_stay_text(command):
@@ -167,6 +217,18 @@ def test_memory_takes_the_largest_module_of_a_dump_and_says_so(command, dump):
         "8.3 MiB | 18% | ████ | 4 more",
     ]
     assert lines(command, "memory", dump, "--module=jit_small")[0].startswith("jit_small: 7.4 KiB")
+
+
+def test_a_module_from_the_cache_is_refused_and_not_passed_over(command, dump):
+    [large] = Path(dump).glob("*step*after*")
+    save(xla.HloProto(hlo_module=hlo.load(large).message), large)
+    assert re.search(r"jit_step.*no compilation cache", error_of(command, "memory", dump))
+
+
+def test_a_folder_that_was_used_twice_points_to_the_newer_module(command, dump):
+    [small] = Path(dump).glob("*small*after*")
+    small.rename("dump/module_9.jit_step.gpu_after_optimizations.hlo.pb").touch()
+    assert "(--module 3 is a newer one of its name)" in lines(command, "memory", dump)[0]
 
 
 def test_the_second_dump_gives_the_module_of_the_same_name(command, dump):
@@ -216,7 +278,7 @@ def test_a_file_that_cannot_answer_names_the_one_that_can(command, dump):
     Path("idle.xplane.pb").write_bytes(Profile({1: module(op="Net")}).encode())
     assert "no event of XLA's work" in error_of(command, "time", "idle.xplane.pb")
     profile = record("a.xplane.pb", 2, attn=5)
-    assert "these ran: jit_step, jit_init" in error_of(command, "time", profile, "--module=x")
+    assert "these ran: 0: jit_step, 1: jit_init" in error_of(command, "time", profile, "--module=x")
     assert "from 1" in error_of(command, "time", profile, "--top=0")
     shutil.copy(DATA / "layer.config.pbtxt", "c.pbtxt")
     assert "*after_optimizations.hlo.pb" in error_of(command, "memory", "c.pbtxt")

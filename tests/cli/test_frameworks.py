@@ -47,4 +47,4 @@ def test_tensorflows_profile_has_its_name_scopes_as_layers(command):
     status, out, _ = command("time", "trace")
     assert status == 0
     assert "5 runs of a_inference_step" in out
-    assert re.search(r" hidden +f32\[128,512\] MatMul", out)
+    assert re.search(r" hidden \(itself\) +f32\[128,512\] MatMul\n", out)

@@ -147,6 +147,8 @@ ENTRY main {
   chosen = f32[4] conditional(flag, second, second), true_computation=yes, false_computation=no
   expanded = f32[4] negate(first), metadata={op_name="negate.7"}
   finished = f32[4] abs(expanded), metadata={op_name="jit(f)/e/abs"}
+  gathered = f32[4] all-gather(x), dimensions={0}, metadata={op_name="x"}
+  used = f32[4] abs(gathered), metadata={op_name="jit(f)/g/abs"}
   nameless = f32[4] exponential(x)
   returned = f32[4] copy(x)
   ROOT out = (f32[4], f32[4]) tuple(nameless, returned)
@@ -165,6 +167,7 @@ ENTRY main {
         ("start", [0, 1], "b"),
         ("chosen", [], "b"),
         ("relaid", [], "a"),  # A copy of an argument is made for its reader.
+        ("gathered", [], "g"),
         ("returned", [], "x"),
         ("expanded", [], "e"),
         ("flag", [], "parameter 1"),

@@ -10,8 +10,11 @@ from xla_protos._core.schema.errors import printable
 from xla_protos._wording import shorten
 from xla_protos.costs import _grouping as grouping
 from xla_protos.costs._grouping import Cost, Group
+from xla_protos.hlo._queries.op_names import shared_scopes
 
 _BAR_WIDTH, _NAME_WIDTH, _EXAMPLE_WIDTH, _MOST_KINDS = 20, 50, 70, 6
+_LONG_NAME = 32
+_ITSELF = " (itself)"
 
 
 class Unit(NamedTuple):
@@ -50,10 +53,30 @@ def page(inputs: Sequence[Sequence[Cost]], unit: Unit, options: Namespace) -> It
     kinds = grouping.with_rest(grouping.group(inputs, lambda cost: cost.kind), _MOST_KINDS)
     if sum(bool(kind.name) for kind in kinds) > 1:
         yield ", ".join(_kind_total(kind, unit) for kind in kinds)
-    shown = grouping.with_rest(groups, options.top)
+    shown, root = grouping.with_rest(groups, options.top), ""
+    if by == "layer":
+        shown, root = _with_layer_names(shown, [each.name for each in groups])
     table = _shares(shown, unit, by) if len(inputs) == 1 else _changes(shown, unit, by)
     yield from _aligned(table, numbers=len(inputs) + 1)
+    notes = [f"Each layer is in {root}."] if root else []
+    if by == "layer" and not options.depth and depth < (deepest := grouping.full_depth(inputs)):
+        notes.append(f"This is --depth {depth}, of {deepest}.")
+    yield from [" ".join(notes)] if notes else []
     yield from dict.fromkeys(hint for costs in inputs for hint in _hints(costs))
+
+
+def _with_layer_names(shown: list[Group], names: list[str]) -> tuple[list[Group], str]:
+    """Marks a layer whose parts have their own rows, and splits off long names' shared root."""
+    layers = [name for name in names if not name.startswith("(")]
+    is_long = max(map(len, layers), default=0) > _LONG_NAME
+    root = "/".join(shared_scopes([name.split("/")[:-1] for name in layers if "/" in name]))
+    root = root if is_long and all(f"{name}/".startswith(f"{root}/") for name in layers) else ""
+
+    def label(name: str) -> str:
+        has_parts = any(other.startswith(f"{name}/") for other in layers)
+        return (name.removeprefix(f"{root}/") if root else name) + _ITSELF * has_parts
+
+    return [each._replace(name=label(each.name)) for each in shown], root
 
 
 def _hints(costs: Sequence[Cost]) -> Iterator[str]:
@@ -92,7 +115,9 @@ def _changes(groups: list[Group], unit: Unit, by: str) -> Iterator[list[str]]:
 
 
 def _names(each: Group) -> tuple[str, str]:
-    example = "" if each.largest is None else _describe(each.largest, each.name)
+    example = (
+        "" if each.largest is None else _describe(each.largest, each.name.removesuffix(_ITSELF))
+    )
     return shorten(printable(each.name), _NAME_WIDTH), shorten(printable(example), _EXAMPLE_WIDTH)
 
 
@@ -102,7 +127,8 @@ def _describe(cost: Cost, row: str) -> str:
     what = subject.layer if subject.phase == "argument" else subject.operation
     shape, *others = subject.shape.split(", ")
     words = [f"{shape}, ...)" if others else shape, cost.detail, what or subject.instruction]
-    places = [place for place in (subject.source, subject.layer) if place not in ("", row, what)]
+    layer = "" if subject.layer == what else shorten(subject.layer, _LONG_NAME)
+    places = [place for place in (subject.source, layer) if place not in ("", row)]
     phrase = " ".join(word for word in dict.fromkeys(words) if word not in ("", row))
     return ", ".join([phrase, *places[:1]])
 

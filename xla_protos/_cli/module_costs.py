@@ -20,7 +20,8 @@ from xla_protos._core.schema.errors import ContentError
 from xla_protos._files.errors import errors_in_file
 from xla_protos.costs._collectives import CollectiveRow, awaits_partitioning, collective_rows
 from xla_protos.costs._grouping import Cost
-from xla_protos.costs._memory import assignment_of, memory_rows, other_peaks
+from xla_protos.costs._memory import MemoryRow, assignment_of, memory_rows, other_peaks
+from xla_protos.hlo._base.shapes import byte_size
 from xla_protos.hlo._queries.totals import allocated_bytes
 from xla_protos.memory._assignment import USE_A_DUMP
 
@@ -36,7 +37,7 @@ def memory_lines(paths: list[str], options: Namespace) -> Iterator[str]:
     for label, each in zip(_labels(paths), chosen, strict=True):
         with progress.clock("finding the peak"), errors_in_file(each.listed.path):
             assignment = assignment_of(each.opened.hlo_proto)
-            inputs.append([Cost(r.subject, r.size, r.kind) for r in memory_rows(assignment, 0)])
+            inputs.append(list(map(_buffer_cost, memory_rows(assignment, 0))))
             for space, size in other_peaks(assignment).items():
                 notes.append(f"{label}Memory space {space} has another {SIZE.format(size)}.")
     yield from _heading(chosen, f"{cost_page.totals(inputs, SIZE)} at the peak, on one device")
@@ -51,8 +52,10 @@ def collectives_lines(paths: list[str], options: Namespace) -> Iterator[str]:
             inputs.append(collective_rows(each.opened.module))
             if awaits_partitioning(each.opened.module):
                 notes.append(f"{label}XLA may add more, when it partitions this module.")
-    known = [[_cost(row) for row in rows if row.runs is not None] for rows in inputs]
-    unknown = [[_cost(row) for row in rows if row.runs is None] for rows in inputs]
+    if any(rows and not any(row.axes for row in rows) for rows in inputs):  # So that kinds compare.
+        inputs = [[row._replace(axes=()) for row in rows] for rows in inputs]
+    known = [[_exchange_cost(row) for row in rows if row.runs is not None] for rows in inputs]
+    unknown = [[_exchange_cost(row) for row in rows if row.runs is None] for rows in inputs]
     shown = [
         (costs, f"{cost_page.totals(costs, SIZE)} of results on one device, {when}")
         for costs, when in [(known, "in one run"), (unknown, "each time, for an unknown count")]
@@ -66,7 +69,11 @@ def collectives_lines(paths: list[str], options: Namespace) -> Iterator[str]:
     yield from notes
 
 
-def _cost(row: CollectiveRow) -> Cost:
+def _buffer_cost(row: MemoryRow) -> Cost:
+    return Cost(row.subject, row.size, row.kind, bucket="(outputs)" * (row.kind == "output"))
+
+
+def _exchange_cost(row: CollectiveRow) -> Cost:
     kind = row.subject.opcode + (f" over {'+'.join(row.axes)}" if row.axes else "")
     if row.runs in (None, 1):
         return Cost(row.subject, row.size, kind, kind)
@@ -84,7 +91,12 @@ def _heading(chosen: list[_Chosen], total: str) -> list[str]:
 
 
 def _allocated(opened: OpenModule) -> int:
-    return allocated_bytes(opened.hlo_proto) if opened.hlo_proto else 0
+    """A module from the cache has no assignment. It must not lose to a small one that has."""
+    if opened.hlo_proto:
+        return allocated_bytes(opened.hlo_proto)
+    module = opened.module
+    ends = [*module.parameters(module.entry), module.root(module.entry)]
+    return sum(byte_size(module.shape(each)) for each in ends)
 
 
 def _exchanged(opened: OpenModule) -> int:
@@ -98,8 +110,9 @@ def _choose_each(
     chosen: list[_Chosen] = []
     for path, choice in zip(paths, module_choices(options, len(paths)), strict=True):
         with progress.clock(f"reading {Path(path).name}"):
-            modules = select_modules(_listed(path, options), choice)
-            modules = [each for each in modules if each.stage != BEFORE] or modules
+            listed = _listed(path, options)
+            compiled = [each for each in listed if each.stage != BEFORE]
+            modules = select_modules(compiled or listed, choice)
             alike = [each for each in modules if chosen and each.name == chosen[0].listed.name]
             chosen.append(_largest(alike or modules, bool(alike or choice), measure))
     return chosen
@@ -125,8 +138,11 @@ def _largest(
             return measure(pair[1]), _allocated(pair[1]), pair[0].position
 
     listed, opened = max(((each, each.open()) for each in modules), key=size)
-    name = module_label(opened.module.message.name)
-    if [each.name for each in modules].count(listed.name) > 1:
-        name += f" at position {listed.position}"
     among = f"{len(modules):,} {'of that name' if by_name else 'modules'}"
-    return _Chosen(listed, opened, f"{name}, the largest of {among}")
+    description = f"{module_label(opened.module.message.name)}, the largest of {among}"
+    # A folder that was used twice has the modules of both runs.
+    namesakes = (each for each in modules if each.name == listed.name)
+    newest = max(namesakes, key=lambda each: (each.path.stat().st_mtime, each.position))
+    if newest is not listed:
+        description += f" (--module {newest.position} is a newer one of its name)"
+    return _Chosen(listed, opened, description)

@@ -2,25 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from xla_protos.costs._subjects import Subject
 from xla_protos.hlo._queries.op_names import shared_scopes
 
-ARGUMENTS, OUTPUTS = "(arguments)", "(outputs)"
-NO_ORIGIN, NO_INSTRUCTION = "(no origin)", "(no instruction)"
-
 
 class Cost(NamedTuple):
     """An amount of time or bytes. `kind` is a class of cost, and `detail` says more of this one.
 
-    `remedy` says what the user can do if the subject has no origin.
+    `bucket` is the row for it if it has no name to group by. `remedy` says what the user can do if
+    it has no origin at all.
     """
 
     subject: Subject
     amount: int
     kind: str
     detail: str = ""
+    bucket: str = ""
     remedy: str = "Much has no origin. PyTorch/XLA records origins only with XLA_HLO_DEBUG=1."
 
 
@@ -45,7 +45,7 @@ def group(inputs: Sequence[Sequence[Cost]], key: Callable[[Cost], str]) -> list[
             members[key(cost)][side].append(cost)
     groups = []
     for name, sides in members.items():
-        amounts = tuple(sum(cost.amount for cost in costs) for costs in sides)
+        amounts = tuple(map(_sum, sides))
         larger = sides[amounts.index(max(amounts))]
         groups.append(Group(name, amounts, max(larger, key=lambda c: c.amount, default=None)))
     return sorted(groups, key=lambda each: (-each.weight, -max(each.amounts), each.name))
@@ -67,14 +67,14 @@ def key_for(by: str, depth: int | None) -> Callable[[Cost], str]:
         if by == "instruction":
             return subject.instruction
         if subject.phase == "argument" and by not in ("opcode", "phase"):
-            return OUTPUTS if cost.kind == "output" else ARGUMENTS
+            return cost.bucket or "(arguments)"
         if name := getattr(subject, by):
             return "/".join(_scopes(name)[:depth]) if by == "layer" else str(name)
-        if cost.kind == "output":
-            return OUTPUTS
+        if cost.bucket and by != "phase":
+            return cost.bucket
         if subject.has_origin:
             return f"(no {by})"
-        return NO_ORIGIN if subject.opcode else NO_INSTRUCTION
+        return "(no origin)" if subject.opcode else "(no instruction)"
 
     return key
 
@@ -85,28 +85,34 @@ def _scopes(layer: str) -> list[str]:
 
 
 def best_column(inputs: Sequence[Sequence[Cost]]) -> str:
-    """Returns the first of layer, source and operation that names a fair part of the whole."""
-    named = [c for costs in inputs for c in costs if c.subject.has_origin]
-    named = [cost for cost in named if cost.subject.phase != "argument"]
-    total = sum(cost.amount for cost in named)
+    """Returns the first of layer, source and operation that names a fair part of each input."""
+    named = [
+        [cost for cost in costs if cost.subject.has_origin and cost.subject.phase != "argument"]
+        for costs in inputs
+    ]
     for by in ("layer", "source", "operation"):
-        if 4 * sum(cost.amount for cost in named if getattr(cost.subject, by)) > total:
+        parts = [(_sum(c for c in each if getattr(c.subject, by)), _sum(each)) for each in named]
+        if any(named) and all(4 * part >= total for part, total in parts):
             return by
     return "instruction"
 
 
 def best_depth(inputs: Sequence[Sequence[Cost]], top: int) -> int:
-    """Goes deeper while one layer has over half the weight, or the top rows hold most of it."""
-    sums = [_sum_by_layer(costs) for costs in inputs]
-    deepest = max((len(_scopes(c.subject.layer)) for costs in sums for c in costs), default=1)
+    """Goes deeper while one layer has over half of it all, or the top rows hold nearly all."""
+    sums = [_sum_by_layer(chain.from_iterable(inputs))]
     layers = group(sums, key_for("layer", 1))
-    for depth in range(1, deepest):
+    for depth in range(1, deepest := full_depth(sums)):
         deeper = group(sums, key_for("layer", depth + 1))
         is_lopsided = 2 * layers[0].weight > _weight(layers) and layers[0] not in deeper
-        if not is_lopsided and 5 * _weight(deeper[top:]) > _weight(deeper):
+        if not is_lopsided and 10 * _weight(deeper[top:]) > _weight(deeper):
             return depth
         layers = deeper
     return deepest
+
+
+def full_depth(inputs: Sequence[Sequence[Cost]]) -> int:
+    layers = {c.subject.layer for each in inputs for c in each if c.subject.phase != "argument"}
+    return max((len(_scopes(layer)) for layer in layers), default=1)
 
 
 def _sum_by_layer(costs: Iterable[Cost]) -> list[Cost]:
@@ -115,6 +121,10 @@ def _sum_by_layer(costs: Iterable[Cost]) -> list[Cost]:
         if cost.subject.layer and cost.subject.phase != "argument":
             sums[cost.subject.layer] += cost.amount
     return [Cost(Subject("", layer=layer), amount, "") for layer, amount in sums.items()]
+
+
+def _sum(costs: Iterable[Cost]) -> int:
+    return sum(cost.amount for cost in costs)
 
 
 def _weight(groups: Iterable[Group]) -> int:

@@ -26,8 +26,8 @@ from xla_protos.memory._lifetimes import SCHEDULED_CALLERS, Lifetimes, Value, fo
 from xla_protos.pb2.xla.service.hlo_pb2 import HeapSimulatorTrace, LogicalBufferProto
 
 USE_A_DUMP = (
-    "compile with XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_as_proto', and open"
-    " *after_optimizations.hlo.pb"
+    "compile with XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_as_proto' and no compilation cache,"
+    " and open *after_optimizations.hlo.pb"
 )
 _FREE = HeapSimulatorTrace.Event.FREE
 _Location: TypeAlias = LogicalBufferProto.Location

@@ -11,8 +11,11 @@ from xla_protos.hlo._base.types import Computation, Instruction
 from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.hlo._queries import op_names
 
-# XLA makes these to change an argument's layout, and may give them the argument's path.
-_REARRANGING = {"bitcast", "convert", "copy", "fusion", "reshape", "transpose"}
+# XLA makes these to bring an argument into shape, and may give them the argument's path.
+_REARRANGING = {
+    *("all-gather", "all-to-all", "async", "bitcast", "collective-permute", "convert", "copy"),
+    *("dynamic-slice", "fusion", "get-tuple-element", "reshape", "slice", "transpose"),
+}
 _INLINE_CALLERS = {"async-start", "call", "conditional", "fusion", "while"}
 
 
@@ -70,7 +73,9 @@ class Labels:
             return ""
         if not op_names.is_relative(name, metadata.op_type):
             return name
-        if item.opcode in _REARRANGING and name in self._argument_names:
+        opcode = item.opcode.removesuffix("-start").removesuffix("-done")
+        could_be_operation = name.isidentifier() and opcode not in _REARRANGING
+        if not could_be_operation and op_names.combined_names(name)[0] in self._argument_names:
             return ""
         return self._prefix(self._index.owner(item).computation) + name
 
