@@ -49,6 +49,7 @@ def _rows(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
             yield from formats.textual(path, scratch)
         yield from growth.others(metadata, profile)
         yield from constants.commands(scratch)
+        yield from editing.hooked(layers=4)
     for program, form, size in product(options.programs, options.forms, sorted(options.sizes)):
         path = _input(folder, program, size, form)
         yield from formats.binary(path, scratch)

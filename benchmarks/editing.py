@@ -1,5 +1,6 @@
 """Rows for changing a module and reading its configs, against the same written by hand."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Final
 
 from google.protobuf import json_format
 
+from benchmarks.measure import Side, process
 from benchmarks.rows import Row, on
 from xla_protos import hlo, xla
 from xla_protos.pb2.xla.service import hlo_pb2
@@ -60,6 +62,26 @@ def insertion(path: Path) -> Iterator[Row]:
         return hlo.load(path).message.encode_to_vec()
 
     yield Row("insert after every dot", path.name, "raw", on(data, _ours), on(data, _by_hand))
+
+
+_COMPILE = """
+from jax.extend.xla import PipelineStage
+from benchmarks import editing, programs
+from xla_protos import hlo
+lowered = programs.transformer({layers})
+{block}lowered.compile()
+"""
+
+
+def hooked(layers: int) -> Iterator[Row]:
+    """Times whole processes, so that the worker counts."""
+
+    def side(block: str) -> Side:
+        command = [sys.executable, "-c", _COMPILE.format(layers=layers, block=block)]
+        return lambda: process(command)
+
+    ours = side("with hlo.hooked(editing.insert_negations, PipelineStage.PRE_SCHEDULER): ")
+    yield Row("compile under hlo.hooked", f"{layers}-layer transformer", "no hook", ours, side(""))
 
 
 def configs(path: Path) -> Iterator[Row]:

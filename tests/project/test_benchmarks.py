@@ -34,6 +34,7 @@ def test_our_side_of_every_row_and_each_installed_peer(tmp_path):
         *access.arrays(1),
         *editing.insertion(module),
         *editing.configs(module),
+        *editing.hooked(layers=1),
         *rivals.modules(module, tmp_path),
         *rivals.compiled(module, tmp_path),
         *costs.module(module),

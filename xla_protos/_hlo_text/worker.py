@@ -56,7 +56,10 @@ def compile_for_cpu(module: bytes, stub: bytes, stage: int, replicas: int, parti
     options.executable_build_options.use_spmd_partitioning = partitions > 1
     # XLA_FLAGS is the caller's, whose dump must not get this module.
     options.executable_build_options.debug_options.xla_dump_to = ""
-    options.env_option_overrides = [("xla_enable_dumping", False)]
+    options.env_option_overrides = [
+        ("xla_enable_dumping", False),
+        ("xla_backend_optimization_level", 0),  # The machine code is thrown away.
+    ]
     client = xla_client.make_cpu_client(num_devices=replicas * partitions)
     xla_client.register_custom_call_target(STAND_IN, any_capsule, "cpu", api_version=0)
     _xla.register_xla_transform("swap", stage, lambda _: module)

@@ -23,7 +23,9 @@ Transform: TypeAlias = Callable[[Module], bytes | None]
 # replaces it, so that the edits of open blocks get the module that `run` was given.
 STUBS: dict[str, tuple[Any, Transform]] = {}
 _FIRST_TO_KEEP_ALIASES = (0, 12)  # An older JAX drops them from a module that a hook returns.
+_FIRST_TO_FIND_GPUS = (0, 11)  # An older JAX registers a hook for "gpu", and clears it for "cuda".
 _GPUS = ("cuda", "rocm")  # Their PRE_SCHEDULER comes before XLA's own copy insertion.
+HOOK_PREFIX = "xla_protos_hook_"  # XLA's error has it if one of our hooks raised.
 _hook_numbers = itertools.count()
 
 
@@ -73,7 +75,7 @@ def _platform_names(loaded: list[str], platforms: Sequence[str] | str | None) ->
 @contextmanager
 def registered(jax: Any, transform: Transform, stage: Any, platform: str) -> Iterator[None]:
     """Registers a hook for the block. What the hook raises leaves the block as itself."""
-    name = f"xla_protos_hook_{next(_hook_numbers)}"
+    name = f"{HOOK_PREFIX}{next(_hook_numbers)}"
     errors: dict[str, BaseException] = {}  # By a label, which XLA passes on in its own error.
     is_open = True
 
@@ -86,7 +88,9 @@ def registered(jax: Any, transform: Transform, stage: Any, platform: str) -> Ite
             errors[label] = error
             raise RuntimeError(f"{type(error).__name__}: {error} {label}") from None
 
-    where = {"name": name, "stage": stage, "platforms": platform}
+    where = {"name": name, "stage": stage, "platforms": [platform]}
+    if jax.__version_info__ < _FIRST_TO_FIND_GPUS and platform in _GPUS:
+        where["platforms"].append("gpu")
     jax.extend.xla.register_hlo_module_transformation(callback, **where)
     try:
         yield

@@ -15,13 +15,15 @@ from xla_protos._core.schema.errors import ContentError, excerpt, printable
 from xla_protos._elements import ELEMENTS
 from xla_protos._wording import counted
 from xla_protos.hlo._base.shapes import format_shape
+from xla_protos.hlo._editing.trip_counts import drop_false_counts
 from xla_protos.hlo._jax.copy_insertion import insert_copies
-from xla_protos.hlo._jax.hook import STUBS, registered
+from xla_protos.hlo._jax.hook import HOOK_PREFIX, STUBS, registered
 from xla_protos.hlo._jax.installed import import_jax
 from xla_protos.hlo._jax.runnable import require_runnable
-from xla_protos.hlo._jax.signatures import flat_signature, signature_of, stub_module, with_signature
+from xla_protos.hlo._jax.signatures import flat_signature, set_signature, signature_of, stub_module
 from xla_protos.hlo._jax.vetting import require_no_problems, to_stablehlo, vetted_bytes
 from xla_protos.hlo._module import Module, proto_of_module
+from xla_protos.hlo._queries.call_graph import CallGraph
 
 _stub_numbers = itertools.count()
 
@@ -46,11 +48,14 @@ def run(module: Module, *arguments: Any) -> list[Any]:
     arrays = _host_arrays(jax, arguments, signature)
     if any(each.custom_call_target.startswith("lapack_") for each in instructions_of(proto)):
         _load_lapack(jax)
+    # An edit outside a block, or to the text, may have made a count false that we can't work out.
+    module = Module(module.message.clone())
+    drop_false_counts(CallGraph(module.message.proto), changes_values=True)
     if is_compiled:
         executable = _compile_in_place_of_stub(jax, module, signature, device)
     else:
-        flat = with_signature(module, signature)
-        executable = _compile(jax, to_stablehlo(flat), device, proto.name)
+        set_signature(module, signature)
+        executable = _compile(jax, to_stablehlo(module), device, proto.name)
     with jax.enable_x64(True):  # Otherwise JAX would narrow the arguments.
         on_device = [jax.device_put(array, device) for array in arrays]
         return list(jax.block_until_ready(executable.execute(on_device)))
@@ -114,9 +119,9 @@ def _compile_in_place_of_stub(
     return executable
 
 
-def _replacement(original: Module, platform: str, stage: Any, stub: Module) -> bytes:
+def _replacement(module: Module, platform: str, stage: Any, stub: Module) -> bytes:
     """The stub's signature has the layouts that the device wants."""
-    module = with_signature(original, signature_of(stub))
+    set_signature(module, signature_of(stub))
     if stub.message.schedule is None:
         module.message.schedule = None
     insert_copies(module)
@@ -128,7 +133,7 @@ def _compile(jax: Any, stablehlo: bytes, device: Any, name: str) -> Any:
     try:
         return device.client.compile_and_load(stablehlo, [device], options)
     except jax.errors.JaxRuntimeError as error:
-        if "[xla_protos_hook_" in str(error):
+        if HOOK_PREFIX in str(error):
             raise
         reason = printable(str(error).partition("\n")[0])
         raise ContentError(f"XLA can't compile {excerpt(name)}: {reason}") from error

@@ -50,9 +50,8 @@ def stub_module(name: str, signature: xla.ProgramShapeProto) -> Module:
     return stub
 
 
-def with_signature(original: Module, signature: xla.ProgramShapeProto) -> Module:
-    """Returns a copy that takes and returns the same arrays in the form of a flat signature."""
-    module = Module(original.message.clone())
+def set_signature(module: Module, signature: xla.ProgramShapeProto) -> None:
+    """Makes a module take and return the same arrays in the form of a flat signature."""
     clear_fields(module.message.proto, Role.SIGNATURE)
     module.message.device_assignment = None
     entry, shapes = module.entry, iter(signature.parameters)
@@ -67,7 +66,6 @@ def with_signature(original: Module, signature: xla.ProgramShapeProto) -> Module
         outputs = [_laid_out(module, edit, array, shape) for array, shape in pairs]
         edit.set_root(tuple_of(edit, entry, outputs) if is_tuple else outputs[0])
     module.message.host_program_shape = entry.program_shape
-    return module
 
 
 def _from_new_parameters(
