@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.programs import STYLES, answers, op, program, tuple_of
 
@@ -117,3 +118,41 @@ def test_any_series_leaves_a_module_that_xla_loads_or_changes_nothing(style, sch
             assert computation.program_shape.result == module.root(computation).shape
         assert module.root(module.entry).name in oracle.text_of(module.message)
     assert other.message == untouched
+
+
+def evaluate(module, item, arguments):
+    """Computes an instruction of `program()`, or one that `take_step` adds, with NumPy."""
+    operands = [evaluate(module, each, arguments) for each in module.operands(item)]
+    match item.opcode:
+        case "parameter":
+            return arguments[item.parameter_number]
+        case "constant":
+            return np.float32(item.literal.f32s)
+        case "call" | "fusion":
+            return evaluate(module, module.root(*module.called_computations(item)), operands)
+        case "tuple":
+            return operands
+    return getattr(np, item.opcode.replace("negate", "negative"))(*operands)
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(st.sampled_from(list(STYLES)), st.booleans(), st.randoms(use_true_random=True))
+def test_a_module_runs_as_its_graph_says_after_any_series(style, scheduled, random):
+    from support import oracle
+
+    if oracle.VERSION < (0, 10, 2):
+        pytest.skip("needs JAX's hook")
+    module, other = program(style, scheduled), program()
+    with module.edit() as edit:
+        for _ in range(random.randrange(12)):
+            take_step(module, edit, random, other)
+    count = len(module.parameters(module.entry))
+    arguments = list(np.random.default_rng(0).uniform(-1, 1, (count, 2)).astype(np.float32))
+    expected = oracle.jax.tree.leaves(evaluate(module, module.root(module.entry), arguments))
+    try:
+        results = hlo.run(module, *arguments)
+    except ContentError:  # XLA allows no dead code in a fusion.
+        fused = [i for i in module.instructions() if module.parent(i).is_fusion_computation]
+        assert any(not module.users(i) and i is not module.root(module.parent(i)) for i in fused)
+    else:
+        np.testing.assert_allclose(results, expected, rtol=1e-5, atol=1e-6)

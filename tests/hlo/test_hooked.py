@@ -239,6 +239,14 @@ with hlo.hooked(change, PipelineStage.PRE_SCHEDULER):
     assert {path.name.split(".")[1] for path in tmp_path.glob("module_*")} == {"jit_sin"}
 
 
+def test_a_change_that_computes_with_jax_is_refused_and_does_not_hang():
+    with (
+        pytest.raises(RuntimeError, match="NumPy"),
+        hlo.hooked(lambda _: jnp.ones(3), Stage(0)),
+    ):
+        jnp.sin(X)
+
+
 def test_a_change_that_returns_another_module_is_refused():
     with pytest.raises(TypeError, match="not return another"):  # noqa: SIM117
         with hlo.hooked(lambda module: hlo.Module(module.message.clone()), Stage(0)):

@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 from xla_protos import hlo, xla
+from xla_protos.hlo._jax.copy_insertion import insert_copies
 
 recipes = SimpleNamespace(**runpy.run_path(str(CHECKOUT / "examples" / "edit_recipes.py")))
 Instruction, Stage = xla.HloInstructionProto, jax.extend.xla.PipelineStage
@@ -326,3 +327,32 @@ def test_a_new_order_gets_a_copy_only_if_it_puts_a_read_after_an_update(delayed,
         count, result = copies_and_result(delay, Stage.POST_SCHEDULER, read_and_update, A, B, 2)
     assert count == copies
     close(result, read_and_update(A, B, 2))
+
+
+OVERLAPPED = """
+HloModule m, is_scheduled=true
+ENTRY main {
+  p = f32[4] parameter(0)
+  zero = s32[] constant(0)
+  one = f32[1] constant({1})
+  x = f32[4] negate(p)
+  start = (f32[4], f32[8]) all-gather-start(x), dimensions={0}, replica_groups={{0,1}}
+  done = f32[8] all-gather-done(start)
+  other = f32[4] sine(p)
+  update = f32[4] dynamic-update-slice(x, one, zero)
+  ROOT out = (f32[8], f32[4], f32[4]) tuple(done, other, update)
+}
+"""
+
+
+@pytest.mark.parametrize(("overlapped", "copies"), [("other", 0), ("update", 1)])
+def test_an_update_that_is_moved_into_a_collective_in_flight_gets_a_copy(overlapped, copies):
+    """The CPU has no asynchronous collectives, so this module is not run."""
+    original, module = hlo.from_text(OVERLAPPED), hlo.from_text(OVERLAPPED)
+    with module.edit():
+        ids = module.message.schedule.sequences[module.entry.id].instruction_ids
+        ids.remove(moved := module.instruction(overlapped).id)
+        ids.insert(ids.index(module.instruction("done").id), moved)
+    insert_copies(module, original)
+    readers = [module.users(copy)[0].name for copy in module.instructions("copy")]
+    assert readers == ["update"] * copies

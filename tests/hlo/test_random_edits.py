@@ -110,8 +110,9 @@ def edit_at_random(module, random, size):
         later.control_predecessor_ids = {*later.control_predecessor_ids, target.id}
 
     def shuffle_the_schedule():
-        if module.message.schedule:  # The block mends an order that an edge forbids.
-            random.shuffle(module.message.schedule.sequences[computation.id].instruction_ids)
+        if (schedule := module.message.schedule) and computation.id in schedule.sequences:
+            # The block mends an order that an edge forbids.
+            random.shuffle(schedule.sequences[computation.id].instruction_ids)
 
     changes = [insert_a_reverse, rewire, rewire, bypass, repeat_with_other_operands]
     changes += [drop_control_edges, add_a_control_edge, shuffle_the_schedule]

@@ -142,6 +142,12 @@ def test_a_module_with_tiled_layouts_is_refused():
         hlo.run(hlo.from_text(text), A)
 
 
+def test_a_bitcast_that_would_read_past_its_operand_is_refused():
+    text = "HloModule m\nENTRY e { p = f32[32,32] parameter(0)\nROOT b = f32[2000] bitcast(p) }"
+    with pytest.raises(ContentError, match="more elements than its operand"):
+        hlo.run(hlo.from_text(text), A)
+
+
 MESH = Mesh(np.array(jax.devices()[:4]), ("x",))
 ROWS = PartitionSpec("x")
 

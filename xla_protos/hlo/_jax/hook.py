@@ -122,7 +122,7 @@ def _apply(
     jax: Any, change: Callable[[Module], object], platform: str, stage: Any, module: Module
 ) -> bytes | None:
     original = Module(module.message.clone())
-    with module.edit():
+    with _without_jax(jax), module.edit():
         returned = change(module)
     if isinstance(returned, Module | xla.HloModuleProto | bytes) and returned is not module:
         raise TypeError("change must edit the module that it is given, not return another")
@@ -135,6 +135,18 @@ def _apply(
     if platform not in _GPUS or stage.name != "PRE_SCHEDULER":
         insert_copies(module, original)
     return vetted_bytes(module, platform, stage, original)
+
+
+@contextmanager
+def _without_jax(jax: Any) -> Iterator[None]:
+    """Compiling inside a hook calls the hook again, until XLA has no thread left and hangs."""
+    try:
+        with jax.no_tracing(True):
+            yield
+    except RuntimeError as error:
+        if "no_tracing" not in str(error):
+            raise
+        raise RuntimeError("change runs inside the compiler, so use NumPy, not JAX") from error
 
 
 def _require_same_interface(original: Module, edited: Module) -> None:

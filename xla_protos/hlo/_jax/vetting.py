@@ -5,6 +5,7 @@ because its emitters abort on much that it loads, such as a fusion inside a fusi
 do that for another platform, whose devices this process holds.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -42,7 +43,8 @@ def vetted_bytes(
     with _refusal_as_error("load", module):
         process.load(data)
     if platform == "cpu":
-        _require_scatters_in_place(module)
+        for name, rule in _misread_on_cpu(module):
+            raise ContentError(f"XLA would misread {excerpt(name)}: {rule}")
         with _refusal_as_error("compile", module):
             failure = _failure_on_cpu(module, stage)
             if failure and not (original and _failure_on_cpu(original, stage)):
@@ -73,15 +75,16 @@ def _failure_on_cpu(module: Module, stage: Any) -> process.RefusedError | None:
     return None
 
 
-def _require_scatters_in_place(module: Module) -> None:
-    """The CPU's emitter updates the fusion's first operands, whatever the scatter's own are."""
+def _misread_on_cpu(module: Module) -> Iterator[tuple[str, str]]:
+    """Yields what the CPU backend compiles without complaint, and then computes wrongly."""
     for scatter in module.instructions("scatter"):
         body, count = module.parent(scatter), len(scatter.operand_ids) // 2
         first = [each.id for each in module.parameters(body)[:count]]
         is_in_place = scatter.operand_ids[:count] == first and module.root(body) is scatter
         if body.is_fusion_computation and not is_in_place:
-            raise ContentError(
-                f"XLA would misread {excerpt(scatter.name)}: a scatter in a fusion must be its"
-                " root, and update its first parameters",
-                "put the new instruction outside the fusion",
-            )
+            yield scatter.name, "a fused scatter must be the root, and update the first parameters"
+    for bitcast in module.instructions("bitcast"):
+        new, old = module.shape(bitcast), module.shape(module.operands(bitcast)[0])
+        is_larger = math.prod(new.dimensions) > math.prod(old.dimensions)
+        if is_larger and new.element_type == old.element_type:
+            yield bitcast.name, "a bitcast can't have more elements than its operand"
