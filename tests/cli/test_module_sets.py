@@ -141,12 +141,31 @@ def test_module_picks_one_in_every_command(command, dumps):
 def test_a_recompile_shows_in_a_file_of_pytorchs(command):
     pytest.importorskip("jaxlib")
     lines = command("info", GRAPHS)[1].splitlines()
-    assert lines[1] == "  5 modules, 4 distinct"
+    assert lines[1] == "  5 modules, 4 distinct by PyTorch/XLA's graph hash"
     repeats = [line.partition("; ")[2] for line in lines if line.startswith("  module ")]
     assert repeats == ["once, at 0", "2 times, at 1, 2", "once, at 3", "once, at 4"]
     out = command("diff", "--summary", "--module", "2", "--module", "4", GRAPHS, GRAPHS)[1]
     assert out.splitlines()[1] == "  1 argument is gone: parameter 8: f32[]"
     assert command("show", "--hlo", "--module", "3", GRAPHS)[1].count("HloModule") == 1
+
+
+@pytest.mark.parametrize(
+    ("hashes", "expected"),
+    [
+        (["a", "a", "b"], ["2 times, at 0, 1", "once, at 2"]),
+        (["", "", ""], ["once, at 0", "2 times, at 1, 2"]),
+    ],
+)
+def test_pytorchs_hash_and_not_the_text_tells_its_compiles_apart(command, hashes, expected):
+    pytest.importorskip("jaxlib")
+    graphs = (
+        f"TensorsGraphInfo:\n## BEGIN_GRAPH\nHloModule m\nENTRY e {{\n ROOT c = f32[] constant({n})"
+        f"\n}}\n{key and f'Graph Hash: {key}'}\n## END_GRAPH\n"
+        for n, key in zip([1, 2, 2], hashes, strict=True)
+    )
+    Path("graphs.hlo.0").write_text("".join(graphs))
+    lines = command("info", "graphs.hlo.0")[1].splitlines()
+    assert [line.partition("; ")[2] for line in lines if line.startswith("  module ")] == expected
 
 
 def test_pytorchs_graphs_are_paired_though_their_names_have_counts(command):

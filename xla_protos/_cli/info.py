@@ -73,8 +73,10 @@ def _distinct_modules(opened: InputFile) -> Iterator[str]:
     from xla_protos.hlo._comparing.sets import repeats_among
 
     modules = [opened.open_module(position) for position in range(len(opened.modules))]
-    groups = repeats_among([each.program for each in modules])
-    yield f"{len(modules):,} modules, {len(groups):,} distinct"
+    programs = [each.program for each in modules]
+    groups = repeats_among(programs)
+    how = " by PyTorch/XLA's graph hash" if all(each.graph_hash for each in programs) else ""
+    yield f"{len(modules):,} modules, {len(groups):,} distinct{how}"
     for positions in groups:
         first = modules[positions[0]]
         title, *others = module_lines(first)

@@ -24,14 +24,16 @@ class TextDetails(NamedTuple):
     """`settings` has the header's values as they are written.
 
     From jaxlib 0.12.2, a dump prints each `get-tuple-element` inside its users, as `%t#1`, and so
-    has no line for one. `lists_tuple_elements` is then false.
+    has no line for one. `lists_tuple_elements` is then false. `graph_hash` is the key under which
+    PyTorch/XLA keeps the compiled graph, and is empty for any other text.
     """
 
     settings: dict[str, str]
     lists_tuple_elements: bool
+    graph_hash: str
 
 
-def read_details(text: str) -> TextDetails:
+def read_details(text: str, graph_hash: str) -> TextDetails:
     """The text must be that of one module, which XLA has parsed."""
     settings = {}
     for match in re.finditer(f"(?m){_SETTING}|{_PAST_HEADER}|{STRING_OR_COMMENT}", text):
@@ -41,7 +43,7 @@ def read_details(text: str) -> TextDetails:
             settings[match["name"]] = value
     starts = (text.rfind("\n", 0, each.start()) + 1 for each in re.finditer(r" get-tuple-el", text))
     is_root = re.compile(r"\s*ROOT\s").match
-    return TextDetails(settings, not all(is_root(text, start) for start in starts))
+    return TextDetails(settings, not all(is_root(text, start) for start in starts), graph_hash)
 
 
 def settings_of(config: HloModuleConfigProto) -> dict[str, str]:

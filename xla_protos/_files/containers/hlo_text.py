@@ -35,30 +35,31 @@ def peel(layer: Layer) -> ParsedInput:
     from xla_protos.pb2.xla.service.hlo_pb2 import HloModuleGroupProto
 
     text = as_text(layer.data)
-    parts = _pytorch_graphs(text) if re.match(_PYTORCH, layer.data) else [(text, 1)]
-    texts = [each for part in parts for each in split_modules(*part)]
+    parts = _pytorch_graphs(text) if re.match(_PYTORCH, layer.data) else [(text, 1, "")]
+    hashed = [(each, key) for part, line, key in parts for each in split_modules(part, line)]
+    texts = [each for each, _ in hashed]
     first_lines = dict(reversed(texts))  # PyTorch/XLA writes a graph again each time that it runs.
     parsed = {each: parse(each, first_lines[each]) for each in dict(texts)}
     modules = [parsed[each] for each, _ in texts]
-    layer.state.texts = [read_details(each) for each, _ in texts]
+    layer.state.texts = [read_details(each, key) for (each, _), key in hashed]
     is_alone = len(modules) == 1
     return ParsedInput.of_message(
         modules[0] if is_alone else HloModuleGroupProto(hlo_modules=modules)
     )
 
 
-def _pytorch_graphs(text: str) -> Iterator[tuple[str, int]]:
-    """Yields the text of each graph, and the number of its first line."""
+def _pytorch_graphs(text: str) -> Iterator[tuple[str, int, str]]:
+    """Yields the text of each graph, the number of its first line, and its hash, if any."""
     preamble, *sections = text.split("\n## BEGIN_GRAPH")
     if text.count("\n## END_GRAPH") < max(len(sections), text.count("TensorsGraphInfo:")):
         raise DecodeError("this file of PyTorch/XLA's is cut short: a graph has no END_GRAPH")
     line = preamble.count("\n") + 2
     for section in sections:
-        graph = re.split(r"\n(?:Graph Hash:|## END_GRAPH)", section, maxsplit=1)[0]
+        graph, _, key = section.partition("\n## END_GRAPH")[0].partition("\nGraph Hash:")
         if not graph.lstrip().startswith("HloModule"):
             raise DecodeError(
                 "it holds PyTorch/XLA's lazy IR or StableHLO, which is not HLO",
                 "save it with XLA_SAVE_TENSORS_FMT=hlo",
             )
-        yield graph, line
+        yield graph, line, key.strip()
         line += section.count("\n") + 1

@@ -28,6 +28,11 @@ class Program(NamedTuple):
     cache_key: str | None = None
 
     @property
+    def graph_hash(self) -> str:
+        """PyTorch/XLA's key for the compiled graph. It is empty for any other module."""
+        return self.text.graph_hash if self.text else ""
+
+    @property
     def stated_settings(self) -> dict[str, str]:
         """The settings that the file states, of those that the header of HLO text can hold."""
         if self.text:

@@ -54,10 +54,17 @@ _LIKENESSES: list[Callable[[_Repeats], Hashable]] = [
 
 
 def repeats_among(programs: Sequence[Program]) -> list[list[int]]:
-    """Groups the positions of equal programs with one name. Elided constants may still differ."""
+    """Groups the positions of equal programs with one name. Elided constants may still differ.
+
+    PyTorch/XLA's graphs go by their hashes, as it compiles once for each, whatever their text is.
+    """
     groups = defaultdict(list)
-    for position, identity in enumerate(_identities(programs)):
-        groups[programs[position].module.message.name, identity].append(position)
+    keys: list[Hashable] = [each.graph_hash for each in programs]
+    if not all(keys):
+        names = (each.module.message.name for each in programs)
+        keys = list(zip(names, _identities(programs), strict=True))
+    for position, key in enumerate(keys):
+        groups[key].append(position)
     return list(groups.values())
 
 
