@@ -87,6 +87,25 @@ def test_one_key_in_two_folders_is_no_difference(command, mode):
     assert ("autotune" in out, "weak types" in err) == (False, True)
 
 
+@pytest.mark.parametrize("inputs", [["a", "b"], [f"a/f-{'1' * 64}", f"b/f-{'2' * 64}"]])
+def test_a_moved_cache_is_named_as_a_cause_of_two_keys(command, inputs):
+    flag = "xla_gpu_per_fusion_autotune_cache_dir"
+    write_entry(f"a/f-{'1' * 64}", **{flag: f"/old/cache/{flag}"})
+    write_entry(f"b/f-{'2' * 64}", **{flag: f"/new/cache/{flag}"})
+    status, _, err = command("diff", "--summary", *inputs)
+    assert (status, "the paths of their caches, '/old/cache' -> '/new/cache'" in err) == (0, True)
+
+
+def test_a_compiler_option_is_listed_once_by_its_name(command):
+    write_entry("a")
+    write_entry("b", overrides=["xla_step_marker", "xla_cpu_max_isa"], xla_cpu_max_isa="x")
+    assert command("diff", "--summary", "a", "b")[1].splitlines()[2:] == [
+        "compile settings:",
+        "  xla_cpu_max_isa: unset -> 'x'",
+        "  xla_step_marker: unset -> 'x'",
+    ]
+
+
 def test_exactly_the_flags_that_jax_clears_are_left_out(command):
     source = inspect.getsource(oracle.jax._src.cache_key)
     cleared = set(re.findall(r"debug_options\.(xla_\w+) =", source))
@@ -115,7 +134,7 @@ def test_two_caches_say_which_entries_missed(command):
     write_entry(f"a/jit_g-{'3' * 64}-cache")
     write_entry(f"b/jit_g-{'4' * 64}-cache", xla_cpu_enable_fast_math=True)
     status, out, err = command("diff", "a", "b")
-    assert (status, "--module 1 --module 1" in err) == (1, True)
+    assert (status, "--summary says more" in err) == (1, True)
     assert out.splitlines() == [
         "differ:",
         "  jit_g (after optimizations), at 1 -> 1: xla_cpu_enable_fast_math: unset -> True",

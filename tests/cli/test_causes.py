@@ -15,6 +15,7 @@ from xla_protos import hlo, save, xla
 jax = oracle.jax
 FILES = Path(__file__).parent / "data"
 SIGNATURE = "signature, donation and shardings"
+NO_DEVICES = "not compared: the order of the devices, which only a dump's .hlo.pb records"
 HAS_HOST_MEMORY = "pinned_host" in [each.kind for each in jax.devices()[0].addressable_memories()]
 SPLITS = {(): "replicated", ("x",): "split 4x1 on 0,1,2,3", (None, "x"): "split 1x4 on 0,1,2,3"}
 USES = {"a": jax.numpy.sin, "b": jax.numpy.tanh, "c": jax.numpy.exp, "d": jax.numpy.cos}
@@ -144,6 +145,8 @@ def test_one_change_is_found_in_the_first_lines_with_nothing_false_beside_it(
             expected = [f"2 arguments are in another position, such as {moved}"]
         case _:
             rate, expected = 0.75, ["no change"]
+    if not before.message.device_assignment:
+        expected = [line for line in expected if line != "no change"] + [NO_DEVICES]
     (title, first), *others = summary(before, build(changed, rate, **how)).items()
     assert (title, first) == (SIGNATURE, expected)
     if kind == "constant":
@@ -160,6 +163,47 @@ def test_reversed_devices_are_named(summary):
     assert summary(build(PAIR), build(PAIR, devices=(3, 2, 1, 0))) == {
         SIGNATURE: ["the devices are in another order: 0,1,2,3 -> 3,2,1,0"]
     }
+
+
+@pytest.mark.parametrize("mode", ["--hlo", "--summary"])
+def test_lowered_modules_say_that_their_devices_were_not_compared(command, mode):
+    for name, devices in ("a", (0, 1, 2, 3)), ("b", (3, 2, 1, 0)):
+        save(build(PAIR, devices=devices, is_compiled=False).message, f"{name}.hlo_module.pb")
+    result = command("diff", mode, "a.hlo_module.pb", "b.hlo_module.pb")
+    assert result == (0, "", f"xla-protos: {NO_DEVICES}\n")
+
+
+def test_devices_that_only_one_file_records_are_no_change(summary):
+    before, after = build(PAIR), build(PAIR)
+    after.message.device_assignment = None
+    assert summary(before, after) == {}
+
+
+def layer(dtype="float32", activation=jax.nn.relu):
+    def apply(x, w):
+        hidden = (x.astype(dtype) @ w.astype(dtype)).astype("float32")
+        return activation(hidden)
+
+    return hlo.from_jax(jax.jit(apply).lower(*[np.ones((4, 4), np.float32)] * 2))
+
+
+def headline(command, *modules):
+    for folder, module in zip("ab", modules, strict=True):
+        Path(folder).mkdir()
+        save(module.message, f"{folder}/module_0000.f.before_optimizations.hlo.pb")
+    return command("diff", "a", "b")[1].splitlines()[1].partition("at 0 -> 0: ")[2]
+
+
+@pytest.mark.parametrize(("order", "word"), [(1, "new"), (-1, "gone")])
+def test_another_type_inside_the_program_is_the_headline(command, order, word):
+    line = headline(command, *[layer(), layer("bfloat16")][::order])
+    place = f"test_causes.py:{layer.__code__.co_firstlineno + 2}"
+    assert re.fullmatch(rf"bf16 is {word}: 3 instructions at \S*{place}", line)
+
+
+def test_the_headline_of_new_operations_is_their_line_and_not_one_of_their_constants(command):
+    line = headline(command, layer(), layer(activation=jax.nn.gelu))
+    assert re.match(rf"\S*test_causes.py:{layer.__code__.co_firstlineno + 3}: \d+ added", line)
 
 
 def test_fewer_devices_come_before_the_shardings_that_follow_from_them(summary):

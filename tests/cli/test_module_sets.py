@@ -96,10 +96,10 @@ def dumps(command):
     write_dump("b", g="add", f="subtract", new="add")
 
 
-@pytest.mark.parametrize("mode", [[], ["--hlo"], ["--summary"]])
+@pytest.mark.parametrize("mode", [[], ["--hlo"]])
 def test_two_dumps_are_paired_by_name_and_stage(command, dumps, mode):
     status, out, err = command("diff", *mode, "a", "b")
-    assert (status, err.endswith("--module 3 --module 3\n")) == (1, True)
+    assert (status, "--summary says more" in err) == (1, True)
     assert out.splitlines() == [
         "differ:",
         "  f (after optimizations), at 3 -> 3: add: 1 -> 0 (-1)",
@@ -115,6 +115,59 @@ def test_two_dumps_are_paired_by_name_and_stage(command, dumps, mode):
         "  g (after optimizations), at 5 -> 1",
     ]
     assert command("diff", *mode, "a", "a")[0] == 0
+
+
+@pytest.mark.parametrize("stages", [["cpu_after"], ["before", "cpu_after"]])
+def test_the_summary_of_two_dumps_ends_with_that_of_the_one_module_that_differs(command, stages):
+    write_dump("a", f="add", **{f"old{number}": "add" for number in range(30)})
+    write_dump("b", f="add")
+    for stage in stages:
+        save(programs.chain(40).message, f"b/module_0000.f.{stage}_optimizations.hlo.pb")
+    status, out, err = command("diff", "--summary", "a", "b")
+    listing, summary = out.split("\nsummary of f (after optimizations), at 1 -> 1\n")
+    assert (status, err, listing.startswith("differ:\n  f (")) == (1, "", True)
+    assert summary == command("diff", "--summary", "--module", "f", "a", "b")[1]
+    assert len(out.splitlines()) <= 45
+
+
+@pytest.mark.parametrize("mode", [[], ["--summary"]])
+def test_where_several_modules_differ_the_hint_asks_only_for_what_is_missing(command, mode):
+    write_dump("a", f="add", g="add")
+    write_dump("b", f="subtract", g="subtract")
+    _, out, err = command("diff", *mode, "a", "b")
+    assert err.endswith("--module 1 --module 1\n")
+    assert ("summary of" in out, "--summary" in err) == (False, not mode)
+
+
+def test_two_dumps_differ_in_a_flag_unless_it_only_says_how_to_dump(command):
+    flags = {"a": "", "b": "xla_dump_large_constants: true\n", "c": "xla_from_next_year: 3\n"}
+    for folder, flag in flags.items():
+        write_dump(folder, f="add")
+        Path(folder, "module_0000.f.debug_options").write_text(f'xla_dump_to: "{folder}"\n{flag}')
+    write_dump("unrecorded", f="add")
+    assert command("diff", "a", "b")[0] == command("diff", "c", "unrecorded")[0] == 0
+    assert command("diff", "a", "c")[1].splitlines() == [
+        "differ:",
+        "  f (after optimizations), at 1 -> 1: xla_from_next_year: the default -> 3",
+        "equal:",
+        "  f (before optimizations), at 0 -> 0",
+    ]
+
+
+def test_a_flag_comes_before_the_instructions_that_it_changed(command):
+    for folder, opcode, flag in ("a", "add", ""), ("b", "subtract", "xla_cpu_use_onednn: true\n"):
+        write_dump(folder, f=opcode)
+        Path(folder, "module_0000.f.debug_options").write_text(flag)
+    lines = command("diff", "--module", "f", "--summary", "a", "b")[1].splitlines()
+    assert lines[2:4] == ["compile settings:", "  xla_cpu_use_onednn: the default -> true"]
+
+
+def test_the_attributes_in_tensorflows_names_leave_room_for_the_cause(command):
+    attributes = "_XlaMustCompile_true_config_proto_13561319589895757934_executor_type_111603181_.5"
+    write_dump("a", **{f"a_inference_step_57_{attributes}": "add"})
+    write_dump("b", **{f"a_inference_step_176_{attributes}": "subtract"})
+    line = command("diff", "a", "b")[1].splitlines()[1]
+    assert line.startswith("  a_inference_step_57... -> a_inference_step_176... (after opt")
 
 
 def test_only_the_summary_of_many_modules_is_cut_to_a_page(command):

@@ -113,8 +113,8 @@ def test_another_encoding_of_a_sharding_is_no_change(summary):
     after.instruction("x").sharding = xla.OpSharding(
         **tiled, iota_reshape_dims=[2], iota_transpose_perm=[0]
     )
-    after.instruction("sum").opcode = "subtract"
-    assert summary(before, after)[1] == "no change"
+    assert before.message != after.message
+    assert summary(before, after) == []
 
 
 def test_a_change_of_the_module_alone_is_shown(summary):

@@ -13,7 +13,7 @@ from xla_protos.hlo._comparing.summary import Summary
 
 _MANY_LINES = 40
 _TRY_SUMMARY = "--summary counts these changes, and fits on one page"
-_TRY_MODULE = "for one pair, add --summary and its positions, as in --module {} --module {}"
+_TRY_MODULE = "for the summary of one pair, add {}its positions, as in --module {} --module {}"
 
 
 class Outcome(NamedTuple):
@@ -34,8 +34,16 @@ def compare_modules(
     if len(lefts) == len(rights) == 1 and (options.module or are_files):
         return _compare_pair(lefts[0].open().program, rights[0].open().program, options)
     sets = SetComparison(list(map(_member, lefts)), list(map(_member, rights)), options.skip_elided)
-    hint = _TRY_MODULE.format(*sets.pair_to_explain) if sets.pair_to_explain else ""
-    return Outcome(sets.lines(on_one_page=options.summary), hint, not sets.are_equal)
+    lines = sets.lines(on_one_page=options.summary)
+    return Outcome(lines, _hint(sets, options.summary), not sets.are_equal)
+
+
+def _hint(sets: SetComparison, has_summary: bool) -> str:
+    if sets.first_differing is None:
+        return sets.cache_miss_hint
+    if sets.one_program_differs:
+        return "" if has_summary else "--summary says more about the module that differs"
+    return _TRY_MODULE.format("" if has_summary else "--summary and ", *sets.first_differing)
 
 
 def _last_stage(modules: list[ListedModule], others: list[ListedModule]) -> list[ListedModule]:
@@ -56,8 +64,9 @@ def _compare_pair(left: Program, right: Program, options: Namespace) -> Outcome:
         summary = Summary(left, right, options.skip_elided)
         lines, hint = summary.lines(), "" if summary.sections else summary.unrecorded
     else:
-        lines = list(Comparison(left, right, options.skip_elided).lines())
-        hint = _TRY_SUMMARY if len(lines) > _MANY_LINES else ""
+        comparison = Comparison(left, right, options.skip_elided)
+        lines = list(comparison.lines())
+        hint = _TRY_SUMMARY if len(lines) > _MANY_LINES else "" if lines else comparison.unrecorded
     if not lines:
         hint = cache_miss_hint(left, right) or hint
     return Outcome(lines, hint, bool(lines))

@@ -22,11 +22,12 @@ from xla_protos._wording import counted
 BEFORE, AFTER = "before optimizations", "after optimizations"
 
 _DUMPED = r"(?:\d+\.)?module_(?P<number>\d+)\."
-# XLA leaves the name out if it is too long, and libtpu adds its changelist. A backend puts its own
-# name before `after_optimizations`, as in `cpu_` or `sm_9.0a_gpu_`.
+# XLA leaves the name out if it is too long, and libtpu adds its changelist.
+_NAMED = _DUMPED + r"(?:(?P<name>.*?)\.(?:cl_\d+\.)?)??"
+_DUMPED_FLAGS = re.compile(_NAMED + "debug_options")
+# A backend puts its own name before `after_optimizations`, as in `cpu_` or `sm_9.0a_gpu_`.
 _DUMPED_MODULE = re.compile(
-    _DUMPED + r"(?:(?P<name>.*?)\.(?:cl_\d+\.)?)??"
-    r"(?:(?P<before>before)|(?:sm_\d+\.)?\w*after)_optimizations"
+    _NAMED + r"(?:(?P<before>before)|(?:sm_\d+\.)?\w*after)_optimizations"
     r"\.(?:(?P<proto>hlo\.\w+|riegeli)|txt)(?:\.gz|\.xz|\.zst)?",
     re.IGNORECASE,
 )
@@ -115,17 +116,27 @@ def _unsettled(problem: str, choices: Sequence[ListedModule]) -> ContentError:
 
 
 def _in_folder(folder: Path, options: Namespace) -> Iterator[ListedModule]:
-    def by_name(name: str, stage: str, path: Path) -> ListedModule:
-        return ListedModule(0, name, stage, path, lambda: InputFile(path, options).only_module)
+    def by_name(name: str, stage: str, path: Path, flags_file: Path | None = None) -> ListedModule:
+        def open_module() -> OpenModule:
+            return InputFile(path, options).only_module._replace(flags_file=flags_file)
+
+        return ListedModule(0, name, stage, path, open_module)
 
     dumped: dict[tuple[Path, int, bool, str], ListedModule] = {}
     others: list[ListedModule] = []
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    # Flags act on the optimized module, so only that stage is compared with them.
+    flags_files = {
+        (path.parent, int(match["number"]), True, match["name"] or ""): path
+        for path in paths
+        if (match := _DUMPED_FLAGS.fullmatch(path.name))
+    }
+    for path in paths:
         if match := _DUMPED_MODULE.fullmatch(path.name):
             name = match["name"] or ""
             key = path.parent, int(match["number"]), not match["before"], name
             if match["proto"] or key not in dumped:
-                dumped[key] = by_name(name, _stage(match), path)
+                dumped[key] = by_name(name, _stage(match), path, flags_files.get(key))
         elif match := _CACHE_ENTRY.fullmatch(path.name):
             others.append(by_name(match["name"], AFTER, path))
         elif not any(re.match(_DUMPED, part) for part in path.relative_to(folder).parts):

@@ -21,22 +21,28 @@ if TYPE_CHECKING:
 
 
 class OpenModule(NamedTuple):
-    """One module of a file. `hlo_proto` is None if the file has no buffer assignment for it."""
+    """One module of a file. `hlo_proto` is None if the file has no buffer assignment for it.
+
+    `flags_file` is the `.debug_options` file of the same compile, for a module in a dump folder.
+    """
 
     file: "InputFile"
     module: "Module"
     hlo_proto: "HloProto | None"
     position: int = 0
+    flags_file: Path | None = None
 
     @property
     def program(self) -> "Program":
         """The module, with all else that the file says about it."""
         from xla_protos.hlo._comparing.programs import Program
+        from xla_protos.hlo._comparing.settings import dumped_flags
 
         state, compiled = self.file.file.state, self.file.executable
         text = state.texts[self.position] if state.texts else None
         if compiled is None:
-            return Program(self.module, self.hlo_proto, text=text)
+            flags = dumped_flags(self.flags_file.read_bytes()) if self.flags_file else None
+            return Program(self.module, self.hlo_proto, text=text, flags=flags)
         key = None if state.compile_seconds is None else Path(self.file.path).name
         settings = compiled.backend or "unknown", compiled.compile_options, compiled.config
         return Program(self.module, self.hlo_proto, *settings, cache_key=key)

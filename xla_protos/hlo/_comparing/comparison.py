@@ -11,6 +11,7 @@ from xla_protos.hlo._comparing.diff import changes_between, filter_differences
 from xla_protos.hlo._comparing.fingerprint import CanonicalModule
 from xla_protos.hlo._comparing.programs import Program
 from xla_protos.hlo._comparing.settings import is_outside_cache_key, setting_differences
+from xla_protos.hlo._comparing.signatures import unrecorded_shardings
 from xla_protos.hlo._comparing.wording import FOR_A_FULL_DUMP, ElidedLiteral, difference_text
 
 
@@ -37,6 +38,28 @@ class Comparison:
         )
         self.settings = setting_differences(left, right)
         self.sources = Sources(left.module, right.module)
+        self.hides_devices = is_outside_cache_key("device_assignment", left, right)
+
+    @cached_property
+    def is_on_one_device(self) -> bool:
+        return self.left.has_one_device and self.right.has_one_device
+
+    @cached_property
+    def unrecorded(self) -> str:
+        """A line about the devices and shardings that a file lacks, or "" if it lacks none."""
+        left, right = self.left, self.right
+        if self.hides_devices and left.devices != right.devices:
+            return "not compared: the ids of the devices, which JAX leaves out of its key"
+        if self.is_on_one_device:
+            return ""
+        parts = [] if left.devices and right.devices else ["the order of the devices"]
+        if left.is_partitioned or right.is_partitioned:
+            both = ("argument", self.arguments), ("result", self.results)
+            counts = {noun: unrecorded_shardings(arrays) for noun, arrays in both}
+            if arrays := [counted(count, noun) for noun, count in counts.items() if count]:
+                parts.append(f"the shardings of {' and '.join(arrays)}")
+        missing = ", and ".join(parts)
+        return missing and f"not compared: {missing}, which only a dump's .hlo.pb records"
 
     @cached_property
     def arguments(self) -> Alignment:

@@ -7,18 +7,29 @@ from typing import TypeAlias
 
 from xla_protos._core.codecs.binary import serialize
 from xla_protos._core.schema.errors import listed
+from xla_protos._elements import ELEMENTS
+from xla_protos._wording import counted
 from xla_protos.hlo._base.devices import GROUPED
 from xla_protos.hlo._base.references import INSTRUCTION, Role, fields_with
 from xla_protos.hlo._base.types import Instruction
-from xla_protos.hlo._comparing.changes import changed_fields, constant_text, field_of, literal_text
+from xla_protos.hlo._comparing.changes import (
+    changed_fields,
+    constant_text,
+    field_of,
+    literal_text,
+    shape_text,
+)
 from xla_protos.hlo._comparing.diff import Change
 from xla_protos.hlo._module import Module
 
 Located: TypeAlias = list[tuple[Change, str]]  # Each change with its source line.
 
+NO_SOURCE = "no source"
+
 # A change in the number of these matters more than a larger one in reshapes or parameters.
 _COSTLY = {"convolution", "copy", "custom-call", "dot", "fusion", "while", *GROUPED}
 _EDGES = {*fields_with(INSTRUCTION, Role.INSTRUCTION_ID, Role.COMPUTATION_ID), "root"}
+_FLOATING = {number for number, element in ELEMENTS.items() if "float" in element.dtype}
 _FORWARDING = {"get-tuple-element", "parameter", "tuple"}
 # Kinds of changed instruction, the likeliest cause first. A new shape is mostly an effect, and in a
 # computation that was rebuilt, two instructions may be paired by chance.
@@ -33,6 +44,27 @@ def opcode_counts(left: Module, right: Module) -> Iterator[str]:
     for opcode in sorted(growth, key=lambda opcode: (opcode in cheap, -abs(growth[opcode]))):
         if growth[opcode]:
             yield f"{opcode}: {before[opcode]:,} -> {after[opcode]:,} ({growth[opcode]:+,})"
+
+
+def element_types(located: Located, left: Module, right: Module) -> Iterator[str]:
+    """Names each floating-point type that only one side has, with its commonest source."""
+    before, after = (Counter(map(_element_type, side.instructions())) for side in (left, right))
+    for number in sorted((before.keys() ^ after.keys()) & _FLOATING):
+        is_new = number in after
+        items = ((change.right if is_new else change.left, source) for change, source in located)
+        sources = Counter(source for i, source in items if i and _element_type(i) == number)
+        count = counted(before[number] + after[number], "instruction")
+        yield f"{ELEMENTS[number].name} is {'new' if is_new else 'gone'}: {count}{_at(sources)}"
+
+
+def _element_type(instruction: Instruction) -> int:
+    return instruction.proto.shape.element_type
+
+
+def is_restructured(left: Module, right: Module) -> bool:
+    """Says whether operations came or went, beyond those that bring a constant to its users."""
+    before, after = (Counter(i.opcode for i in side.instructions()) for side in (left, right))
+    return not set((before - after) | (after - before)) <= {"broadcast", "constant", "parameter"}
 
 
 def split_off_constants(located: Located) -> tuple[list[str], Located]:
@@ -90,7 +122,7 @@ def by_source(located: Located) -> Iterator[str]:
     for source in sorted(kinds, key=lambda source: (not source, -kinds[source].total())):
         counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds[source].items()))
         commonest = [opcode for opcode, _ in opcodes[source].most_common()]
-        yield f"{source or 'no source'}: {counts} ({listed(commonest, 3)})"
+        yield f"{source or NO_SOURCE}: {counts} ({listed(commonest, 3)})"
 
 
 class _Tally:
@@ -108,9 +140,12 @@ class _Tally:
     def lines(self) -> Iterator[str]:
         sources = self._sources
         for key in sorted(sources, key=lambda key: (self._ranks[key], -sources[key].total())):
-            places = [source for source, _ in sources[key].most_common() if source]
-            where = f" at {listed(places, 1)}" if places else ""
-            yield f"{key[0]} ({sources[key].total():,}){where}: {key[1]}"
+            yield f"{key[0]} ({sources[key].total():,}){_at(sources[key])}: {key[1]}"
+
+
+def _at(sources: Counter[str]) -> str:
+    places = [source for source, _ in sources.most_common() if source]
+    return f" at {listed(places, 1)}" if places else ""
 
 
 def _phrase(change: Change) -> str:
@@ -126,8 +161,8 @@ def _values(change: Change) -> tuple[Hashable, Hashable]:
     def key(item: Instruction | None) -> Hashable:
         if item is None or item.opcode != "constant":
             return None
-        if literal_text(item):
-            return constant_text(item)
+        if text := literal_text(item):
+            return shape_text(item.proto.shape), text
         return object() if is_new_value else sha256(serialize(item.proto.literal)).digest()
 
     return key(change.left), key(change.right)

@@ -17,6 +17,7 @@ class Program(NamedTuple):
 
     `hlo_proto` holds the buffer assignment. `backend`, `compile_options` and `config` are those of
     a compiled program, `text` is set for HLO text, and `cache_key` for an entry of JAX's cache.
+    `flags` has those that a dump lists as not being the default, with their values as written.
     """
 
     module: Module
@@ -26,6 +27,7 @@ class Program(NamedTuple):
     config: "xla.HloModuleConfigProto | None" = None
     text: TextDetails | None = None
     cache_key: str | None = None
+    flags: dict[str, str] | None = None
 
     @property
     def graph_hash(self) -> str:

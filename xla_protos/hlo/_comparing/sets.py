@@ -7,7 +7,8 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
-from xla_protos._core.schema.errors import ContentError, listed
+from xla_protos._core.schema.errors import ContentError, listed, printable
+from xla_protos._wording import counted
 from xla_protos.hlo._comparing.comparison import elided_lines
 from xla_protos.hlo._comparing.fingerprint import fingerprint
 from xla_protos.hlo._comparing.page import PAGE_LINES, Section, page
@@ -19,9 +20,11 @@ _DIFFER, _ELIDED = "differ", "not known, as they have elided constants"
 _ONLY_LEFT, _ONLY_RIGHT = "only in the first", "only in the second"
 _OTHER_KEYS, _EQUAL = "equal, but under different cache keys", "equal"
 _PARTLY_EQUAL = "equal, as far as the files record their shardings and devices"
+_UNEQUAL = _DIFFER, _ELIDED, _ONLY_LEFT, _ONLY_RIGHT
 # PyTorch/XLA ends a name with a count of instructions, and TensorFlow numbers each trace.
 _COUNTERS = re.compile(r"(\.\d+)+\Z|_\d+__.*")
 _POSITIONS_SHOWN = 3
+_LIST_LINES = 12  # Of a page that also has a summary.
 
 
 class Member(NamedTuple):
@@ -41,6 +44,13 @@ class _Repeats(NamedTuple):
     positions: list[int]
     program: Program
     identity: Hashable
+
+
+class _DifferingPair(NamedTuple):
+    left: _Repeats
+    right: _Repeats
+    line: str
+    summary: Summary
 
 
 _Pair = tuple[_Repeats, _Repeats]
@@ -76,7 +86,7 @@ def _identities(programs: Iterable[Program]) -> Iterator[Hashable]:
             known[key] = key
             with suppress(ContentError):
                 known[key] = fingerprint(program.module, skip_elided=True)
-        yield known[key], *program.header_settings.items()
+        yield known[key], *program.header_settings.items(), *(program.flags or {}).items()
 
 
 class SetComparison:
@@ -86,7 +96,8 @@ class SetComparison:
         titles = _DIFFER, _ELIDED, _ONLY_LEFT, _ONLY_RIGHT, _OTHER_KEYS, _PARTLY_EQUAL, _EQUAL
         self._lines: dict[str, list[str]] = {title: [] for title in titles}
         self._skip_elided, self._elided = skip_elided, 0
-        self._first_pairs: dict[str, tuple[int, int]] = {}  # The positions, by title.
+        self._differing: list[_DifferingPair] = []  # Only the first two, as each holds its modules.
+        self.cache_miss_hint = ""  # For the first pair of equal programs under two keys.
         groups: defaultdict[str, tuple[list[Member], list[Member]]] = defaultdict(lambda: ([], []))
         for side, members in enumerate([left, right]):
             for member in members:
@@ -99,37 +110,59 @@ class SetComparison:
 
     @property
     def are_equal(self) -> bool:
-        return not any(self._lines[title] for title in (_DIFFER, _ELIDED, _ONLY_LEFT, _ONLY_RIGHT))
+        return not any(self._lines[title] for title in _UNEQUAL)
 
     @property
-    def pair_to_explain(self) -> tuple[int, int] | None:
-        """The positions of the first pair about which its own summary says more."""
-        return self._first_pairs.get(_DIFFER) or self._first_pairs.get(_OTHER_KEYS)
+    def first_differing(self) -> tuple[int, int] | None:
+        """The positions of the first pair that differs."""
+        pairs = ((each.left.positions[0], each.right.positions[0]) for each in self._differing)
+        return next(pairs, None)
+
+    @property
+    def one_program_differs(self) -> bool:
+        """Says whether just one pair differs, or just the two stages of one compile."""
+        if len(self._lines[_DIFFER]) != 2:
+            return len(self._lines[_DIFFER]) == 1
+        first, last = (each.left for each in self._differing)
+        return first.name == last.name and len({first.stage, last.stage} - {""}) == 2
 
     def lines(self, on_one_page: bool) -> list[str]:
+        """If one program differs, the page ends with the summary of its last stage."""
         last = elided_lines(self._elided)
         sections = [Section(title, lines) for title, lines in self._lines.items()]
-        return [*page(sections, PAGE_LINES - len(last) if on_one_page else None), *last]
+        height = PAGE_LINES - len(last)
+        if not (on_one_page and self.one_program_differs):
+            return [*page(sections, height if on_one_page else None), *last]
+        counts = (
+            f"{title}: {counted(len(lines), 'module')}"
+            for title, lines, _ in sections
+            if lines and title not in _UNEQUAL
+        )
+        unequal = [each for each in sections if each.title in _UNEQUAL]
+        pair = self._differing[-1]
+        head = [*page(unequal, _LIST_LINES), *counts, "", printable(f"summary of {pair.line}")]
+        return [*head, *page(pair.summary.sections, height - len(head)), *last]
 
     def _compare(self, lefts: list[_Repeats], rights: list[_Repeats]) -> None:
         for left, right in sorted(_take_pairs(lefts, rights), key=lambda pair: pair[0].positions):
             summary = Summary(left.program, right.program, self._skip_elided)
             self._elided += summary.elided
-            name = " -> ".join(dict.fromkeys([left.name, right.name]))
+            name = " -> ".join(dict.fromkeys(map(_short_name, [left.name, right.name])))
             line = _line(name, left.stage or right.stage, left.positions, right.positions)
             if summary.sections:
+                if len(self._differing) < 2:
+                    self._differing.append(_DifferingPair(left, right, line, summary))
                 title, line = _DIFFER, f"{line}: {summary.headline()}"
             elif summary.elided:
                 title = _ELIDED
-            elif cache_miss_hint(left.program, right.program):
-                title = _OTHER_KEYS
+            elif hint := cache_miss_hint(left.program, right.program):
+                title, self.cache_miss_hint = _OTHER_KEYS, self.cache_miss_hint or hint
             else:
                 title = _PARTLY_EQUAL if summary.unrecorded else _EQUAL
             self._lines[title].append(line)
-            self._first_pairs.setdefault(title, (left.positions[0], right.positions[0]))
         for title, unpaired in (_ONLY_LEFT, lefts), (_ONLY_RIGHT, rights):
             self._lines[title] += [
-                _line(each.name, each.stage, each.positions) for each in unpaired
+                _line(_short_name(each.name), each.stage, each.positions) for each in unpaired
             ]
 
 
@@ -168,7 +201,12 @@ def _by_name(members: list[Member]) -> list[str]:
     positions = defaultdict(list)
     for member in members:
         positions[member.name, member.stage].append(member.position)
-    return [_line(name, stage, found) for (name, stage), found in positions.items()]
+    return [_line(_short_name(name), stage, found) for (name, stage), found in positions.items()]
+
+
+def _short_name(name: str) -> str:
+    """TensorFlow appends a function's attributes to its name, in some 100 characters."""
+    return re.sub(r"(?<=\d)__\w{40,}(\.\d+)*\Z", "...", name)
 
 
 def _line(name: str, stage: str, *positions: list[int]) -> str:

@@ -1,6 +1,7 @@
 """Compares the settings with which two programs were compiled, and explains a cache miss."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from xla_protos import xla
@@ -26,12 +27,32 @@ _OUTSIDE_CACHE_KEY = re.compile(
     |config\.intra_op_parallelism_threads""",
     re.VERBOSE,
 )
+_OVERRIDE = re.compile(r"env_option_overrides\[.(\w+).\]")  # One of JAX's `compiler_options`.
 _NEW_RELEASE_FLAGS = 10  # People set a few flags by hand, and each release adds or drops dozens.
+
+
+def dumped_flags(data: bytes) -> dict[str, str]:
+    """Reads a `.debug_options` file, less the flags that don't affect the program.
+
+    The values stay text, so that a flag which is newer than the schema counts too.
+    """
+    values = defaultdict(list)
+    _, *parts = re.split(r"(?m)^(\w+): ", data.decode(errors="backslashreplace"))
+    for name, value in zip(parts[::2], parts[1::2], strict=True):
+        if not (name.startswith("xla_dump_") or _OUTSIDE_CACHE_KEY.match(f"debug_options.{name}")):
+            values[name].append(value.strip())
+    return {name: ",".join(each) for name, each in values.items()}
 
 
 def setting_differences(left: Program, right: Program) -> list[Difference]:
     """Compares what both files record. Of two cache entries, that is what their keys cover."""
     found = _all_differences(left, right)
+    if (before := left.flags) is not None and (after := right.flags) is not None:
+        found += [
+            Setting(name, before.get(name, "the default"), after.get(name, "the default"))
+            for name in before | after
+            if before.get(name) != after.get(name)
+        ]
     return [each for each in found if not is_outside_cache_key(each.path, left, right)]
 
 
@@ -64,33 +85,75 @@ def _all_differences(a: Program, b: Program) -> list[Difference]:
     return [*backends, *diff(*options), *diff(*configs)]
 
 
+def suggest_two_releases(settings: list[Difference]) -> bool:
+    return len(_one_sided(_by_name(settings))) >= _NEW_RELEASE_FLAGS
+
+
 def ranked_settings(settings: list[Difference], backend: str | None) -> Iterator[str]:
-    """Lists a flag once, though options and config both hold it, and other backends' flags last."""
-    by_name = {re.sub(r".*\bdebug_options\.", "", each.path): each for each in settings}
-    flags = [name for name in by_name if re.fullmatch(r"xla_\w+", name)]
-    one_sided = {name for name in flags if None in (by_name[name].left, by_name[name].right)}
-    if len(one_sided) >= _NEW_RELEASE_FLAGS:
+    """Lists each flag once, and other backends' flags last."""
+    by_name = _by_name(settings)
+    one_sided = _one_sided(by_name)
+    if suggest_two_releases(settings):
         yield f"{len(one_sided)} flags are set on one side only, which suggests two releases of XLA"
     foreign = tuple(f"xla_{other}_" for other in ("cpu", "gpu", "tpu") if other != backend)
     for name in sorted(by_name, key=lambda name: (name.startswith(foreign), name in one_sided)):
         yield difference_text(by_name[name]._replace(path=name))
 
 
+def _by_name(settings: list[Difference]) -> dict[str, Difference]:
+    """A flag may be in the overrides, the options and the config. The last has its true values."""
+    found = {}
+    for each in sorted(settings, key=lambda each: not _OVERRIDE.search(each.path)):
+        if override := _OVERRIDE.search(each.path):
+            found[override[1]] = Difference(each.path, *map(_override_value, each[1:]))
+        else:
+            found[re.sub(r".*\bdebug_options\.", "", each.path)] = each
+    return found
+
+
+def _override_value(side: object) -> object:
+    if not isinstance(side, xla.OptionOverrideProto):
+        return side
+    return next((value for _, value in side.proto.ListFields()), side)
+
+
+def _one_sided(by_name: dict[str, Difference]) -> set[str]:
+    flags = (name for name in by_name if re.fullmatch(r"xla_\w+", name))
+    return {name for name in flags if None in (by_name[name].left, by_name[name].right)}
+
+
 def cache_miss_hint(left: Program, right: Program) -> str:
     """Says why two equal programs may have different keys. It is empty if they don't have."""
     if not (left.cache_key and right.cache_key) or left.cache_key == right.cache_key:
         return ""
-    hint = "the programs and their compile options agree"
+    causes = []
+    before, after = _cache_folder(left), _cache_folder(right)
+    if before != after:
+        causes.append(
+            f"the paths of their caches, {contrast(before, after, 2 * VALUE_WIDTH, repr)},"
+            " which an older JAX, such as 0.10.2, has in the key"
+        )
     if moved := _moved_source(left, right):
-        hint += (
-            f", but not their source lines, such as {moved}, which are in the key if"
+        causes.append(
+            f"their source lines, such as {moved}, which are in the key if"
             " jax_compilation_cache_include_metadata_in_key is set"
         )
+    hint = "the programs and their compile options agree"
+    if causes:
+        hint += f", but not {', nor '.join(causes)}"
     return (
         f"{hint}; a cache key also covers the lowered module, with weak types (as of a Python"
         " scalar) and the names of its results, XLA_FLAGS as typed, the devices and the version of"
         " jaxlib"
     )
+
+
+def _cache_folder(program: Program) -> str:
+    """JAX sets a flag to a folder in its cache, on every backend."""
+    options = program.compile_options or xla.CompileOptionsProto()
+    flag = "xla_gpu_per_fusion_autotune_cache_dir"
+    path: str = getattr(options.proto.executable_build_options.debug_options, flag)
+    return path.removesuffix(flag).rstrip("/\\")
 
 
 def _moved_source(left: Program, right: Program) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._core.wrappers.differences import Difference
-from xla_protos._wording import counted, format_bytes
+from xla_protos._wording import format_bytes
 from xla_protos.hlo._base.references import MODULE, Role, fields_with
 from xla_protos.hlo._base.types import InstructionPb, ModulePb
 from xla_protos.hlo._comparing import instruction_changes as lists
@@ -19,10 +19,12 @@ from xla_protos.hlo._comparing.comparison import Comparison, elided_lines
 from xla_protos.hlo._comparing.diff import Change, filter_differences
 from xla_protos.hlo._comparing.page import PAGE_LINES, Section, page
 from xla_protos.hlo._comparing.programs import SHARDY_MESHES, Program
-from xla_protos.hlo._comparing.settings import is_outside_cache_key, ranked_settings
+from xla_protos.hlo._comparing.settings import ranked_settings, suggest_two_releases
 from xla_protos.hlo._comparing.text_forms import NOT_IN_TEXT, as_text_records
 from xla_protos.hlo._queries.totals import Traffic, allocated_bytes, collective_traffic
 
+_SIGNATURE, _SETTINGS = "signature, donation and shardings", "compile settings"
+_TYPES, _COSTS, _SOURCES = "element types", "memory and communication", "by source line"
 _SHARDY_ATTRIBUTES = (SHARDY_MESHES, "xla.sdy.sharding")
 _SHARDINGS = ("sharding", "spmd_output_sharding", "spmd_parameters_shardings")
 _SETTINGS_OF_ARRAYS = re.compile(r"(entry_computation|argument|result)_layout|allow_spmd_sharding")
@@ -36,16 +38,15 @@ class Summary:
         self._left, self._right = left, right = as_text_records(left, right)
         self._comparison = comparison = Comparison(left, right, skip_elided)
         self.elided = comparison.elided
-        self._on_one_device = left.has_one_device and right.has_one_device
+        self._on_one_device = comparison.is_on_one_device
         self._is_partitioned = left.is_partitioned and right.is_partitioned
-        self._hides_devices = is_outside_cache_key("device_assignment", left, right)
-        self._devices = [] if self._hides_devices else signatures.device_changes(left, right)
+        self._devices = [] if comparison.hides_devices else signatures.device_changes(left, right)
         self._arrays: list[str] = []
         if comparison.changes:
             for noun, arrays in ("argument", comparison.arguments), ("result", comparison.results):
                 self._arrays += signatures.array_changes(noun, arrays, self._on_one_device)
         self._has_new_signature = False
-        self.unrecorded = self._unrecorded()
+        self.unrecorded = comparison.unrecorded
         self.sections = self._sections()
 
     def lines(self) -> list[str]:
@@ -53,9 +54,18 @@ class Summary:
         return [*page(self.sections, PAGE_LINES - len(last)), *last]
 
     def headline(self) -> str:
-        """Returns the first line that names a change. There must be one."""
-        sections = self.sections if self._has_new_signature else self.sections[1:]
-        return next(section.lines[0] for section in sections if section.lines)
+        """Returns the line that is likeliest to name the cause. There must be a change.
+
+        Memory is an effect. So is a constant, if operations came or went with it.
+        """
+        lines = {each.title: each.lines for each in self.sections}
+        has_source = any(not line.startswith(f"{lists.NO_SOURCE}:") for line in lines[_SOURCES])
+        titles = [_SIGNATURE] if self._has_new_signature else []
+        titles += [_SETTINGS, _TYPES]
+        if has_source and lists.is_restructured(self._left.module, self._right.module):
+            titles.append(_SOURCES)
+        titles += [each.title for each in self.sections if each.title not in (_SIGNATURE, _COSTS)]
+        return next(lines[title][0] for title in [*titles, _COSTS, _SIGNATURE] if lines[title])
 
     def _sections(self) -> list[Section]:
         changes = filter_differences(self._comparison.changes, self._is_change)
@@ -77,32 +87,20 @@ class Summary:
             "constants": constants,
             "number of instructions, by opcode": lists.opcode_counts(before, after),
             "changed instructions, by opcode": lists.changed_instructions(others, before, after),
-            "by source line": lists.by_source(located),
+            _SOURCES: lists.by_source(located),
             "the module's other fields": fields.values(),
-            "compile settings": ranked_settings(settings, self._right.backend),
         }
-        return [
-            Section("signature, donation and shardings", signature or ["no change"], True),
-            Section("memory and communication", list(_costs(self._left, self._right)), True),
+        sections = [
+            Section(_SIGNATURE, signature or ["no change"], True),
+            Section(_TYPES, list(lists.element_types(located, before, after))),
+            Section(_COSTS, list(_costs(self._left, self._right)), True),
             *(Section(title, list(lines)) for title, lines in listings.items()),
         ]
-
-    def _unrecorded(self) -> str:
-        left, right = self._left, self._right
-        if self._hides_devices and left.devices != right.devices:
-            return "not compared: the ids of the devices, which JAX leaves out of its key"
-        is_text = bool(left.text or right.text)
-        if self._on_one_device or not (is_text or left.is_partitioned or right.is_partitioned):
-            return ""
-        parts = (
-            ["the order of the devices"] if is_text and not (left.devices and right.devices) else []
-        )
-        both = ("argument", self._comparison.arguments), ("result", self._comparison.results)
-        counts = {noun: signatures.unrecorded_shardings(arrays) for noun, arrays in both}
-        if arrays := [counted(count, noun) for noun, count in counts.items() if count]:
-            parts.append(f"the shardings of {' and '.join(arrays)}")
-        missing = ", and ".join(parts)
-        return missing and f"not compared: {missing}, which only a dump's .hlo.pb records"
+        # A flag that someone set is a cause, but the flags of a new release are mostly noise.
+        position = len(sections) if suggest_two_releases(settings) else 1
+        ranked = list(ranked_settings(settings, self._right.backend))
+        sections.insert(position, Section(_SETTINGS, ranked))
+        return sections
 
     def _is_change(self, change: Change, difference: Difference) -> bool:
         field, left, right = field_of(difference), self._left, self._right
@@ -129,7 +127,8 @@ class Summary:
     def _is_change_of_module(self, field: str) -> bool:
         if self._arrays and field in fields_with(MODULE, Role.SIGNATURE):
             return False
-        if field == "device_assignment" and self._devices:
+        has_devices = self._left.devices and self._right.devices
+        if field == "device_assignment" and (self._devices or not has_devices):
             return False
         texts = (each.module.message.proto for each in (self._left, self._right) if each.text)
         is_recorded = all(field in (f.name for f, _ in text.ListFields()) for text in texts)
