@@ -62,6 +62,15 @@ def test_a_new_constant_is_one_line_with_both_values_and_its_user(summary, diff)
         assert line.endswith(f"{RATE_LINE}: literal: 0.1 -> 0.003")
 
 
+@pytest.mark.parametrize("value", [1e-06, -0.0003, 1.8666667, 3.4028235e38, 1e-45, float("inf")])
+def test_an_element_of_a_large_constant_has_only_the_digits_of_a_float32(summary, value):
+    def scaled(last):
+        weights = np.float32([*range(15), last])
+        return hlo.from_jax(jax.jit(lambda x: x * weights).lower(weights))
+
+    assert summary(scaled(0.1), scaled(value))[3].endswith(f"f32s[15]: 0.1 -> {value}")
+
+
 def test_equal_changes_are_counted(summary):
     before, after = programs.chain(50), programs.chain(50)
     for instruction in after.instructions("add"):

@@ -1,5 +1,7 @@
 """Puts a `Difference` between two modules on a short line, with a literal's bytes as numbers."""
 
+import re
+from array import array
 from contextlib import suppress
 from typing import Any
 
@@ -30,7 +32,17 @@ class Setting(Difference):
 def difference_text(difference: Difference) -> str:
     if isinstance(difference, ElidedLiteral | Setting):
         return str(difference)
+    if re.search(r"\bf32s\[\d+\]\Z", difference.path):
+        difference = Difference(difference.path, *map(_shortest_float32, difference[1:]))
     return describe(_first_differing_element(difference) or difference, VALUE_WIDTH)
+
+
+def _shortest_float32(value: float | None) -> float | None:
+    """Rounds to the fewest digits that still give this float32, as it was written in a program."""
+    if value is None:
+        return None
+    rounded = (float(f"{value:.{digits}g}") for digits in range(1, 10))
+    return next((each for each in rounded if array("f", [each])[0] == value), value)
 
 
 def _first_differing_element(difference: Difference) -> Difference | None:
