@@ -3,7 +3,6 @@
 from xla_protos import hlo, xla
 
 Instruction = xla.HloInstructionProto
-Computation = xla.HloComputationProto
 
 
 def negate_dots(module: hlo.Module) -> None:
@@ -19,7 +18,7 @@ def negate_dots(module: hlo.Module) -> None:
 
 def fused(edit: hlo.Edit, unary: Instruction) -> Instruction:
     """Wraps an instruction in a fusion. After the scheduler, the CPU needs that for arithmetic."""
-    body = edit.add_computation(Computation(name=f"fused_{unary.opcode}"))
+    body = edit.add_computation(xla.HloComputationProto(name=f"fused_{unary.opcode}"))
     parameter = edit.add(body, Instruction(opcode="parameter", shape=unary.shape))
     edit.set_root(edit.add(body, unary, [parameter]))
     return Instruction(

@@ -81,7 +81,7 @@ def test_a_training_step_that_donates_its_weights(where):
         donate_argnums=0,
     )
     close(actual, A + B.T @ (1 - np.tanh(B @ A) ** 2))
-    assert weights.is_deleted() or oracle.VERSION < (0, 12)  # An older hook drops aliases.
+    assert weights.is_deleted() or oracle.VERSION < (0, 11)  # An older hook drops aliases.
 
 
 @pytest.mark.parametrize("where", [Stage.PRE_SCHEDULER, Stage.POST_SCHEDULER])

@@ -114,7 +114,7 @@ def test_a_new_read_of_a_donated_argument(stage):
 
     donated = jnp.array(A) + 0
     close(run(change, stage, program, donated, B, donate_argnums=0), program(jnp.array(A), B, True))
-    assert donated.is_deleted() or oracle.VERSION < (0, 12)  # An older hook drops aliases.
+    assert donated.is_deleted() or oracle.VERSION < (0, 11)  # An older hook drops aliases.
 
 
 @hooked_and_run

@@ -22,7 +22,7 @@ Transform: TypeAlias = Callable[[Module], bytes | None]
 # By a stub's name and a stage: what replaces the stub there. The first of our hooks to see the stub
 # replaces it, so that the edits of open blocks get the module that `run` was given.
 STUBS: dict[str, tuple[Any, Transform]] = {}
-_FIRST_TO_KEEP_ALIASES = (0, 12)  # An older JAX drops them from a module that a hook returns.
+_FIRST_TO_KEEP_ALIASES = (0, 11)  # An older JAX drops them from a module that a hook returns.
 _FIRST_TO_FIND_GPUS = (0, 11)  # An older JAX registers a hook for "gpu", and clears it for "cuda".
 _GPUS = ("cuda", "rocm")  # Their PRE_SCHEDULER comes before XLA's own copy insertion.
 HOOK_PREFIX = "xla_protos_hook_"  # XLA's error has it if one of our hooks raised.
