@@ -35,7 +35,7 @@ except ImportError as error:
 
 _old_pickles.register(__name__)
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "ContentError",
     "DecodeError",

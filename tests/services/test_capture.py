@@ -81,7 +81,8 @@ def test_xprof_opens_a_captured_profile(jax_server, tmp_path):
 
 @oracle.needs(0, 9, 0)
 def test_the_functions_in_the_docs_work(jax_server, tmp_path, monkeypatch):
-    page = (CHECKOUT / "docs/services.md").read_text(encoding="utf-8")
+    page = (CHECKOUT / "docs/profiles.md").read_text(encoding="utf-8")
+    page = page.partition("## Capturing a profile")[2]
     functions = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), functions)
     monkeypatch.chdir(tmp_path)

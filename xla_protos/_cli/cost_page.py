@@ -115,9 +115,8 @@ def _changes(groups: list[Group], unit: Unit, by: str) -> Iterator[list[str]]:
 
 
 def _names(each: Group) -> tuple[str, str]:
-    example = (
-        "" if each.largest is None else _describe(each.largest, each.name.removesuffix(_ITSELF))
-    )
+    row = each.name.removesuffix(_ITSELF)
+    example = "" if each.largest is None else _describe(each.largest, row)
     return shorten(printable(each.name), _NAME_WIDTH), shorten(printable(example), _EXAMPLE_WIDTH)
 
 

@@ -1,4 +1,4 @@
-"""Applies the rules that docs/checking.md lists.
+"""Applies the rules that docs/editing.md lists.
 
 One pass applies the rules for computations and opcodes, and the rules for the whole module follow.
 """
