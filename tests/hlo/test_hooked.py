@@ -1,8 +1,10 @@
 """`hlo.hooked` edits all that runs inside its block, nothing outside, and survives a mistake."""
 
+import gc
 import os
 import runpy
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -138,6 +140,58 @@ def test_an_exception_leaves_the_settings_as_they_were_and_no_edit(was_enabled):
     close(jnp.sin(X), np.sin(X))
 
 
+SLOW_CHANGE = """
+import os, signal, threading, time, jax, jax.extend.xla
+from xla_protos import hlo
+sine, has_begun = jax.jit(jax.numpy.sin), threading.Event()
+def hooked(first):
+    def change(module):
+        first()
+        time.sleep(0.3)
+        module.instructions("sine")[0].opcode = "cosine"
+        print("edited")
+    return hlo.hooked(change, jax.extend.xla.PipelineStage.PRE_SCHEDULER)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_ctrl_c_during_a_change_leaves_a_live_process_and_no_edit():
+    program = """
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    with hooked(lambda: os.kill(os.getpid(), signal.SIGINT)):
+        sine(0.0)
+except KeyboardInterrupt:
+    print("interrupted")
+print(sine(0.0))
+"""
+    assert python("-c", SLOW_CHANGE + program).stdout.endswith("interrupted\n0.0\n")
+
+
+def test_a_compilation_that_outlasts_the_block_finishes_and_leaves_no_edit():
+    program = """
+results = []
+thread = threading.Thread(target=lambda: results.append(sine(0.0)))
+with hooked(has_begun.set):
+    thread.start()
+    has_begun.wait()
+print("left")
+thread.join()
+print(*results, sine(0.0))
+"""
+    assert python("-c", SLOW_CHANGE + program).stdout == "edited\nleft\n1.0 0.0\n"
+
+
+def test_a_block_that_has_ended_holds_on_to_no_change():
+    change = replacing("sine", "cosine")
+    with hlo.hooked(change, Stage.PRE_SCHEDULER):
+        jnp.sin(X)
+    reference = weakref.ref(change)
+    del change
+    gc.collect()
+    assert reference() is None
+
+
 def test_the_error_of_a_change_leaves_the_block_as_itself():
     with pytest.raises(KeyError, match="mine"), hlo.hooked(lambda _: {}["mine"], Stage(0)):
         jnp.sin(X)
@@ -243,6 +297,14 @@ def test_a_change_that_computes_with_jax_is_refused_and_does_not_hang():
     with (
         pytest.raises(RuntimeError, match="NumPy"),
         hlo.hooked(lambda _: jnp.ones(3), Stage(0)),
+    ):
+        jnp.sin(X)
+
+
+def test_a_change_that_runs_its_module_is_refused_and_does_not_hang():
+    with (
+        pytest.raises(RuntimeError, match=r"can't call hlo\.run"),
+        hlo.hooked(lambda module: hlo.run(module, X), Stage(0)),
     ):
         jnp.sin(X)
 

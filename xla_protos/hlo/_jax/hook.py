@@ -1,8 +1,10 @@
 """`hooked`: applies an edit to each module while XLA compiles it, through JAX's hook."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -27,6 +29,7 @@ _FIRST_TO_FIND_GPUS = (0, 11)  # An older JAX registers a hook for "gpu", and cl
 _GPUS = ("cuda", "rocm")  # Their PRE_SCHEDULER comes before XLA's own copy insertion.
 HOOK_PREFIX = "xla_protos_hook_"  # XLA's error has it if one of our hooks raised.
 _hook_numbers = itertools.count()
+_is_in_change = ContextVar("is_in_change", default=False)
 
 
 @contextmanager
@@ -72,36 +75,67 @@ def _platform_names(loaded: list[str], platforms: Sequence[str] | str | None) ->
     return names
 
 
+class _Callback:
+    """What XLA calls, from threads of its own.
+
+    A compilation can outlast its block: another thread began it, or Ctrl-C made JAX abandon it.
+    """
+
+    def __init__(self, transform: Transform, stage: Any) -> None:
+        self.name = f"{HOOK_PREFIX}{next(_hook_numbers)}"
+        self.errors: dict[str, BaseException] = {}  # By a label, which XLA puts in its own error.
+        self._transform: Transform | None = transform
+        self._stage, self._calls, self._changed = stage, 0, threading.Condition()
+
+    def __call__(self, data: bytes) -> bytes | None:
+        with self._changed:
+            # JAX 0.10.2 also registers a cleared hook again if a backend is loaded anew.
+            if (transform := self._transform) is None:
+                return None
+            self._calls += 1
+        try:
+            return _transform_after_stub(transform, self._stage, data)
+        except BaseException as error:
+            label = f"[{self.name}, error {len(self.errors)}]"
+            self.errors[label] = error
+            raise RuntimeError(f"{type(error).__name__}: {error} {label}") from None
+        finally:
+            with self._changed:
+                self._calls -= 1
+                self._changed.notify()
+
+    def close(self) -> None:
+        """Waits for the calls in progress, as Python would abort if it exited during one."""
+        with self._changed:
+            self._transform = None
+            self._changed.wait_for(lambda: self._calls == 0)
+        self.errors = {}
+
+
+# None is ever freed. If XLA held the last reference, it would drop it without the GIL, and crash.
+_callbacks: list[_Callback] = []
+
+
 @contextmanager
 def registered(jax: Any, transform: Transform, stage: Any, platform: str) -> Iterator[None]:
     """Registers a hook for the block. What the hook raises leaves the block as itself."""
-    name = f"{HOOK_PREFIX}{next(_hook_numbers)}"
-    errors: dict[str, BaseException] = {}  # By a label, which XLA passes on in its own error.
-    is_open = True
-
-    def callback(data: bytes) -> bytes | None:
-        try:
-            # JAX 0.10.2 registers a cleared hook again if a backend is loaded anew.
-            return _transform_after_stub(transform, stage, data) if is_open else None
-        except BaseException as error:
-            label = f"[{name}, error {len(errors)}]"
-            errors[label] = error
-            raise RuntimeError(f"{type(error).__name__}: {error} {label}") from None
-
-    where = {"name": name, "stage": stage, "platforms": [platform]}
+    _callbacks.append(callback := _Callback(transform, stage))
+    where = {"name": callback.name, "stage": stage, "platforms": [platform]}
     if jax.__version_info__ < _FIRST_TO_FIND_GPUS and platform in _GPUS:
         where["platforms"].append("gpu")
-    jax.extend.xla.register_hlo_module_transformation(callback, **where)
     try:
+        jax.extend.xla.register_hlo_module_transformation(callback, **where)
         yield
     except jax.errors.JaxRuntimeError as failure:
-        for label, error in errors.items():
+        for label, error in list(callback.errors.items()):
             if label in str(failure):
                 raise error from error.__cause__
         raise
     finally:
-        is_open = False
-        jax.extend.xla.clear_hlo_module_transformation(**where)
+        try:
+            callback.close()
+        finally:
+            jax.extend.xla.clear_hlo_module_transformation(**where)
 
 
 def _transform_after_stub(transform: Transform, stage: Any, data: bytes) -> bytes | None:
@@ -140,6 +174,7 @@ def _apply(
 @contextmanager
 def _without_jax(jax: Any) -> Iterator[None]:
     """Compiling inside a hook calls the hook again, until XLA has no thread left and hangs."""
+    token = _is_in_change.set(True)
     try:
         with jax.no_tracing(True):
             yield
@@ -147,6 +182,14 @@ def _without_jax(jax: Any) -> Iterator[None]:
         if "no_tracing" not in str(error):
             raise
         raise RuntimeError("change runs inside the compiler, so use NumPy, not JAX") from error
+    finally:
+        _is_in_change.reset(token)
+
+
+def require_outside_change() -> None:
+    """`run` compiles without tracing, so `_without_jax` alone doesn't stop it."""
+    if _is_in_change.get():
+        raise RuntimeError("change runs inside the compiler, so it can't call hlo.run")
 
 
 def _require_same_interface(original: Module, edited: Module) -> None:

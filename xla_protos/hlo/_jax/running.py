@@ -17,7 +17,7 @@ from xla_protos._wording import counted
 from xla_protos.hlo._base.shapes import format_shape
 from xla_protos.hlo._editing.trip_counts import drop_false_counts
 from xla_protos.hlo._jax.copy_insertion import insert_copies
-from xla_protos.hlo._jax.hook import HOOK_PREFIX, STUBS, registered
+from xla_protos.hlo._jax.hook import HOOK_PREFIX, STUBS, registered, require_outside_change
 from xla_protos.hlo._jax.installed import import_jax
 from xla_protos.hlo._jax.runnable import require_runnable
 from xla_protos.hlo._jax.signatures import flat_signature, set_signature, signature_of, stub_module
@@ -39,6 +39,7 @@ def run(module: Module, *arguments: Any) -> list[Any]:
     """
     proto = proto_of_module(module)
     jax = import_jax("hlo.run")
+    require_outside_change()
     opcodes = {each.opcode for each in instructions_of(proto)}
     is_compiled = proto.HasField("schedule") or not opcodes.isdisjoint(("bitcast", "fusion"))
     device = jax.extend.backend.get_default_device()
