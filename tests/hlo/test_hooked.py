@@ -64,11 +64,16 @@ def test_an_executable_that_the_caller_holds_stays_as_it_was_compiled():
     close(inside(X), np.cos(X))
 
 
-def test_the_cache_on_disk_carries_no_program_into_the_block_or_out_of_it(tmp_path):
-    environment = os.environ | {
+@pytest.fixture
+def environment(tmp_path):
+    """That of a process with a cache on disk."""
+    return os.environ | {
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
+
+
+def test_the_cache_on_disk_carries_no_program_into_the_block_or_out_of_it(environment):
     program = """
 import os, jax, jax.extend.xla
 from xla_protos import hlo
@@ -85,6 +90,34 @@ print(jax.numpy.exp(0.0), entries())
     assert python("-c", program, env=environment).stdout == "0.0 1\n1.0 1.0 1\n1.0 2\n"
     later = "import jax; print(jax.numpy.sin(0.0), jax.numpy.tan(0.0))"
     assert python("-c", later, env=environment).stdout == "0.0 0.0\n"
+
+
+def test_a_compilation_from_before_the_block_takes_no_edit_into_the_cache_on_disk(environment):
+    program = """
+import threading, jax, jax.extend.xla
+from xla_protos import hlo
+first, last = jax.extend.xla.PipelineStage
+begun, entered, passed, left = (threading.Event() for _ in range(4))
+def pause(stage, reached, until):
+    def callback(_):
+        reached.set()
+        until.wait(1)
+    jax.extend.xla.register_hlo_module_transformation(callback, name=stage.name, stage=stage)
+def change(module):
+    module.instructions("sine")[0].opcode = "cosine"
+pause(first, begun, entered)
+thread = threading.Thread(target=jax.numpy.sin, args=[0.0])
+thread.start()
+begun.wait()
+with hlo.hooked(change, last):
+    pause(last, passed, left)
+    entered.set()
+    passed.wait(0.5)
+left.set()
+thread.join()
+"""
+    python("-c", program, env=environment)
+    assert python("-c", "import jax; print(jax.numpy.sin(0.0))", env=environment).stdout == "0.0\n"
 
 
 @in_both_stages
