@@ -1,6 +1,9 @@
 """Merges files from --xla_gpu_dump_autotune_results_to, and prints the flags to load the result.
 
-If a kernel and device have two entries, the entry from the newer XLA wins, or else the later file.
+XLA refuses two entries for one kernel and device, so the newer XLA's wins, or else the later one.
+It silently ignores a file in the other format, AutotuneResults or AutotuneCache, so a mix is
+refused and a flag names the format. Leave that flag out for an XLA that lacks it. It also ignores
+an entry from another device, cuDNN or XLA version, so the last flag makes a miss an error.
 
 Usage: python examples/merge_autotune_results.py merged.pbtxt first.pbtxt second.pbtxt ...
 """
