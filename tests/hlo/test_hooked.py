@@ -359,7 +359,9 @@ def test_a_named_platform_is_edited_once(platforms):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ((Stage(0), print), TypeError, "change must be a function"),
+        ((Stage(0), print), TypeError, "change must be a plain function"),
+        ((lambda module: (yield), Stage(0)), TypeError, "change must be a plain function"),
+        ((print, Stage(0), []), ValueError, "platforms is empty"),
         ((print, "PRE_SCHEDULER"), TypeError, "stage must be"),
         ((print, Stage(0), "cuda"), ValueError, "no platform 'cuda', only cpu"),
     ],

@@ -1,5 +1,6 @@
 """`hooked`: applies an edit to each module while XLA compiles it, through JAX's hook."""
 
+import inspect
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -49,8 +50,8 @@ def hooked(
     block is then that of `change`, or a `ContentError`.
     """
     jax = import_jax("hlo.hooked")
-    if not callable(change):
-        raise TypeError(f"change must be a function of an hlo.Module, not {type(change).__name__}")
+    if not callable(change) or inspect.isgeneratorfunction(change):
+        raise TypeError(f"change must be a plain function of an hlo.Module, not {excerpt(change)}")
     if not isinstance(stage, jax.extend.xla.PipelineStage):
         raise TypeError(f"stage must be a jax.extend.xla.PipelineStage, not {excerpt(stage)}")
     names = _platform_names(list(jax.extend.backend.backends()), platforms)
@@ -69,6 +70,8 @@ def _platform_names(loaded: list[str], platforms: Sequence[str] | str | None) ->
     if platforms is None:
         return loaded
     names = [platforms] if isinstance(platforms, str) else list(dict.fromkeys(platforms))
+    if not names:
+        raise ValueError(f"platforms is empty; JAX has {', '.join(loaded)}")
     for name in names:
         if name not in loaded:
             raise ValueError(f"JAX has no platform {excerpt(name)}, only {', '.join(loaded)}")
