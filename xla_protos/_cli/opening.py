@@ -143,19 +143,19 @@ class InputFile:
         return OpenModule(self, self.module, self.hlo_proto)
 
     def open_module(self, position: int) -> OpenModule:
-        hlo_proto = _if_assigned(self._profiled[position]) if self.is_profile else self.hlo_proto
+        from xla_protos.executables import _with_assignment
+
+        hlo_proto = (
+            _with_assignment(self._profiled[position]) if self.is_profile else self.hlo_proto
+        )
         return OpenModule(self, self.modules[position], hlo_proto, position)
 
     @cached_property
     def hlo_proto(self) -> "HloProto | None":
         """The module with its buffer assignment, or None if the file has no assignment."""
-        from xla_protos import xla
+        from xla_protos.executables import _with_assignment
 
-        holder = self.message.hlo if isinstance(self.message, xla.HloSnapshot) else self.message
-        if self.executable:
-            assignment = self.executable.buffer_assignment
-            holder = xla.HloProto(hlo_module=self.module.message, buffer_assignment=assignment)
-        return _if_assigned(holder) if isinstance(holder, xla.HloProto) else None
+        return _with_assignment(self.executable or self.message)
 
     @cached_property
     def _profiled(self) -> "list[HloProto]":
@@ -164,7 +164,3 @@ class InputFile:
 
         with errors_in_file(self.path):
             return profiles.hlo_protos(cast(XSpace, self.message))
-
-
-def _if_assigned(hlo_proto: "HloProto") -> "HloProto | None":
-    return hlo_proto if hlo_proto.proto.buffer_assignment.buffer_allocations else None
