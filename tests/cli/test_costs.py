@@ -149,7 +149,7 @@ def test_events_with_no_device_are_shared_among_the_modules_devices(command):
 
 def test_tensorflows_backward_pass_joins_its_layer(command):
     page = lines(command, "memory", COSTS / "tf_step.after.hlo.pb")
-    assert page[0].startswith("a_inference_step_60...: ")
+    assert page[0].startswith("a_inference_step_51...: ")
     assert any(
         line.endswith("| matmul_1 | f32[32,16] MatMul, gradient_tape/matmul_1") for line in page
     )
@@ -213,7 +213,7 @@ def test_memory_takes_the_largest_module_of_a_dump_and_says_so(command, dump):
         "jit_step, the largest of 2 modules: 46.8 MiB at the peak, on one device",
         "temporary 44.1 MiB, output 1.8 MiB, argument 960.0 KiB, constant 4 B",
         "size | share | layer | largest",
-        "38.5 MiB | 82% | ████████████████ | expand | f32[7,1024,256] mul, g.py:11",
+        "38.5 MiB | 82% | ████████████████ | expand | f32[7,1024,256] mul, from_jax_gpu.py:26",
         "8.3 MiB | 18% | ████ | 4 more",
     ]
     assert lines(command, "memory", dump, "--module=jit_small")[0].startswith("jit_small: 7.4 KiB")

@@ -117,7 +117,7 @@ def test_what_a_text_dump_lacks_is_no_change_and_is_said_to_be_unknown(command):
 @oracle.needs(0, 12, 2)
 def test_the_unused_tuple_elements_that_a_dump_drops_are_no_change(command):
     files = FILES / "tf_dyn.hlo.pb.xz", FILES / "tf_dyn.txt.xz"
-    assert command("diff", "--hlo", *files)[1].count("removed get-tuple-element") == 9
+    assert command("diff", "--hlo", *files)[1].count("removed get-tuple-element") == 7
     assert command("diff", "--summary", *files) == (0, "", "")
 
 

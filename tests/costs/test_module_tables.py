@@ -42,7 +42,7 @@ def test_a_gpus_residuals_belong_to_the_line_that_computes_them():
         "f32[7,1024,256]",
         "expand",
         "forward",
-        "/srv/models/gpu/g.py:11",
+        "from_jax_gpu.py:26",
         "temporary",
     )
     assert all(layer or source for layer, source in rows(table, "layer", "source")[:-1])
