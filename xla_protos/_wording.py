@@ -1,5 +1,7 @@
 """Puts counts, sizes and long names into words, for reports and errors."""
 
+import re
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
@@ -11,6 +13,11 @@ def shorten(text: str, width: int) -> str:
         return text
     head = width // 3
     return f"{text[:head]}...{text[head + 3 - width :]}"
+
+
+def short_module_name(name: str) -> str:
+    """Drops the attributes, some 100 characters, that TensorFlow appends to a function's name."""
+    return re.sub(r"(?<=\d)__\w{40,}(\.\d+)*\Z", "...", name)
 
 
 def format_bytes(size: int) -> str:

@@ -1,13 +1,12 @@
 """Prints grouped costs: one input's with a bar for each row, or two inputs' with the change."""
 
-import re
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xla_protos._core.schema.errors import printable
-from xla_protos._wording import shorten
+from xla_protos._wording import short_module_name, shorten
 from xla_protos.costs import _grouping as grouping
 from xla_protos.costs._grouping import Cost, Group
 from xla_protos.hlo._queries.op_names import shared_scopes
@@ -34,8 +33,7 @@ SIZE = Unit("size", [(1, "B"), (2**10, "KiB"), (2**20, "MiB"), (2**30, "GiB"), (
 
 
 def module_label(name: str) -> str:
-    """TensorFlow puts a function's attributes after its name."""
-    return shorten(re.sub("__XlaMustCompile.*", "...", name), _NAME_WIDTH)
+    return shorten(short_module_name(name), _NAME_WIDTH)
 
 
 def totals(inputs: Sequence[Sequence[Cost]], unit: Unit) -> str:

@@ -17,7 +17,7 @@ from xla_protos.hlo._base.types import Instruction, ShardingPb
 from xla_protos.hlo._load import module_in
 from xla_protos.hlo._module import Module
 from xla_protos.hlo._queries.origins import Origin, Origins
-from xla_protos.hlo._queries.run_counts import computation_run_counts
+from xla_protos.hlo._queries.run_counts import run_counts
 from xla_protos.memory._assignment import USE_A_DUMP
 
 _MOST_WRAPPERS = 16  # Between an all-reduce and its concatenate. It also ends a cycle.
@@ -58,14 +58,13 @@ def collective_rows(module: Module) -> list[CollectiveRow]:
     collectives = module.collectives()
     if not collectives and awaits_partitioning(module):
         raise ContentError("XLA has yet to partition this module, which adds them", USE_A_DUMP)
-    parents = [module.parent(each.instruction).id for each in collectives]
-    runs, origins = computation_run_counts(module, parents), Origins(module)
-    mesh, rows = MeshAxes(module.message.proto, collectives), []
-    for collective, parent in zip(collectives, parents, strict=True):
+    counts = run_counts(module, (each.instruction for each in collectives))
+    origins, mesh, rows = Origins(module), MeshAxes(module.message.proto, collectives), []
+    for collective, runs in zip(collectives, counts, strict=True):
         opcode, axes = collective.operation.opcode.removesuffix("-start"), mesh.of(collective)
         for shape, origin in _arrays(module, origins, collective.operation):
             subject = subject_of(collective.instruction.name, opcode, shape, origin)
-            rows.append(CollectiveRow(subject, runs[parent], byte_size(shape), axes))
+            rows.append(CollectiveRow(subject, runs, byte_size(shape), axes))
     return rows
 
 

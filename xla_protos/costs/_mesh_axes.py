@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from xla_protos._core.schema.errors import ContentError
 from xla_protos.hlo._base.devices import Mesh
+from xla_protos.hlo._base.embedded_references import MESHES
 from xla_protos.hlo._base.types import ModulePb, ShardingPb
 from xla_protos.hlo._queries.collectives import Collective, assigned_groups
 from xla_protos.pb2.xla.xla_data_pb2 import MeshProto
@@ -51,6 +52,6 @@ def _meshes(module: ModulePb, collectives: list[Collective]) -> Iterator[MeshPro
         shardings += sharding.tuple_shardings
     for collective in collectives:
         yield collective.operation.proto.mesh_axes_replica_group_list.mesh
-    for axes in _SHARDY_MESH.findall(module.frontend_attributes.map.get("xla.sdy.meshes", "")):
+    for axes in _SHARDY_MESH.findall(module.frontend_attributes.map.get(MESHES, "")):
         named = _SHARDY_AXIS.findall(axes)
         yield MeshProto(axes=[MeshProto.MeshAxis(name=name, size=int(n)) for name, n in named])

@@ -5,6 +5,7 @@ alone. Those describe an instruction's own operation and result, choose among ke
 right, or are labels that instructions share, such as a stream or a scheduling group.
 """
 
+import re
 from typing import TypeAlias
 
 ConfigPath: TypeAlias = tuple[str, ...]
@@ -20,6 +21,7 @@ EARLY_LAUNCH = "xla.pdl_launch"
 # Attributes of a module. Shardy's attributes of instructions name these meshes, so a copy brings
 # them along.
 MESHES = "xla.sdy.meshes"
+MESH_AXIS_OVER_ONE = re.compile(r'"=(?!1\b)\d')  # As in "data"=4, in any attribute of Shardy's.
 # These have an item for each parameter or output. An edit that moves one is refused.
 PARAMETER_LISTS = ("arg_layout_modes", "arg_memory_spaces", "xla.sdy.tuple_args_shardings")
 OUTPUT_LISTS = ("out_layout_modes", "out_memory_spaces", "xla.sdy.tuple_results_shardings")

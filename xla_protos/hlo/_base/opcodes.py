@@ -11,6 +11,8 @@ from xla_protos._string_enums import Opcode as Opcode
 
 OPCODES: frozenset[str] = frozenset(get_args(Opcode))
 CONTROL_FLOW = frozenset({"call", "conditional", "while"})
+# The callees of these hold the program's own work, unlike a reducer or a comparator.
+INLINE_CALLERS = CONTROL_FLOW | {"async-start", "fusion"}
 # XLA combines several of these into one, which has an operand and a result for each.
 COMBINABLE = frozenset({"all-gather", "all-reduce", "collective-permute", "reduce-scatter"})
 # The shape of these is a tuple: (operands, result, ...).

@@ -1,15 +1,13 @@
 """A module together with what its file says about it, which is what the command compares."""
 
-import re
 from typing import NamedTuple
 
 from xla_protos import xla
 from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._hlo_text.details import DEFAULT_SETTINGS, TextDetails, settings_of
+from xla_protos.hlo._base.embedded_references import MESH_AXIS_OVER_ONE, MESHES
 from xla_protos.hlo._base.types import ShardingPb
 from xla_protos.hlo._module import Module
-
-SHARDY_MESHES = "xla.sdy.meshes"  # A frontend attribute of a module that JAX has lowered.
 
 
 class Program(NamedTuple):
@@ -71,8 +69,8 @@ class Program(NamedTuple):
         # Text that is printed with no config states no count, and so seems to have one device.
         if (count := self.device_count) and (count > 1 or self.devices or not self.text):
             return count == 1
-        if meshes := module.frontend_attributes.map.get(SHARDY_MESHES):
-            return not re.search(r'"=(?!1\b)\d', meshes)
+        if meshes := module.frontend_attributes.map.get(MESHES):
+            return not MESH_AXIS_OVER_ONE.search(meshes)
         sharded = (item.sharding for item in instructions_of(module) if item.HasField("sharding"))
         return not any(map(_names_devices, sharded) if self.text else sharded)
 

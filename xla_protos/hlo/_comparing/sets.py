@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from xla_protos._core.schema.errors import ContentError, listed, printable
-from xla_protos._wording import counted
+from xla_protos._wording import counted, short_module_name
 from xla_protos.hlo._comparing.comparison import elided_lines
 from xla_protos.hlo._comparing.fingerprint import fingerprint
 from xla_protos.hlo._comparing.page import PAGE_LINES, Section, page
@@ -147,7 +147,7 @@ class SetComparison:
         for left, right in sorted(_take_pairs(lefts, rights), key=lambda pair: pair[0].positions):
             summary = Summary(left.program, right.program, self._skip_elided)
             self._elided += summary.elided
-            name = " -> ".join(dict.fromkeys(map(_short_name, [left.name, right.name])))
+            name = " -> ".join(dict.fromkeys(map(short_module_name, [left.name, right.name])))
             line = _line(name, left.stage or right.stage, left.positions, right.positions)
             if summary.sections:
                 if len(self._differing) < 2:
@@ -162,7 +162,7 @@ class SetComparison:
             self._lines[title].append(line)
         for title, unpaired in (_ONLY_LEFT, lefts), (_ONLY_RIGHT, rights):
             self._lines[title] += [
-                _line(_short_name(each.name), each.stage, each.positions) for each in unpaired
+                _line(short_module_name(each.name), each.stage, each.positions) for each in unpaired
             ]
 
 
@@ -201,12 +201,9 @@ def _by_name(members: list[Member]) -> list[str]:
     positions = defaultdict(list)
     for member in members:
         positions[member.name, member.stage].append(member.position)
-    return [_line(_short_name(name), stage, found) for (name, stage), found in positions.items()]
-
-
-def _short_name(name: str) -> str:
-    """TensorFlow appends a function's attributes to its name, in some 100 characters."""
-    return re.sub(r"(?<=\d)__\w{40,}(\.\d+)*\Z", "...", name)
+    return [
+        _line(short_module_name(name), stage, found) for (name, stage), found in positions.items()
+    ]
 
 
 def _line(name: str, stage: str, *positions: list[int]) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._core.wrappers.differences import Difference
 from xla_protos._wording import format_bytes
+from xla_protos.hlo._base.embedded_references import MESHES
 from xla_protos.hlo._base.references import MODULE, Role, fields_with
 from xla_protos.hlo._base.types import InstructionPb, ModulePb
 from xla_protos.hlo._comparing import instruction_changes as lists
@@ -18,14 +19,14 @@ from xla_protos.hlo._comparing.changes import changed_fields, field_of
 from xla_protos.hlo._comparing.comparison import Comparison, elided_lines
 from xla_protos.hlo._comparing.diff import Change, filter_differences
 from xla_protos.hlo._comparing.page import PAGE_LINES, Section, page
-from xla_protos.hlo._comparing.programs import SHARDY_MESHES, Program
+from xla_protos.hlo._comparing.programs import Program
 from xla_protos.hlo._comparing.settings import ranked_settings, suggest_two_releases
 from xla_protos.hlo._comparing.text_forms import NOT_IN_TEXT, as_text_records
 from xla_protos.hlo._queries.totals import Traffic, allocated_bytes, collective_traffic
 
 _SIGNATURE, _SETTINGS = "signature, donation and shardings", "compile settings"
 _TYPES, _COSTS, _SOURCES = "element types", "memory and communication", "by source line"
-_SHARDY_ATTRIBUTES = (SHARDY_MESHES, "xla.sdy.sharding")
+_SHARDY_ATTRIBUTES = (MESHES, "xla.sdy.sharding")
 _SHARDINGS = ("sharding", "spmd_output_sharding", "spmd_parameters_shardings")
 _SETTINGS_OF_ARRAYS = re.compile(r"(entry_computation|argument|result)_layout|allow_spmd_sharding")
 _SETTINGS_OF_DEVICES = re.compile(r"device_assignment|device_ordinal")

@@ -6,6 +6,7 @@ So a new array is laid out like the one that it is made from.
 
 from collections.abc import Sequence
 
+from xla_protos.hlo._base.opcodes import CONTROL_FLOW
 from xla_protos.hlo._base.shape_trees import (
     ShapeIndex,
     leaves,
@@ -19,7 +20,7 @@ from xla_protos.hlo._base.types import InstructionPb, ShapePb
 _ROW_MAJOR_BY_DEFAULT = frozenset(
     {"bitcast", "convolution", "custom-call", "dot", "fft", "ragged-dot", "scaled-dot"}
 )
-_RETURNS_CALLEES_RESULT = frozenset({"call", "conditional", "fusion", "while"})
+_RETURNS_CALLEES_RESULT = {*CONTROL_FLOW, "fusion"}
 
 
 def complete_layouts(

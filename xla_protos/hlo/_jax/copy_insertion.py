@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xla_protos.hlo._base.opcodes import CONTROL_FLOW
 from xla_protos.hlo._base.shape_trees import ShapeIndex
 from xla_protos.hlo._base.types import Computation, Instruction
 from xla_protos.hlo._editing.edit import Edit
@@ -23,7 +24,6 @@ from xla_protos.hlo._jax.differences import Differences
 from xla_protos.hlo._jax.tuples import copy_of, with_arrays_replaced
 from xla_protos.hlo._module import Module
 
-_CONTROL_FLOW = ("call", "conditional", "while")
 # The arrays of these are not the computation's own: one may be a constant, or two the same.
 _BORROWS = ("call", "conditional", "constant")
 
@@ -48,7 +48,7 @@ def _unshare_callees(module: Module, edit: Edit) -> list[tuple[Computation, Inst
     found: list[tuple[Computation, Instruction | None]] = [(module.entry, None)]
     seen = set[int]()
     for computation, _ in found:
-        for caller in [each for each in computation.instructions if each.opcode in _CONTROL_FLOW]:
+        for caller in [each for each in computation.instructions if each.opcode in CONTROL_FLOW]:
             for position, callee in enumerate(module.called_computations(caller)):
                 if callee.id in seen:
                     callee = edit.add_computation(callee)

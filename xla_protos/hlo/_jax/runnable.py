@@ -1,20 +1,18 @@
 """Refuses a module that one device, with no Python behind it, can't run truly."""
 
 import math
-import re
 from collections.abc import Iterator
 
 from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError, excerpt
 from xla_protos.hlo._base.devices import groups_of
+from xla_protos.hlo._base.embedded_references import MESH_AXIS_OVER_ONE
 from xla_protos.hlo._base.references import is_python_callback
 from xla_protos.hlo._base.types import InstructionPb, ModulePb, ShardingPb
 from xla_protos.hlo._queries.collectives import OPCODES as COLLECTIVES
 
 _REMEDY = "call the JAX function inside hlo.hooked, or extract a part without that"
 _TALKS_TO_OTHERS = frozenset({"infeed", "outfeed", "recv", "send"})
-# Shardy writes its meshes into attributes, with axes such as "data"=4.
-_LONG_MESH_AXIS = re.compile(r'"=(?!1\b)\d')
 
 
 def require_runnable(module: ModulePb, is_compiled: bool, platform: str) -> None:
@@ -62,7 +60,7 @@ def _members(collective: InstructionPb) -> list[list[int]]:
 
 def _names_a_mesh(holder: ModulePb | InstructionPb) -> bool:
     attributes = holder.frontend_attributes.map
-    return any("sdy" in key and _LONG_MESH_AXIS.search(attributes[key]) for key in attributes)
+    return any("sdy" in key and MESH_AXIS_OVER_ONE.search(attributes[key]) for key in attributes)
 
 
 def _is_split(sharding: ShardingPb) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from xla_protos import xla
 from xla_protos._core.codecs.traversal import instructions_of
+from xla_protos.hlo._base.opcodes import INLINE_CALLERS
 from xla_protos.hlo._base.shape_trees import ShapeIndex
 from xla_protos.hlo._base.types import Computation, Instruction
 from xla_protos.hlo._index.module_index import ModuleIndex
@@ -16,7 +17,6 @@ _REARRANGING = {
     *("all-gather", "all-to-all", "async", "bitcast", "collective-permute", "convert", "copy"),
     *("dynamic-slice", "fusion", "get-tuple-element", "reshape", "slice", "transpose"),
 }
-_INLINE_CALLERS = {"async-start", "call", "conditional", "fusion", "while"}
 
 
 class Quality(IntEnum):
@@ -97,7 +97,7 @@ class Labels:
         """Returns a name whose scopes are those of the callee's instructions."""
         if caller.opcode == "call" and (name := self.op_name(caller)):
             return f"{name}/"
-        if caller.opcode in _INLINE_CALLERS:
+        if caller.opcode in INLINE_CALLERS:
             return self._prefix(self._index.owner(caller).computation)
         return self.op_name(caller)  # Such as a reduce.
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeAlias
 
 from xla_protos._core.codecs.wire import MAX_DEPTH
-from xla_protos.hlo._base.opcodes import COMBINABLE, CONTROL_FLOW, RESULT_IS_SECOND
+from xla_protos.hlo._base.opcodes import COMBINABLE, CONTROL_FLOW, INLINE_CALLERS, RESULT_IS_SECOND
 from xla_protos.hlo._base.shape_trees import ShapeIndex
 from xla_protos.hlo._base.types import Instruction
 from xla_protos.hlo._index.module_index import ModuleIndex
@@ -19,7 +19,6 @@ from xla_protos.hlo._queries import op_names
 from xla_protos.hlo._queries.labels import Label, Labels, Quality, is_argument, is_named
 
 _VIEWS = {"add-dependency", "bitcast", "get-tuple-element", "opt-barrier", "parameter", "tuple"}
-_WRAPPERS = {*CONTROL_FLOW, "async-start", "fusion"}
 _MOVES_DATA = {
     *("all-to-all", "broadcast", "concatenate", "convert", "copy", "dynamic-slice", "pad"),
     *("reshape", "slice", "transpose", *COMBINABLE),
@@ -110,7 +109,7 @@ class OriginSearch:
                 yield self._producer_in_loop, caller, index
             elif caller.opcode == "conditional":
                 number = caller.proto.called_computation_ids[:].index(callee.id) + 1
-            if caller.opcode in _WRAPPERS:
+            if caller.opcode in INLINE_CALLERS:
                 yield from ((search, operand, index) for operand in self._operand(caller, number))
 
     def _sources(self, item: Instruction, index: ShapeIndex) -> list[_Value]:
@@ -127,7 +126,7 @@ class OriginSearch:
         if opcode in RESULT_IS_SECOND and index[:1] == (0,):
             return [(each, index[2:]) for each in self._operand(item, (*index, 0)[1])]
         index = _within_result(item, index)
-        if opcode in _WRAPPERS:
+        if opcode in INLINE_CALLERS:
             callees = self._index.callees(item.proto)[: None if opcode == "conditional" else 1]
             return [(self._index.of(callee).root(), index) for callee in callees]
         if opcode == "dynamic-update-slice":
@@ -150,7 +149,7 @@ class OriginSearch:
             return len(op_names.combined_names(self.labels.op_name(item))) != len(
                 item.proto.operand_ids
             )
-        return opcode in _WRAPPERS and bool(index)
+        return opcode in INLINE_CALLERS and bool(index)
 
     def _is_blank(self, item: Instruction, depth: int = 0) -> bool:
         """Says whether a value is made of constants alone, as the arrays that a scan fills are."""

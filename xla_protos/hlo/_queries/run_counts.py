@@ -22,8 +22,13 @@ _CALLS_BY_OPCODE = {"call": 1, "fusion": 1, "async-start": 1, "async-update": 0,
 
 def run_count(module: "Module", instruction: Instruction) -> int | None:
     """Returns how often an instruction runs in one run of the module, or None if unknown."""
-    parent_id = module.parent(instruction).id
-    return computation_run_counts(module, [parent_id])[parent_id]
+    return run_counts(module, [instruction])[0]
+
+
+def run_counts(module: "Module", instructions: Iterable[Instruction]) -> list[int | None]:
+    parents = [module.parent(each).id for each in instructions]
+    counts = computation_run_counts(module, parents)
+    return [counts[parent] for parent in parents]
 
 
 def computation_run_counts(module: "Module", ids: Iterable[int]) -> dict[int, int | None]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from xla_protos import xla
 from xla_protos._wording import counted, format_bytes
-from xla_protos.hlo._queries.run_counts import computation_run_counts
+from xla_protos.hlo._queries.run_counts import run_counts
 
 if TYPE_CHECKING:
     from xla_protos.hlo._module import Module
@@ -42,11 +42,9 @@ class Traffic(NamedTuple):
 def collective_traffic(module: "Module") -> dict[str, Traffic]:
     """Adds up each opcode over one run of the module. Raises `ContentError` for a broken module."""
     collectives = module.collectives()
-    parents = [module.parent(collective.instruction).id for collective in collectives]
-    counts = computation_run_counts(module, parents)
+    counts = run_counts(module, (each.instruction for each in collectives))
     by_opcode = defaultdict(list)
-    for (_, operation, _, size), parent in zip(collectives, parents, strict=True):
-        runs = counts[parent]
+    for (_, operation, _, size), runs in zip(collectives, counts, strict=True):
         row = Traffic(0, 0, 1, size) if runs is None else Traffic(runs, runs * size)
         by_opcode[operation.opcode.removesuffix("-start")].append(row)
     return {
