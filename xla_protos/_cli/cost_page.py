@@ -46,7 +46,7 @@ def page(inputs: Sequence[Sequence[Cost]], unit: Unit, options: Namespace) -> It
     """Yields a line of totals by kind, the table, and what would give more costs an origin."""
     inputs = grouping.with_short_sources(inputs)
     by = options.by or ("layer" if options.depth else grouping.best_column(inputs))
-    depth = options.depth or grouping.best_depth(inputs, options.top)
+    depth = (options.depth or grouping.best_depth(inputs, options.top)) if by == "layer" else 0
     groups = grouping.group(inputs, grouping.key_for(by, depth))
     kinds = grouping.with_rest(grouping.group(inputs, lambda cost: cost.kind), _MOST_KINDS)
     if sum(bool(kind.name) for kind in kinds) > 1:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from xla_protos.executables import Executable
 
 _TRY_HLO = "--hlo compares the two modules, ignoring ids, names, stored order and metadata"
+_SAME_MEANING = "the serialized program differs, but not in what it computes"
 _SAME_KEY = "the entries differ only in settings that JAX leaves out of its cache key"
 
 
@@ -108,17 +109,15 @@ def _diff_executables(
     comparison, parts = Comparison(*programs, skip_elided=True), list(_differing_parts(a, b))
     lines = list(map(str, comparison.settings))
     has_same_code = left.file.state.tpu_code == right.file.state.tpu_code
+    is_same = has_same_code and left.message == right.message
     if not (lines or comparison.changes):
         # Machine code may differ too, but it is no part of a key.
         if hint := cache_miss_hint(*programs):
-            is_same = has_same_code and left.message == right.message
-            return [] if is_same else [
-                "the serialized program differs, but not in what it computes"
-            ], hint
+            return [] if is_same else [_SAME_MEANING], hint
         if has_same_code and not parts and differ_outside_cache_key(*programs):
             return [], _SAME_KEY
     lines += [f"{part}: differs" for part in parts]
-    if not lines and not (has_same_code and left.message == right.message):
+    if not lines and not is_same:
         lines = ["the serialized program differs"]
     return lines, _TRY_HLO if comparison.changes else ""
 

@@ -89,9 +89,9 @@ def _describe(path: Path, options: Namespace) -> str | None:
     # JAX writes a Chrome trace beside each profile. It is slow to read, and is no XLA message.
     if foreign.owner_by_name(name) or name.endswith("trace.json"):
         return None
-    if _is_hlo_text(path):
+    if is_hlo_text(path):
         return "HLO text" if options.type in (None, xla.HloModuleProto) else None
-    must_load = _has_xla_name(name)
+    must_load = has_xla_name(name)
     try:
         opened = InputFile(path, options)
         if opened.take_unknown_names() and not must_load and name.endswith(".json"):
@@ -110,7 +110,7 @@ def _describe(path: Path, options: Namespace) -> str | None:
     return ", ".join([f"module {name}", f"{program.backend}", size, *opened.compile_time])
 
 
-def _has_xla_name(name: str) -> bool:
+def has_xla_name(name: str) -> bool:
     """Says whether the name promises a file that `load` reads. `.txt` or `.json` alone doesn't."""
     if name.endswith((".txt", ".json")):
         return name.endswith(_XLA_TEXT_ENDINGS)
@@ -118,7 +118,7 @@ def _has_xla_name(name: str) -> bool:
     return bool(is_container or suffixes_of(name).encoding)
 
 
-def _is_hlo_text(path: Path) -> bool:
+def is_hlo_text(path: Path) -> bool:
     """Reads only the start of the file, since parsing is slow and needs jaxlib."""
     with path.open("rb") as file, suppress(DecodeError):
         return hlo_text.holds_hlo(Layer(opening_of(Layer(file, LoadState())), LoadState()))

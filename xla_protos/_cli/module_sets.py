@@ -11,7 +11,7 @@ from os.path import commonpath
 from pathlib import Path
 from typing import NamedTuple
 
-from xla_protos._cli.folders import _has_xla_name, _is_hlo_text
+from xla_protos._cli.folders import has_xla_name, is_hlo_text
 from xla_protos._cli.opening import InputFile, OpenModule
 from xla_protos._core.schema.errors import ContentError, DecodeError, Error, excerpt, listed
 from xla_protos._files.containers import foreign
@@ -153,7 +153,7 @@ def _in_other_file(path: Path, options: Namespace) -> list[ListedModule]:
     try:
         file = InputFile(path, options)
     except DecodeError:
-        if _has_xla_name(name) or _is_hlo_text(path):
+        if has_xla_name(name) or is_hlo_text(path):
             raise
         return []
     return modules_of(file) if file.can_hold_modules and file.modules else []

@@ -107,8 +107,8 @@ def _check_trip_counts(program: ModuleScan) -> Findings:
             stated = stated_trip_count(config_bytes(program.proto, loop.item))
             if stated is not None and (counter := reader.counter(loop)) and counter.trips != stated:
                 truth = "no fixed count" if counter.trips is None else counter.trips
-                claim = f"has the known_trip_count {stated}"
-                yield loop.item, f"{claim}, but its condition gives {truth}"
+                states = f"has the known_trip_count {stated}"
+                yield loop.item, f"{states}, but its condition gives {truth}"
 
 
 MODULE_RULES = (

@@ -40,7 +40,8 @@ def array_changes(noun: str, alignment: Alignment, on_one_device: bool) -> Itera
             if position not in paired:
                 examples[kind].append((array, shorten(_whole_shape(array), VALUE_WIDTH)))
     moves = zip(pairs.items(), sorted(pairs.values()), strict=True)
-    for x, y in sorted((pair for pair, in_order in moves if pair[1] != in_order), key=_closeness):
+    moved = (pair for pair, in_order in moves if pair[1] != in_order)
+    for x, y in sorted(moved, key=lambda pair: abs(pair[0] - pair[1]), reverse=True):
         examples["in another position"].append((left[x], f"{x} -> {y}"))
     for x, y in pairs.items():
         for kind, before, after in _differences(left[x], right[y], on_one_device):
@@ -54,10 +55,6 @@ def array_changes(noun: str, alignment: Alignment, on_one_device: bool) -> Itera
 def unrecorded_shardings(alignment: Alignment) -> int:
     left, right, pairs = alignment
     return sum(None in (left[x].sharding, right[y].sharding) for x, y in pairs.items())
-
-
-def _closeness(pair: tuple[int, int]) -> int:
-    return -abs(pair[0] - pair[1])
 
 
 def _differences(a: Array, b: Array, on_one_device: bool) -> Iterator[tuple[str, str, str]]:

@@ -21,7 +21,7 @@ from xla_protos.hlo._base.types import Computation, Instruction
 from xla_protos.hlo._editing.edit import Edit
 from xla_protos.hlo._jax.dataflow import Dataflow, Dataflows, Update, Value
 from xla_protos.hlo._jax.differences import Differences
-from xla_protos.hlo._jax.tuples import copy_of, with_arrays_replaced
+from xla_protos.hlo._jax.tuples import add_copy, with_arrays_replaced
 from xla_protos.hlo._module import Module
 
 # The arrays of these are not the computation's own: one may be a constant, or two the same.
@@ -108,7 +108,7 @@ class _Analysis:
                 write.risks.add(_RETURNED)
             if not self._is_ours(value) or writer.opcode in _BORROWS:
                 write.risks.add(_NOT_OURS)
-            if inner_path(self._flows, update):
+            if _update_inside_fusion(self._flows, update):
                 write.risks.add(_READS_ITSELF)
             yield update, write
 
@@ -154,7 +154,7 @@ class _Analysis:
         return _Write(writer, place, others, risks)
 
 
-def inner_path(flows: Dataflows, update: Update) -> Update | None:
+def _update_inside_fusion(flows: Dataflows, update: Update) -> Update | None:
     """Returns the update inside a fusion, if the fusion also reads that parameter elsewhere."""
     if update.instruction.opcode != "fusion":
         return None
@@ -238,9 +238,9 @@ class _Inserter:
         operands = module.operands(writer)
         indexes = [update.path for update in updates]
         own = with_arrays_replaced(
-            module, edit, operands[position], indexes, lambda _, x: copy_of(module, edit, x)
+            module, edit, operands[position], indexes, lambda _, x: add_copy(module, edit, x)
         )
-        if inner := inner_path(self._flows, updates[0]):
+        if inner := _update_inside_fusion(self._flows, updates[0]):
             self._update_a_new_parameter(inner)
             edit.set_operands(writer, [*operands, own])
             for alias in writer.output_operand_aliasing:
@@ -273,7 +273,7 @@ class _Inserter:
         module, edit = self._module, self._edit
 
         def copy(index: ShapeIndex, output: Instruction) -> Instruction:
-            made = copy_of(module, edit, output)
+            made = add_copy(module, edit, output)
             self._keep_after(made, readers[index])
             return made
 

@@ -10,7 +10,7 @@ from xla_protos.hlo._base.shape_trees import leaves
 from xla_protos.hlo._base.shapes import array_shape, format_shape
 from xla_protos.hlo._base.types import Computation, Instruction
 from xla_protos.hlo._editing.edit import Edit
-from xla_protos.hlo._jax.tuples import copy_of, elements, tuple_of
+from xla_protos.hlo._jax.tuples import add_copy, elements, tuple_of
 from xla_protos.hlo._module import Module
 
 
@@ -90,4 +90,4 @@ def _taken_apart(module: Module, edit: Edit, value: Instruction) -> Iterator[Ins
 
 def _laid_out(module: Module, edit: Edit, array: Instruction, shape: xla.ShapeProto) -> Instruction:
     is_same = format_shape(module.shape(array)) == format_shape(shape)
-    return array if is_same else copy_of(module, edit, array, shape)
+    return array if is_same else add_copy(module, edit, array, shape)

@@ -10,7 +10,7 @@ from xla_protos.hlo._editing.edit import Edit
 from xla_protos.hlo._module import Module
 
 
-def copy_of(
+def add_copy(
     module: Module, edit: Edit, array: Instruction, shape: xla.ShapeProto | None = None
 ) -> Instruction:
     """Adds a copy of an array. `shape` gives it another layout."""
