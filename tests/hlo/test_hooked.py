@@ -313,6 +313,56 @@ def test_an_edit_that_the_emitter_of_a_fused_scatter_would_ignore_is_refused(pla
         jax.jit(lambda x: x.at[np.array([2, 0])].add(1))(X)
 
 
+def on_four_devices(function):
+    spec = jax.sharding.PartitionSpec("x")
+    mesh = jax.sharding.Mesh(jax.devices()[:4], ("x",))
+    return jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+
+
+RAW_READERS = {
+    "sort": jnp.sort,
+    "all-reduce": on_four_devices(lambda x: jax.lax.psum(x, "x")),
+    "all-gather": on_four_devices(lambda x: jax.lax.all_gather(x, "x", tiled=True)),
+    "reduce-scatter": on_four_devices(lambda x: jax.lax.psum_scatter(x, "x", tiled=True)),
+}
+
+
+@pytest.mark.parametrize("opcode", RAW_READERS)
+@pytest.mark.parametrize("order", [[1, 0], [0, 1]])
+def test_an_operand_that_would_be_read_transposed_is_refused(opcode, order):
+    def change(module):
+        (reader,) = module.instructions(opcode)
+        (operand,) = module.operands(reader)
+        copy = Instruction(opcode="copy", shape=operand.shape)
+        copy.shape.layout.minor_to_major = order
+        with module.edit() as edit:
+            edit.set_operands(reader, [edit.add(module.parent(reader), copy, [operand])])
+
+    step, x = jax.jit(RAW_READERS[opcode]), np.sin(np.arange(128, dtype="f")).reshape(16, 8)
+    expected = np.array(step(x))
+    if order == [1, 0]:
+        with hlo.hooked(change, Stage.PRE_SCHEDULER):
+            assert_allclose(step(x), expected, rtol=1e-5)
+    else:
+        with pytest.raises(ContentError, match="layout"), hlo.hooked(change, Stage.PRE_SCHEDULER):
+            step(x)
+
+
+@pytest.mark.parametrize("is_longer", [False, True])
+def test_a_reducer_that_a_library_would_ignore_or_abort_on_is_refused(is_longer):
+    def change(module):
+        with module.edit() as edit:
+            for reduce in module.instructions("reduce", "reduce-window"):
+                (reducer,) = module.called_computations(reduce)
+                first, second = module.parameters(reducer)
+                if is_longer:
+                    second = edit.add(reducer, Instruction(opcode="abs", shape=shape()), [second])
+                edit.set_operands(module.root(reducer), [first, second if is_longer else first])
+
+    with pytest.raises(ContentError, match="a reducer"), hlo.hooked(change, Stage.PRE_SCHEDULER):
+        jax.jit(lambda x: x.sum(1))(np.ones((128, 128), "f"))
+
+
 def test_the_trial_in_the_worker_adds_nothing_to_a_dump(tmp_path):
     program = """
 from jax.extend.xla import PipelineStage

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xla_protos import ContentError, hlo
+from xla_protos import ContentError, hlo, xla
 
 A, B = np.random.default_rng(0).uniform(-0.2, 0.2, (2, 32, 32)).astype(np.float32)
 
@@ -157,6 +157,17 @@ def summed(a):
         return lax.psum(jnp.sin(rows), "x")
 
     return jax.shard_map(total, mesh=MESH, in_specs=ROWS, out_specs=PartitionSpec())(a)
+
+
+def test_a_failure_at_the_first_call_is_our_error():
+    x = np.ones((128, 128), "f")
+    module = hlo.from_jax(jax.jit(lambda x: x @ x).lower(x).compile())
+    (dot,) = module.instructions("dot")
+    reverse = xla.HloInstructionProto(opcode="reverse", shape=dot.shape, dimensions=[0])
+    with module.edit() as edit:
+        edit.replace_uses(dot, edit.add(module.parent(dot), reverse, [dot]))
+    with pytest.raises(ContentError, match=r"XLA can't run .*reverse"):
+        hlo.run(module, x)
 
 
 def test_a_module_for_several_devices_is_refused(module_of):

@@ -6,6 +6,8 @@ goes through JAX's caches.
 """
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -57,7 +59,8 @@ def run(module: Module, *arguments: Any) -> list[Any]:
     else:
         set_signature(module, signature)
         executable = _compile(jax, to_stablehlo(module), device, proto.name)
-    with jax.enable_x64(True):  # Otherwise JAX would narrow the arguments.
+    # JAX would narrow the arguments without x64. XLA builds a library's kernels at the first call.
+    with jax.enable_x64(True), _failure_as_error(jax, "run", proto.name):
         on_device = [jax.device_put(array, device) for array in arrays]
         return list(jax.block_until_ready(executable.execute(on_device)))
 
@@ -131,10 +134,16 @@ def _replacement(module: Module, platform: str, stage: Any, stub: Module) -> byt
 
 def _compile(jax: Any, stablehlo: bytes, device: Any, name: str) -> Any:
     options = jax.extend.backend.get_compile_options(1, 1, device_assignment=[[device.id]])
-    try:
+    with _failure_as_error(jax, "compile", name):
         return device.client.compile_and_load(stablehlo, [device], options)
+
+
+@contextmanager
+def _failure_as_error(jax: Any, verb: str, name: str) -> Iterator[None]:
+    try:
+        yield
     except jax.errors.JaxRuntimeError as error:
         if HOOK_PREFIX in str(error):
             raise
         reason = printable(str(error).partition("\n")[0])
-        raise ContentError(f"XLA can't compile {excerpt(name)}: {reason}") from error
+        raise ContentError(f"XLA can't {verb} {excerpt(name)}: {reason}") from error

@@ -5,7 +5,6 @@ because its emitters abort on much that it loads, such as a fusion inside a fusi
 do that for another platform, whose devices this process holds.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +14,7 @@ from xla_protos._core.schema.errors import ContentError, excerpt, listed
 from xla_protos._hlo_text import process
 from xla_protos._hlo_text.worker import STAND_IN
 from xla_protos.hlo._check.rules import check
+from xla_protos.hlo._jax.cpu_limits import misread_on_cpu
 from xla_protos.hlo._jax.signatures import signature_of, stub_module
 from xla_protos.hlo._module import Module
 
@@ -43,7 +43,7 @@ def vetted_bytes(
     with _refusal_as_error("load", module):
         process.load(data)
     if platform == "cpu":
-        for name, rule in _misread_on_cpu(module):
+        for name, rule in misread_on_cpu(module):
             raise ContentError(f"XLA would misread {excerpt(name)}: {rule}")
         with _refusal_as_error("compile", module):
             failure = _failure_on_cpu(module, stage)
@@ -73,18 +73,3 @@ def _failure_on_cpu(module: Module, stage: Any) -> process.RefusedError | None:
     except process.RefusedError as error:
         return None if str(error).startswith("NOT_FOUND") else error  # Or an untyped handler.
     return None
-
-
-def _misread_on_cpu(module: Module) -> Iterator[tuple[str, str]]:
-    """Yields what the CPU backend compiles without complaint, and then computes wrongly."""
-    for scatter in module.instructions("scatter"):
-        body, count = module.parent(scatter), len(scatter.operand_ids) // 2
-        first = [each.id for each in module.parameters(body)[:count]]
-        is_in_place = scatter.operand_ids[:count] == first and module.root(body) is scatter
-        if body.is_fusion_computation and not is_in_place:
-            yield scatter.name, "a fused scatter must be the root, and update the first parameters"
-    for bitcast in module.instructions("bitcast"):
-        new, old = module.shape(bitcast), module.shape(module.operands(bitcast)[0])
-        is_larger = math.prod(new.dimensions) > math.prod(old.dimensions)
-        if is_larger and new.element_type == old.element_type:
-            yield bitcast.name, "a bitcast can't have more elements than its operand"
