@@ -221,3 +221,34 @@ def test_a_long_chain_and_a_cycle_end():
     assert {module.origin(item).layer for item in reversed(module.instructions())} == {"a"}
     module.instruction(1).operand_ids = [2]
     assert module.origin(module.instruction(2)) is None
+
+
+NAMELESS_PRODUCT = """
+HloModule m
+product {{
+  a = f32[2,2] parameter(0)
+  b = f32[2,2] parameter(1)
+  ROOT dot = f32[2,2] dot(a, b), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}
+}}
+ENTRY e {{
+  x = f32[2,2] parameter(0)
+  value = f32[2,2] sine(x), metadata={{op_name="jit(f)/jvp(a)/sin"}}
+  other = f32[2,2] cosine(x), metadata={{op_name="jit(f)/{operand}/cos"}}
+  fusion = f32[2,2] fusion(value, other), kind=kCustom, calls=product
+  ROOT reader = f32[2,2] add(x, fusion), metadata={{op_name="jit(f)/{reader}/add"}}
+}}"""
+
+
+@pytest.mark.parametrize("name", ["fusion", "dot"])
+@pytest.mark.parametrize(
+    ("operand", "reader", "layer"),
+    [
+        ("transpose(jvp(b))", "optimizer", None),
+        ("transpose(jvp(b))", "transpose(jvp(c))", "c"),
+        ("jvp(b)", "jvp(c)", "c"),
+    ],
+)
+def test_a_nameless_gradient_is_not_put_down_to_the_optimizer(name, operand, reader, layer):
+    module = oracle.parse(NAMELESS_PRODUCT.format(operand=operand, reader=reader))
+    origin = module.origin(module.instruction(name))
+    assert (origin and origin.layer) == layer

@@ -21,7 +21,7 @@ class Cost(NamedTuple):
     kind: str
     detail: str = ""
     bucket: str = ""
-    remedy: str = "Much has no origin. PyTorch/XLA records origins only with XLA_HLO_DEBUG=1."
+    remedy: str = "Much has no origin. XLA drops some, and PyTorch/XLA needs XLA_HLO_DEBUG=1."
 
 
 class Group(NamedTuple):

@@ -79,6 +79,12 @@ class Labels:
             return ""
         return self._prefix(self._index.owner(item).computation) + name
 
+    def is_backward(self, label: Label | None) -> bool:
+        if label is None:
+            return False
+        item = label.instruction
+        return op_names.parse(self.op_name(item), item.proto.metadata.op_type).phase == "backward"
+
     @cached_property
     def has_backward_pass(self) -> bool:
         items = instructions_of(self._index.module)

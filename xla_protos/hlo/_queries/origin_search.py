@@ -176,7 +176,18 @@ class OriginSearch:
                     values.append((reader, part))
 
     def _consumer(self, item: Instruction, index: ShapeIndex) -> _Search:
-        return _first_named(self._consumer_steps(item, index))
+        found = yield from _first_named(self._consumer_steps(item, index))
+        # An optimizer's update is no later step in the expansion of the gradient that it reads.
+        if is_named(found) and not self.labels.is_backward(found) and self._is_product(item):
+            for operand in self._index.owner(item).operands(item):
+                if self.labels.is_backward((yield self._producer, operand, ())):
+                    return None
+        return found
+
+    def _is_product(self, item: Instruction) -> bool:
+        bodies = self._index.callees(item.proto) if item.opcode == "fusion" else []
+        fused = (each for body in bodies for each in body.proto.instructions)
+        return any(each.opcode in ("convolution", "dot") for each in (item.proto, *fused))
 
     def _consumer_steps(self, item: Instruction, index: ShapeIndex) -> Iterator[_Step]:
         for reader, position, part in self._uses(item, index):
