@@ -15,7 +15,7 @@ from xla_protos import hlo, save, xla
 jax = oracle.jax
 FILES = Path(__file__).parent / "data"
 SIGNATURE = "signature, donation and shardings"
-NO_DEVICES = "not compared: the order of the devices, which only a dump's .hlo.pb records"
+NO_DEVICES = "not compared: the order of the devices, which a dump's .hlo.pb records"
 HAS_HOST_MEMORY = "pinned_host" in [each.kind for each in jax.devices()[0].addressable_memories()]
 SPLITS = {(): "replicated", ("x",): "split 4x1 on 0,1,2,3", (None, "x"): "split 1x4 on 0,1,2,3"}
 USES = {"a": jax.numpy.sin, "b": jax.numpy.tanh, "c": jax.numpy.exp, "d": jax.numpy.cos}
@@ -303,3 +303,24 @@ def test_the_full_diff_pairs_arguments_as_the_summary_does(command):
         "10 -> 9",
         "11 -> 10",
     ]
+
+
+def test_donated_results_that_swap_places_are_found_behind_their_copies(summary):
+    def compiled(order):
+        def step(*values):
+            return [each - 0.1 * jax.numpy.sin(each) for each in values][::order]
+
+        x = np.ones((8, 8), "f")
+        return hlo.from_jax(jax.jit(step, donate_argnums=(0, 1)).lower(x, x).compile())
+
+    (line,) = summary(compiled(1), compiled(-1))[SIGNATURE]
+    assert line == "2 results are in another position, such as result[0]: 0 -> 1"
+
+
+def test_a_result_that_changed_between_two_that_moved_is_neither_gone_nor_new(summary):
+    def lowered(*names):
+        step = jax.jit(lambda x: [USES[name](x) for name in names])
+        return hlo.from_jax(step.lower(np.ones(4, "f")))
+
+    (line,) = summary(lowered("a", "b", "c"), lowered("c", "d", "a"))[SIGNATURE]
+    assert line == "2 results are in another position, such as result[0]: 0 -> 2"

@@ -243,3 +243,35 @@ def test_diff_of_two_profiles_points_to_time(command):
     assert (status, out) == (1, "the profiles differ\n")
     assert f"xla-protos time 'a b.xplane.pb' {path}" in err
     assert command("diff", path, path) == (0, "", "")
+
+
+def test_two_dumps_differ_in_a_compile_option_that_both_record(command):
+    for folder, level in ("a", "O2"), ("b", "O0"), ("same", "O2"), ("unrecorded", None):
+        write_dump(folder, f="add")
+        Path(folder, "module_0000.f.debug_options").write_text("")
+        if level:
+            text = f'optimization_level: EFFORT_{level} debug_options {{xla_dump_to: "{folder}"}}'
+            options = xla.CompileOptionsProto.from_text(f"executable_build_options {{{text}}}")
+            Path(folder, "module_0000.f").mkdir()
+            save(options, Path(folder, "module_0000.f", "compile_options.pb"))
+    assert command("diff", "a", "same")[0] == command("diff", "a", "unrecorded")[0] == 0
+    line = command("diff", "a", "b")[1].splitlines()[1]
+    assert line.endswith("at 1 -> 1: optimization_level: EFFORT_O2 -> EFFORT_O0")
+
+
+def test_namesakes_are_paired_by_their_arguments_whatever_their_order(command):
+    for folder, opcode, lengths in ("a", "sine", [2, 3]), ("b", "cosine", [3, 2]):
+        Path(folder).mkdir()
+        for number, length in enumerate(lengths):
+            module = programs.chain(1)
+            for item in module.instructions():
+                item.shape = samples.shape(length)
+            module.message.host_program_shape = xla.ProgramShapeProto(
+                parameters=[samples.shape(length)], result=samples.shape(length)
+            )
+            root = module.root(module.entry)
+            root.opcode, root.operand_ids = opcode, root.operand_ids[:1]
+            save(module.message, f"{folder}/module_{number}.f.cpu_after_optimizations.hlo.pb")
+    out = command("diff", "a", "b")[1]
+    assert "at 0 -> 1" in out
+    assert "at 1 -> 0" in out

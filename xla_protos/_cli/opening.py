@@ -10,7 +10,7 @@ from xla_protos._core.schema.errors import ContentError
 from xla_protos._core.wrappers.message import Message
 from xla_protos._files.containers.executables.program import is_program
 from xla_protos._files.errors import errors_in_file
-from xla_protos._files.load import StrPath, open_file
+from xla_protos._files.load import StrPath, load, open_file
 from xla_protos.hlo._base.holders import fields_toward_module, modules_in
 
 if TYPE_CHECKING:
@@ -36,16 +36,27 @@ class OpenModule(NamedTuple):
     def program(self) -> "Program":
         """The module, with all else that the file says about it."""
         from xla_protos.hlo._comparing.programs import Program
-        from xla_protos.hlo._comparing.settings import dumped_flags
 
         state, compiled = self.file.file.state, self.file.executable
         text = state.texts[self.position] if state.texts else None
         if compiled is None:
-            flags = dumped_flags(self.flags_file.read_bytes()) if self.flags_file else None
-            return Program(self.module, self.hlo_proto, text=text, flags=flags)
+            flags, options = _dumped_settings(self.flags_file) if self.flags_file else (None, None)
+            return Program(
+                self.module, self.hlo_proto, text=text, flags=flags, dumped_options=options
+            )
         key = None if state.compile_seconds is None else Path(self.file.path).name
         settings = compiled.backend or "unknown", compiled.compile_options, compiled.config
         return Program(self.module, self.hlo_proto, *settings, cache_key=key)
+
+
+def _dumped_settings(flags_file: Path) -> tuple[dict[str, str], dict[str, str] | None]:
+    """JAX dumps its compile options in a folder that is named like the flags' file."""
+    from xla_protos.hlo._comparing.settings import dumped_flags, dumped_options
+    from xla_protos.xla import CompileOptionsProto
+
+    path = flags_file.with_suffix("") / "compile_options.pb"
+    options = dumped_options(load(path, CompileOptionsProto)) if path.exists() else None
+    return dumped_flags(flags_file.read_bytes()), options
 
 
 class InputFile:

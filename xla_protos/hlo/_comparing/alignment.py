@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xla_protos.hlo._comparing.arrays import Array
 from xla_protos.hlo._comparing.fingerprint import CanonicalComputation
-from xla_protos.hlo._comparing.matching import ParameterKeys, match, match_values
+from xla_protos.hlo._comparing.matching import ParameterKeys, match, number_values
 
 # From strong to weak.
 _LIKENESSES: list[Callable[[Array], Hashable]] = [
@@ -50,7 +50,10 @@ def align_arguments(
             _by_node(left, [x if x in anchors else None for x in range(len(left))]),
             _by_node(right, list(map(partners.get, range(len(right))))),
         )
-        anchors = _in_positions(_used_alike(a, b, match(a, b, keys)), left, right) | anchors
+        before = _positions(left, range(len(a.operands)))
+        after = _positions(right, range(len(b.operands)))
+        alike = _used_alike(a, b, match(a, b, keys)).items()
+        anchors = {before[x]: after[y] for x, y in alike if x in before and y in after} | anchors
     pairs = _aligned(left, right, anchors).pairs
     kept = {x: y for x, y in pairs.items() if not _is_another(left[x], right[y])}
     return Alignment(left, right, kept)
@@ -63,9 +66,11 @@ def align_results(
     b: CanonicalComputation,
     keys: ParameterKeys,
 ) -> Alignment:
-    is_settled = a.digest == b.digest or len(left) == len(right) == 1
-    same_values = {} if is_settled else match_values(a, b, keys)
-    return _aligned(left, right, _in_positions(same_values, left, right))
+    if a.digest == b.digest or len(left) == len(right) == 1:
+        return _aligned(left, right, {})
+    before, after = map(_positions, (left, right), number_values(a, b, keys))
+    anchors = {x: after[value] for value, x in before.items() if value in after}
+    return _aligned(left, right, anchors)
 
 
 def _by_node(arrays: list[Array], keys: Sequence[Hashable]) -> dict[int, Hashable]:
@@ -92,18 +97,11 @@ def _used_alike(
     return {x: y for x, y in pairs.items() if set(uses[x]) == {y}}
 
 
-def _in_positions(
-    nodes: Mapping[int, int], left: list[Array], right: list[Array]
-) -> dict[int, int]:
-    """Turns pairs of instructions into pairs of arrays. One that is returned twice has no pair."""
-
-    def positions(arrays: list[Array]) -> dict[int, int]:
-        counts = Counter(array.node for array in arrays)
-        nodes = enumerate(array.node for array in arrays)
-        return {node: at for at, node in nodes if node is not None and counts[node] == 1}
-
-    before, after = positions(left), positions(right)
-    return {at: after[nodes[x]] for x, at in before.items() if nodes.get(x) in after}
+def _positions(arrays: list[Array], keys: Sequence[int]) -> dict[int, int]:
+    """Maps the key of each array's instruction to the array's position, unless two share it."""
+    keyed = [(keys[array.node], at) for at, array in enumerate(arrays) if array.node is not None]
+    counts = Counter(key for key, _ in keyed)
+    return {key: at for key, at in keyed if counts[key] == 1}
 
 
 def _aligned(left: list[Array], right: list[Array], anchors: dict[int, int]) -> Alignment:
@@ -123,6 +121,10 @@ def _aligned(left: list[Array], right: list[Array], anchors: dict[int, int]) -> 
                 i, j = next_i + size, next_j + size
                 pairs.update(zip(xs[next_i:i], ys[next_j:j], strict=True))
         gaps = [(xs, ys) for xs, ys in remaining if xs and ys]
+    # Anchors that cross can put one position in two gaps.
+    for x in {*range(min(len(left), len(right)))} - {*pairs, *pairs.values()}:
+        if _LIKENESSES[0](left[x]) == _LIKENESSES[0](right[x]):
+            pairs[x] = x
     return Alignment(left, right, dict(sorted(pairs.items())))
 
 

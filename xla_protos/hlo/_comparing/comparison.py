@@ -59,7 +59,7 @@ class Comparison:
             if arrays := [counted(count, noun) for noun, count in counts.items() if count]:
                 parts.append(f"the shardings of {' and '.join(arrays)}")
         missing = ", and ".join(parts)
-        return missing and f"not compared: {missing}, which only a dump's .hlo.pb records"
+        return missing and f"not compared: {missing}, which a dump's .hlo.pb records"
 
     @cached_property
     def arguments(self) -> Alignment:

@@ -30,11 +30,15 @@ def match(
     return _Matcher(left, right, keys or ({}, {})).run()
 
 
-def match_values(
+def number_values(
     left: CanonicalComputation, right: CanonicalComputation, keys: ParameterKeys
-) -> dict[int, int]:
-    """As `match`, but pairs only the instructions that surely compute the same value."""
-    return _Matcher(left, right, keys).pair_values()
+) -> tuple[list[int], list[int]]:
+    """Gives equal numbers to the instructions that surely have the same value, as a copy has."""
+    numbering: dict[Hashable, int] = {}
+    return (
+        _Side(left, numbering, keys[0], through_copies=True).value_numbers,
+        _Side(right, numbering, keys[1], through_copies=True).value_numbers,
+    )
 
 
 class _Side:
@@ -45,6 +49,7 @@ class _Side:
         computation: CanonicalComputation,
         numbering: dict[Hashable, int],
         parameter_keys: Mapping[int, Hashable],
+        through_copies: bool = False,
     ) -> None:
         self.computation, self.operands = computation, computation.operands
         self._parameter_keys = parameter_keys
@@ -54,10 +59,12 @@ class _Side:
             self._labels[node] = key, shape.element_type, *shape.dimensions
         self.order = topological_order(computation.numbers, self.operands.__getitem__)
         self.pair_numbers: dict[int, int] = {}  # Partners have the same number.
-        self._value_numbers = values = [-1] * len(self.order)
+        self.value_numbers = values = [-1] * len(self.order)
         for node in self.order:
             expression = self._labels[node], *map(values.__getitem__, self.operands[node])
             values[node] = numbering.setdefault(expression, len(numbering))
+            if through_copies and computation.proto.instructions[node].opcode == "copy":
+                values[node] = values[(*self.operands[node], node)[0]]
         self._searches = Counter[int]()
         self._operand_pairs: dict[int, list[int]] = defaultdict(list)
         self._operand_keys: dict[int, str] = {}
@@ -94,7 +101,7 @@ class _Side:
     # The likenesses, from strong to weak. `object()` is a key that equals no other.
 
     def by_value(self, node: int) -> Hashable:
-        return self._value_numbers[node]
+        return self.value_numbers[node]
 
     def by_label(self, node: int) -> Hashable:
         return self._labels[node]
@@ -149,13 +156,9 @@ class _Matcher:
         ]
         self._pairs_seen = [0] * len(self._rules)  # How many pairs each rule has been applied to.
 
-    def pair_values(self) -> dict[int, int]:
-        self._pair_unique(self._left.order, self._right.order, _Side.by_value)
-        return dict(self._pairs)
-
     def run(self) -> dict[int, int]:
         left, right = self._left, self._right
-        self.pair_values()
+        self._pair_unique(left.order, right.order, _Side.by_value)
         self._pair_unique(left.parameters(), right.parameters(), _Side.by_opcode)
         self._pairs.append((_CALLER, _CALLER))
         self._propagate()

@@ -15,7 +15,8 @@ class Program(NamedTuple):
 
     `hlo_proto` holds the buffer assignment. `backend`, `compile_options` and `config` are those of
     a compiled program, `text` is set for HLO text, and `cache_key` for an entry of JAX's cache.
-    `flags` has those that a dump lists as not being the default, with their values as written.
+    `flags` has those that a dump lists as not being the default, with their values as written, and
+    `dumped_options` the same for the compile options that JAX dumps.
     """
 
     module: Module
@@ -26,6 +27,7 @@ class Program(NamedTuple):
     text: TextDetails | None = None
     cache_key: str | None = None
     flags: dict[str, str] | None = None
+    dumped_options: dict[str, str] | None = None
 
     @property
     def graph_hash(self) -> str:

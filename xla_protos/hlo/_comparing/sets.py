@@ -58,6 +58,8 @@ _Pair = tuple[_Repeats, _Repeats]
 _LIKENESSES: list[Callable[[_Repeats], Hashable]] = [
     lambda each: (each.stage, each.identity, each.program.cache_key),
     lambda each: (each.stage, each.identity),
+    lambda each: (each.stage, each.program.device_count, _argument_shapes(each.program)),
+    lambda each: (each.stage, each.program.device_count, each.name),
     lambda each: (each.stage, each.name),
     lambda each: each.stage,
 ]
@@ -78,6 +80,11 @@ def repeats_among(programs: Sequence[Program]) -> list[list[int]]:
     return list(groups.values())
 
 
+def _argument_shapes(program: Program) -> Hashable:
+    shapes = program.module.message.proto.host_program_shape.parameters
+    return tuple((shape.element_type, *shape.dimensions) for shape in shapes)
+
+
 def _identities(programs: Iterable[Program]) -> Iterator[Hashable]:
     """Yields keys that equal programs share. Repeats mostly have equal bytes too."""
     known: dict[bytes, Hashable] = {}
@@ -86,7 +93,8 @@ def _identities(programs: Iterable[Program]) -> Iterator[Hashable]:
             known[key] = key
             with suppress(ContentError):
                 known[key] = fingerprint(program.module, skip_elided=True)
-        yield known[key], *program.header_settings.items(), *(program.flags or {}).items()
+        settings = program.header_settings, program.flags or {}, program.dumped_options or {}
+        yield known[key], *(item for each in settings for item in each.items())
 
 
 class SetComparison:

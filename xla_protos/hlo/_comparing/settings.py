@@ -28,6 +28,7 @@ _OUTSIDE_CACHE_KEY = re.compile(
     re.VERBOSE,
 )
 _OVERRIDE = re.compile(r"env_option_overrides\[.(\w+).\]")  # One of JAX's `compiler_options`.
+_OF_PLACEMENT = re.compile("device_ordinal|num_(?:partitions|replicas)|process_(?:count|index)")
 _NEW_RELEASE_FLAGS = 10  # People set a few flags by hand, and each release adds or drops dozens.
 
 
@@ -44,15 +45,27 @@ def dumped_flags(data: bytes) -> dict[str, str]:
     return {name: ",".join(each) for name, each in values.items()}
 
 
+def dumped_options(options: xla.CompileOptionsProto) -> dict[str, str]:
+    """Returns the numbers, switches and enums. The module and the flags show the other options."""
+    found = {}
+    for holder in options.proto, options.proto.executable_build_options:
+        for field, value in holder.ListFields():
+            if isinstance(value, int | float) and not _OF_PLACEMENT.fullmatch(field.name):
+                names = field.enum_type.values_by_number if field.enum_type else {}
+                found[field.name] = names[int(value)].name if value in names else str(value)
+    return found
+
+
 def setting_differences(left: Program, right: Program) -> list[Difference]:
     """Compares what both files record. Of two cache entries, that is what their keys cover."""
     found = _all_differences(left, right)
-    if (before := left.flags) is not None and (after := right.flags) is not None:
-        found += [
-            Setting(name, before.get(name, "the default"), after.get(name, "the default"))
-            for name in before | after
-            if before.get(name) != after.get(name)
-        ]
+    for before, after in (left.flags, right.flags), (left.dumped_options, right.dumped_options):
+        if before is not None and after is not None:
+            found += [
+                Setting(name, before.get(name, "the default"), after.get(name, "the default"))
+                for name in before | after
+                if before.get(name) != after.get(name)
+            ]
     return [each for each in found if not is_outside_cache_key(each.path, left, right)]
 
 

@@ -29,7 +29,7 @@ _TYPES, _COSTS, _SOURCES = "element types", "memory and communication", "by sour
 _SHARDY_ATTRIBUTES = (MESHES, "xla.sdy.sharding")
 _SHARDINGS = ("sharding", "spmd_output_sharding", "spmd_parameters_shardings")
 _SETTINGS_OF_ARRAYS = re.compile(r"(entry_computation|argument|result)_layout|allow_spmd_sharding")
-_SETTINGS_OF_DEVICES = re.compile(r"device_assignment|device_ordinal")
+_SETTINGS_OF_DEVICES = re.compile(r"device_assignment|device_ordinal|allow_spmd_sharding")
 
 
 class Summary:
