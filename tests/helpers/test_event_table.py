@@ -149,6 +149,26 @@ def test_a_stat_keeps_its_column_however_often_ids_are_written(ids_by_event):
     assert_equals_events(table, XSpace.decode(data), ["op", "zero"])
 
 
+# Of a stat's values the last counts. These are unsigned, signed, text, and a reference.
+VALUES = [
+    stray(3, 0),
+    stray(3, 7),
+    stray(3, 2**64 - 1),
+    stray(4, 7),
+    delimited(5, b"x"),
+    stray(7, 1),
+]
+
+
+@given(st.lists(st.lists(st.sampled_from(VALUES), max_size=2), min_size=2, max_size=4))
+@example([VALUES[:1], VALUES[1:2], VALUES[2:3]])
+@example([VALUES[:1], VALUES[1:3], []])
+@example([VALUES[:1], VALUES[2:4]])
+def test_unsigned_numbers_mix_with_other_values(values_by_event):
+    data = with_events(*(delimited(4, stray(1, 1) + b"".join(v)) for v in values_by_event))
+    assert_equals_events(profiles.event_table(data, ["op"]), XSpace.decode(data), ["op"])
+
+
 def test_many_events_stay_aligned():
     space = XSpace.from_text(PLANE % "lines { id: 1 } lines {} lines { id: 2 timestamp_ns: 1 }")
     for line in space.proto.planes[0].lines[::2]:

@@ -18,14 +18,15 @@ from xla_protos._core.codecs import binary
 from xla_protos._core.schema.errors import excerpt
 from xla_protos._core.schema.pool import Proto, message_type_of
 from xla_protos._core.schema.reduced import reduced_class
-from xla_protos.pb2.tsl.profiler.protobuf.xplane_pb2 import XStat
-from xla_protos.profiles._events import Event, Resolver
+from xla_protos.pb2.tsl.profiler.protobuf.xplane_pb2 import XEvent, XStat
+from xla_protos.profiles._events import Event, Resolver, Stat
 from xla_protos.profiles._outline import EVENTS, LINE, SPACE, without_lines
 
 _BATCH_SIZE = 8192  # Events at a time: enough to outweigh the fixed cost of NumPy's calls.
 _EVENT = message_type_of(EVENTS)
 _STATS = _EVENT.fields_by_name["stats"]
 _STAT_ID = message_type_of(_STATS).fields_by_name["metadata_id"]
+_UNSIGNED = message_type_of(_STATS).fields_by_name["uint64_value"]
 _SEPARATOR_ID = -(2**63)  # No real stat has this id.
 _SEPARATOR = XStat(metadata_id=_SEPARATOR_ID).SerializeToString()
 
@@ -35,6 +36,8 @@ _EncodedStats = reduced_class(_EVENT, {_STATS}.__contains__, as_bytes=lambda _: 
 _StatsWithIds = reduced_class(_EVENT, {_STATS, _STAT_ID}.__contains__)
 # An event whose stats merge into one, which lists the ids of them all.
 _StatIds = reduced_class(_EVENT, {_STATS, _STAT_ID}.__contains__, {_STAT_ID}.__contains__)
+# The same, for their unsigned values.
+_StatNumbers = reduced_class(_EVENT, {_STATS, _UNSIGNED}.__contains__, {_UNSIGNED}.__contains__)
 
 
 def event_columns(planes: list[Proto], stat_columns: dict[str, str]) -> dict[str, Array]:
@@ -127,11 +130,21 @@ class PlaneReader:
             matches = np.flatnonzero(np.isin(stat_ids, wanted_ids, kind="sort"))
             # As in `Resolver.stats`, an event's first stat of a name counts.
             firsts = matches[np.diff(event_of_stat[matches], prepend=-1) != 0]
-            own = map(self._value, _take(stats, firsts))
+            own = self._values(list(_take(stats, firsts)))
             values = np.array([shared.get(name) for shared in shared_stats], object)[kind_of_event]
             values[event_of_stat[firsts]] = np.fromiter(own, object, len(firsts))
             batch[column] = values
         return batch
+
+    def _values(self, stats: list[bytes]) -> Iterable[Stat]:
+        """Decodes unsigned numbers that vary, such as a TPU's times, in one call."""
+        if stats[:1] != stats[-1:] and XStat.FromString(stats[0]).HasField("uint64_value"):
+            # Parsing them whole first settles which value counts, in a stat that has two.
+            event = XEvent.FromString(_EncodedStats(stats=stats).SerializeToString())
+            merged = _StatNumbers.FromString(event.SerializeToString()).stats
+            if len(numbers := merged.uint64_value) == len(stats):
+                return list(numbers)
+        return map(self._value, stats)
 
 
 def _all_stats(events: list[bytes], has_id_zero: bool) -> tuple[Proto, Array, Array]:
