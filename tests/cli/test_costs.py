@@ -82,6 +82,12 @@ def test_options_choose_the_groups_and_the_module(command, options, first):
     assert f"{cells[0]} | {cells[3]}" == first
 
 
+def test_a_depth_is_refused_where_it_would_do_nothing(command):
+    status, output, errors = command("memory", GPU_SCAN, "--by=source", "--depth=2")
+    assert (status, output) == (2, "")
+    assert "can't go with --by source" in errors
+
+
 @pytest.mark.parametrize("cut", [(), ["attn"], ["attn", "mlp"]])
 def test_more_steps_are_no_slowdown_even_where_one_is_cut_short(command, cut):
     before = record("a.xplane.pb", 3, cut=cut, attn=5, mlp=2, grad=1)

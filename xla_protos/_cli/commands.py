@@ -123,6 +123,8 @@ def collectives(options: Namespace) -> int:
 
 
 def _report(lines: Callable[[list[str], Namespace], Iterable[str]], options: Namespace) -> int:
+    if options.depth and options.by not in (None, "layer"):
+        raise Error(f"--depth counts the scopes of a layer, so it can't go with --by {options.by}")
     paths = [options.first] if options.other is None else [options.first, options.other]
     for line in list(lines(paths, options)):  # An error leaves no half of a page.
         say(line)
