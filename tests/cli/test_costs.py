@@ -193,6 +193,19 @@ def test_long_names_lose_their_root_and_a_layer_with_parts_says_so(command):
     assert note == f"Each layer is in {root}."
 
 
+@pytest.mark.parametrize("first", ["small/neg", "small/sum"])
+def test_a_combined_collective_is_not_charged_to_the_line_of_its_first_part(command, first):
+    step = module(dot="big", **{"all-reduce.1": ""})
+    step.computations[0].instructions[-1].metadata.op_name = f"jit(step)/({first}:big/neg)"
+    profile = Profile({1: step})
+    profile.on_gpu("all-reduce.1", 0, 9 * MS)
+    profile.on_gpu("dot", 0, MS)
+    Path("a.xplane.pb").write_bytes(profile.encode())
+    for options, name in [([], "big"), (["--by=source"], "model.py:1")]:
+        rows = lines(command, "time", "a.xplane.pb", *options)[3:]
+        assert [row.split(" | ")[3] for row in rows] == ["(collectives)", name]
+
+
 def test_names_from_a_file_stay_text(command):
     path = record("a.xplane.pb", 1, {"op": "\x1b[2J\nred"}, op=5, **{"\x07bell": 9})
     for by in ("layer", "instruction"):
@@ -219,8 +232,8 @@ def test_memory_takes_the_largest_module_of_a_dump_and_says_so(command, dump):
         "jit_step, the largest of 2 modules: 46.8 MiB at the peak, on one device",
         "temporary 44.1 MiB, output 1.8 MiB, argument 960.0 KiB, constant 4 B",
         "size | share | layer | largest",
-        "38.5 MiB | 82% | ████████████████ | expand | f32[7,1024,256] mul, from_jax_gpu.py:26",
-        "8.3 MiB | 18% | ████ | 4 more",
+        "39.4 MiB | 84% | █████████████████ | expand | f32[7,1024,256] mul, from_jax_gpu.py:26",
+        "7.4 MiB | 16% | ███ | 3 more",
     ]
     assert lines(command, "memory", dump, "--module=jit_small")[0].startswith("jit_small: 7.4 KiB")
 

@@ -35,6 +35,19 @@ def test_the_rows_are_the_peaks_buffers_from_a_path_or_bytes(name):
     assert costs.memory_table(DATA / name, memory_space=5) == {column: [] for column in table}
 
 
+def test_each_slice_of_a_flattened_all_reduce_belongs_to_its_own_piece():
+    table = costs.memory_table(GPU_SCAN)
+    outputs = {
+        row[1:] for row in rows(table, "kind", "shape", "layer", "source") if "output" in row
+    }
+    assert outputs >= {
+        ("f32[7,128,256]", "expand", "from_jax_gpu.py:26"),
+        ("f32[7,256,128]", "shrink", "from_jax_gpu.py:28"),
+    }
+    module = hlo.load(GPU_SCAN)
+    assert module.origin(module.instruction("all-reduce.10")).frame is None
+
+
 def test_a_gpus_residuals_belong_to_the_line_that_computes_them():
     table = costs.memory_table(GPU_SCAN)
     largest = rows(table, "shape", "layer", "phase", "source", "kind")[0]

@@ -113,6 +113,9 @@ def test_each_array_of_a_combined_all_reduce_has_its_own_line(tmp_path):
     expected = {("f32[300,300]", "<string>:7"): 360_000, ("f32[200,200]", "<string>:8"): 160_000}
     assert sums(costs.collective_table(dump), "size", "shape", "source") == expected
     assert sums(costs.memory_table(dump), "size", "shape", "source").keys() >= expected.keys()
+    module = hlo.load(dump)
+    [combined] = module.collectives()
+    assert module.origin(combined.operation).frame is None
 
 
 def sharded(function):

@@ -34,6 +34,7 @@ DATA = CHECKOUT / "tests/costs/data"
         ("jit(f)/Net/cond/branch_1_fun/shard_map/psum", ("Net", "", "psum")),
         ("jit(f)/jvp(a)/mul;jit(f)/b/add", ("a", "forward", "mul")),
         ("jit(f)/jvp(Net)/(a/dot:b/dot)", ("Net", "forward", "dot")),
+        ("jit(f)/jvp(Net)/(a/sum:b/dot)", ("Net", "forward", "")),
         ("jit(f)/Net/reshape[sizes=(2, 3) name=a/b;c]", ("Net", "", "reshape")),
         ("jit(f)/Net/jit(relu)", ("Net", "", "")),
         ("jit(f)/Net/broadcast.30", ("Net", "", "")),
@@ -149,6 +150,13 @@ ENTRY main {
   finished = f32[4] abs(expanded), metadata={op_name="jit(f)/e/abs"}
   gathered = f32[4] all-gather(x), dimensions={0}, metadata={op_name="x"}
   used = f32[4] abs(gathered), metadata={op_name="jit(f)/g/abs"}
+  left = f32[4] sine(x)
+  right = f32[4] cosine(x)
+  both = (f32[4], f32[4]) all-reduce(left, right), to_apply=sum,
+    metadata={op_name="jit(f)/(l/sin:r/cos)"}
+  late = f32[4] tanh(x)
+  begun = ((f32[4], f32[4]), (f32[4], f32[4])) all-gather-start(x, late), dimensions={0},
+    metadata={op_name="jit(f)/(s/sin:t/tanh)"}
   nameless = f32[4] exponential(x)
   returned = f32[4] copy(x)
   ROOT out = (f32[4], f32[4]) tuple(nameless, returned)
@@ -170,6 +178,9 @@ ENTRY main {
         ("gathered", [], "g"),
         ("returned", [], "x"),
         ("expanded", [], "e"),
+        ("left", [], "l"),  # Each takes the part of a combined collective that it feeds.
+        ("right", [], "r"),
+        ("late", [], "t"),
         ("flag", [], "parameter 1"),
         ("nameless", [], None),
     ],
@@ -184,6 +195,14 @@ def test_a_combined_collective_has_a_line_for_each_part():
     module = oracle.parse(HAND_MADE)
     frames = [module.origin(module.instruction("named"), [part]).frame for part in (0, 1)]
     assert frames == [("a.py", "", 3), ("b.py", "", 5)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "frame"), [("a.py:3,b.py:5", None), ("a.py:3,a.py:3", ("a.py", "", 3))]
+)
+def test_a_whole_combined_collective_has_only_a_line_that_its_parts_share(lines, frame):
+    module = oracle.parse(HAND_MADE.replace("a.py:3,b.py:5", lines))
+    assert module.origin(module.instruction("named")).frame == frame
 
 
 def test_edits_show_at_once():

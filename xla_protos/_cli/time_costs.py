@@ -83,7 +83,7 @@ def _cost(row: TimeRow, duration_ps: int) -> Cost:
     kind = "" if subject.phase == "argument" else subject.phase
     cost = Cost(subject, duration_ps, kind, "" if is_plain else subject.instruction)
     if subject.opcode in COLLECTIVES or subject.instruction.startswith(_COLLECTIVE_NAMES):
-        cost = cost._replace(bucket="(collectives)")  # A combined one serves many layers.
+        cost = cost._replace(bucket="(collectives)", remedy="")  # It may serve many layers.
     if row.is_command_buffer:
         return cost._replace(remedy=_IN_COMMAND_BUFFERS)
     if not subject.opcode:

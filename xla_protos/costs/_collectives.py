@@ -20,8 +20,6 @@ from xla_protos.hlo._queries.origins import Origin, Origins
 from xla_protos.hlo._queries.run_counts import run_counts
 from xla_protos.memory._assignment import USE_A_DUMP
 
-_MOST_WRAPPERS = 16  # Between an all-reduce and its concatenate. It also ends a cycle.
-
 
 class CollectiveRow(NamedTuple):
     subject: Subject
@@ -81,7 +79,7 @@ def _arrays(
     module: Module, origins: Origins, operation: Instruction
 ) -> Iterator[tuple[xla.ShapeProto, Origin | None]]:
     shape = module.shape(operation)
-    if pieces := _concatenated(module, operation):
+    if pieces := origins.pieces(operation):
         for piece in pieces:
             dimensions = piece.proto.shape.dimensions
             yield array_shape(shape.element_type(), dimensions), origins.of(piece)
@@ -93,28 +91,3 @@ def _arrays(
         return
     for index, array in leaves(result.proto, at):
         yield xla.ShapeProto.wrap(array), origins.of(operation, index)
-
-
-def _concatenated(module: Module, operation: Instruction) -> list[Instruction]:
-    """A GPU combines all-reduces into one of a single array, by flattening and concatenating.
-
-    Returns the operands of that concatenate, which has no metadata, or else none.
-    """
-    if operation.opcode.removesuffix("-start") != "all-reduce" or len(operation.operand_ids) != 1:
-        return []
-    [item] = module.operands(operation)
-    for _ in range(_MOST_WRAPPERS):
-        if item.opcode == "fusion":
-            sources = list(map(module.root, module.called_computations(item)))
-        elif item.opcode == "parameter":
-            callers = module.callers(module.parent(item))
-            wrappers = [each for each in callers if each.opcode in ("async-start", "fusion")]
-            number = item.parameter_number
-            sources = [o for each in wrappers for o in module.operands(each)[number : number + 1]]
-        else:
-            sources = module.operands(item) if item.opcode in ("bitcast", "convert") else []
-        if len(sources) != 1:
-            break
-        [item] = sources
-    is_flat = item.opcode == "concatenate" and len(item.proto.shape.dimensions) == 1
-    return module.operands(item) if is_flat and not item.proto.metadata.op_name else []

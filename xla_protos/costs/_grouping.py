@@ -86,15 +86,19 @@ def _scopes(layer: str) -> list[str]:
 
 def best_column(inputs: Sequence[Sequence[Cost]]) -> str:
     """Returns the first of layer, source and operation that names a fair part of each input."""
-    named = [
-        [cost for cost in costs if cost.subject.has_origin and cost.subject.phase != "argument"]
-        for costs in inputs
-    ]
+    named = [list(filter(_needs_a_name, costs)) for costs in inputs]
     for by in ("layer", "source", "operation"):
         parts = [(_sum(c for c in each if getattr(c.subject, by)), _sum(each)) for each in named]
         if any(named) and all(4 * part >= total for part, total in parts):
             return by
     return "instruction"
+
+
+def _needs_a_name(cost: Cost) -> bool:
+    """An argument has a row of its own, and so has a cost that many layers and lines share."""
+    subject = cost.subject
+    is_shared = bool(cost.bucket) and not (subject.layer or subject.source)
+    return subject.has_origin and subject.phase != "argument" and not is_shared
 
 
 def best_depth(inputs: Sequence[Sequence[Cost]], top: int) -> int:

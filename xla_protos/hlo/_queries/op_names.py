@@ -57,7 +57,8 @@ def parse(op_name: str, op_type: str = "") -> OpName:
         return first
     scopes = [each.layer.split("/") for each in (first, *others)]
     phase = first.phase if all(each.phase == first.phase for each in others) else ""
-    return first._replace(layer="/".join(shared_scopes(scopes)), phase=phase)
+    operation = first.operation if all(o.operation == first.operation for o in others) else ""
+    return first._replace(layer="/".join(shared_scopes(scopes)), phase=phase, operation=operation)
 
 
 def combined_names(op_name: str) -> list[str]:

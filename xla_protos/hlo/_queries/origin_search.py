@@ -16,6 +16,7 @@ from xla_protos.hlo._base.shape_trees import ShapeIndex
 from xla_protos.hlo._base.types import Instruction
 from xla_protos.hlo._index.module_index import ModuleIndex
 from xla_protos.hlo._queries import op_names
+from xla_protos.hlo._queries.flat_all_reduces import pieces_of, sliced_piece
 from xla_protos.hlo._queries.labels import Label, Labels, Quality, is_argument, is_named
 
 _VIEWS = {"add-dependency", "bitcast", "get-tuple-element", "opt-barrier", "parameter", "tuple"}
@@ -92,6 +93,9 @@ class OriginSearch:
         if is_named(own) and not self._only_carries(item, index):
             return own
         found = yield from _first_named((search, *value) for value in self._sources(item, index))
+        if item.opcode == "slice" and found:
+            piece = sliced_piece(pieces_of(self._index, found.instruction), item)
+            found = _best([(yield search, piece, ()), found]) if piece else found
         if item.opcode == "fusion" and not is_named(found):
             return _best([own, *map(self.labels.last_in, self._index.callees(item.proto)), found])
         return found if is_argument(found) and item.opcode in _VIEWS else _best([found, own])
@@ -131,7 +135,7 @@ class OriginSearch:
             return [(self._index.of(callee).root(), index) for callee in callees]
         if opcode == "dynamic-update-slice":
             return [(update, ()) for update in self._operand(item, 1)]
-        if opcode == "tuple" or _is_combined(item):
+        if opcode == "tuple" or is_combined(item):
             numbers = index[:1] or range(len(item.proto.operand_ids))
             return [(each, index[1:]) for number in numbers for each in self._operand(item, number)]
         if opcode in _VIEWS or opcode.removesuffix("-start") in _MOVES_DATA:
@@ -145,11 +149,13 @@ class OriginSearch:
         opcode: str = item.opcode
         if opcode in (*_VIEWS, *CONTROL_FLOW) or opcode.endswith(("-done", "-update")):
             return True
-        if _is_combined(item) and _within_result(item, index):
-            return len(op_names.combined_names(self.labels.op_name(item))) != len(
-                item.proto.operand_ids
-            )
+        if is_combined(item) and _within_result(item, index):
+            return not self._names_its_parts(item)
         return opcode in INLINE_CALLERS and bool(index)
+
+    def _names_its_parts(self, combined: Instruction) -> bool:
+        names = op_names.combined_names(self.labels.op_name(combined))
+        return len(names) == len(combined.proto.operand_ids)
 
     def _is_blank(self, item: Instruction, depth: int = 0) -> bool:
         """Says whether a value is made of constants alone, as the arrays that a scan fills are."""
@@ -195,6 +201,9 @@ class OriginSearch:
                 yield self._consumer, reader, part
             elif reader.opcode in CONTROL_FLOW:
                 yield from ((self._consumer, *v) for v in self._parameters(reader, position, part))
+            elif is_combined(reader) and self._names_its_parts(reader):
+                result = (1,) if reader.opcode in RESULT_IS_SECOND else ()
+                yield self._reader, reader, (*result, position)
             else:
                 yield self._reader, reader, ()
         within = self._index.owner(item)
@@ -203,15 +212,15 @@ class OriginSearch:
                 (self._reader, each, ()) for each in self._index.callers(within.computation)
             )
 
-    def _reader(self, item: Instruction, _: ShapeIndex) -> _Search:
+    def _reader(self, item: Instruction, index: ShapeIndex) -> _Search:
         """Gives an instruction's own origin, or else its consumer's. A loop stands for its body."""
         if item.opcode in CONTROL_FLOW:
             found = self.labels.of(item)
         else:
-            found = yield self._producer, item, ()
+            found = yield self._producer, item, index
         if is_named(found) or (found and item.opcode == "while"):
             return found
-        consumer = yield self._consumer, item, ()
+        consumer = yield self._consumer, item, index
         return _best([consumer, None if is_argument(found) else found])
 
     def _uses(
@@ -259,7 +268,7 @@ def _best(answers: Iterable[Label | None]) -> Label | None:
     return max(filter(None, answers), key=lambda found: found.quality, default=None)
 
 
-def _is_combined(item: Instruction) -> bool:
+def is_combined(item: Instruction) -> bool:
     return item.opcode.removesuffix("-start") in COMBINABLE and len(item.proto.operand_ids) > 1
 
 

@@ -7,8 +7,9 @@ from xla_protos._core.schema.public import public_in
 from xla_protos.hlo._base.shape_trees import ShapeIndex
 from xla_protos.hlo._base.types import Instruction
 from xla_protos.hlo._queries import op_names
+from xla_protos.hlo._queries.flat_all_reduces import pieces_of
 from xla_protos.hlo._queries.labels import Label, Quality
-from xla_protos.hlo._queries.origin_search import OriginSearch
+from xla_protos.hlo._queries.origin_search import OriginSearch, is_combined
 from xla_protos.hlo._queries.sources import Frame, call_stack, user_frame
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Origins:
         self._search: OriginSearch = index.memo.get(OriginSearch) or OriginSearch(index)
         index.memo[OriginSearch] = self._search
         self._frames: dict[tuple[int, str, int], Frame | None] = {}
+        self._part_frames: dict[tuple[int, int], Frame | None] = {}
 
     def of(self, instruction: Instruction, shape_index: ShapeIndex = ()) -> Origin | None:
         self._index.owner(instruction)  # Refuses an instruction of another module.
@@ -58,8 +60,17 @@ class Origins:
         phase = parsed.phase
         if name and parsed.is_jax and not phase and not self._search.labels.has_backward_pass:
             phase = "forward"
-        frame = self._frame_of_part(found, parsed.layer) if is_one_part else self._frame(item)
+        if is_one_part:
+            frame = self._frame_of_part(found, parsed.layer)
+        elif len(names) > 1 or is_combined(item) or self.pieces(item):  # Equal names become one.
+            frame = _shared_line(item)
+        else:
+            frame = self._frame(item)
         return Origin(item, parsed.layer, phase, parsed.operation, frame)
+
+    def pieces(self, operation: Instruction) -> list[Instruction]:
+        """Returns the arrays that a GPU has joined into this all-reduce's one, if it has."""
+        return pieces_of(self._index, operation)
 
     def _frame(self, item: Instruction) -> Frame | None:
         metadata = item.proto.metadata
@@ -76,8 +87,11 @@ class Origins:
             return user_frame([lines[position]])
         if position == 0:
             return self._frame(item)
-        operand = self.of(self._index.owner(item).operands(item)[position])
-        return operand.frame if operand and operand.layer == layer else None
+        if (key := (id(item.proto), position)) not in self._part_frames:
+            self._part_frames[key] = None  # An operand with no metadata leads back to this part.
+            operand = self.of(self._index.owner(item).operands(item)[position])
+            self._part_frames[key] = operand.frame if operand and operand.layer == layer else None
+        return self._part_frames[key]
 
 
 def source_text(origin: Origin) -> str:
@@ -102,6 +116,12 @@ def _argument_name(parameter: Instruction, part: ShapeIndex) -> str:
     if op_names.is_placeholder(name):
         name = f"parameter {parameter.parameter_number}"
     return f"{name}{list(part) or ''}"
+
+
+def _shared_line(combined: Instruction) -> Frame | None:
+    """Returns the line of a whole combined collective, if every part is known to be from it."""
+    lines = list(dict.fromkeys(_joined_lines(combined)))
+    return user_frame(lines) if len(lines) == 1 else None
 
 
 def _joined_lines(item: Instruction) -> list[Frame]:
