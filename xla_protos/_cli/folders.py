@@ -86,8 +86,7 @@ def _by_module(folder: Path, paths: list[Path]) -> dict[tuple[Path, str], list[P
 def _describe(path: Path, options: Namespace) -> str | None:
     """Returns None for a file that the listing leaves out, such as a report or object code."""
     name = without_compression(path.name)
-    # JAX writes a Chrome trace beside each profile. It is slow to read, and is no XLA message.
-    if foreign.owner_by_name(name) or name.endswith("trace.json"):
+    if has_foreign_name(name):
         return None
     if is_hlo_text(path):
         return "HLO text" if options.type in (None, xla.HloModuleProto) else None
@@ -108,6 +107,12 @@ def _describe(path: Path, options: Namespace) -> str | None:
         return opened.form
     name, size = program.module.message.name, format_bytes(path.stat().st_size)
     return ", ".join([f"module {name}", f"{program.backend}", size, *opened.compile_time])
+
+
+def has_foreign_name(name: str) -> bool:
+    """Says whether the name is that of another tool's file, which is not worth opening."""
+    # JAX writes a Chrome trace beside each profile. It is slow to read, and is no XLA message.
+    return bool(foreign.owner_by_name(name)) or name.endswith("trace.json")
 
 
 def has_xla_name(name: str) -> bool:

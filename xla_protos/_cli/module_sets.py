@@ -11,10 +11,9 @@ from os.path import commonpath
 from pathlib import Path
 from typing import NamedTuple
 
-from xla_protos._cli.folders import has_xla_name, is_hlo_text
+from xla_protos._cli.folders import has_foreign_name, has_xla_name, is_hlo_text
 from xla_protos._cli.opening import InputFile, OpenModule
 from xla_protos._core.schema.errors import ContentError, DecodeError, Error, excerpt, listed
-from xla_protos._files.containers import foreign
 from xla_protos._files.errors import errors_in_file
 from xla_protos._files.suffixes import without_compression
 from xla_protos._wording import counted
@@ -148,7 +147,7 @@ def _in_folder(folder: Path, options: Namespace) -> Iterator[ListedModule]:
 def _in_other_file(path: Path, options: Namespace) -> list[ListedModule]:
     """Passes over a file that isn't XLA's. One that should be, or that is HLO text, must open."""
     name = without_compression(path.name)
-    if foreign.owner_by_name(name) or name.endswith("trace.json"):
+    if has_foreign_name(name):
         return []
     try:
         file = InputFile(path, options)

@@ -63,15 +63,21 @@ def minor_to_major(array: ShapePb) -> list[int]:
     return list(reversed(range(len(array.dimensions))))
 
 
+def same_order(left: ShapePb, right: ShapePb) -> bool:
+    """Says whether two arrays order their dimensions alike. One of size 1 in both doesn't count."""
+    sizes = enumerate(zip(left.dimensions, right.dimensions, strict=False))
+    long = {dimension for dimension, pair in sizes if pair != (1, 1)}
+    first, second = ([n for n in minor_to_major(array) if n in long] for array in (left, right))
+    return first == second
+
+
 def layout_conflict(left: ShapePb, right: ShapePb) -> tuple[list[int], list[int]] | None:
     """Returns both `minor_to_major`s of the first array that two shapes order differently.
 
-    A dimension of size 1 may be anywhere. Shapes that aren't compatible have no such array.
+    Shapes that aren't compatible have no such array.
     """
     if compatible(left, right):
         for (_, first), (_, second) in zip(leaves(left), leaves(right), strict=True):
-            orders = minor_to_major(first), minor_to_major(second)
-            long = {n for n, size in enumerate(first.dimensions) if size != 1}
-            if [n for n in orders[0] if n in long] != [n for n in orders[1] if n in long]:
-                return orders
+            if not same_order(first, second):
+                return minor_to_major(first), minor_to_major(second)
     return None

@@ -9,13 +9,19 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from xla_protos._core.wrappers.differences import first_mismatch
 from xla_protos.hlo._comparing.arrays import Array
 from xla_protos.hlo._comparing.fingerprint import CanonicalComputation
 from xla_protos.hlo._comparing.matching import ParameterKeys, match, number_values
 
+
+def _type_and_sizes(array: Array) -> Hashable:
+    return array.shape.element_type, *array.dimensions
+
+
 # From strong to weak.
 _LIKENESSES: list[Callable[[Array], Hashable]] = [
-    lambda array: (array.shape.element_type, *array.dimensions),
+    _type_and_sizes,
     lambda array: (array.shape.element_type, len(array.dimensions)),
     lambda array: (),
 ]
@@ -80,7 +86,7 @@ def _by_node(arrays: list[Array], keys: Sequence[Hashable]) -> dict[int, Hashabl
 def _is_another(before: Array, after: Array) -> bool:
     """An argument with another name may have been renamed, but not if its shape is new too."""
     is_renamed = before.own_name and after.own_name and before.own_name != after.own_name
-    return bool(is_renamed) and _LIKENESSES[0](before) != _LIKENESSES[0](after)
+    return bool(is_renamed) and _type_and_sizes(before) != _type_and_sizes(after)
 
 
 def _used_alike(
@@ -123,7 +129,7 @@ def _aligned(left: list[Array], right: list[Array], anchors: dict[int, int]) -> 
         gaps = [(xs, ys) for xs, ys in remaining if xs and ys]
     # Anchors that cross can put one position in two gaps.
     for x in {*range(min(len(left), len(right)))} - {*pairs, *pairs.values()}:
-        if _LIKENESSES[0](left[x]) == _LIKENESSES[0](right[x]):
+        if _type_and_sizes(left[x]) == _type_and_sizes(right[x]):
             pairs[x] = x
     return Alignment(left, right, dict(sorted(pairs.items())))
 
@@ -133,14 +139,9 @@ def _matching_blocks(a: list[Hashable], b: list[Hashable]) -> Iterator[tuple[int
 
     Their common ends are matched first, since `difflib` is quadratic on many equal items.
     """
-    head = _common_length(a, b)
-    tail = _common_length(a[head:][::-1], b[head:][::-1])
+    head = first_mismatch(a, b)
+    tail = first_mismatch(a[head:][::-1], b[head:][::-1])
     middle = SequenceMatcher(None, a[head : len(a) - tail], b[head : len(b) - tail], autojunk=False)
     yield 0, 0, head
     yield from ((head + i, head + j, size) for i, j, size in middle.get_matching_blocks()[:-1])
     yield len(a) - tail, len(b) - tail, tail
-
-
-def _common_length(a: list[Hashable], b: list[Hashable]) -> int:
-    unequal = (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
-    return next(unequal, min(len(a), len(b)))

@@ -38,12 +38,16 @@ _LIKELY_CAUSE, _NEW_SHAPE, _IN_REBUILT_COMPUTATION, _ONLY_WIRING = range(4)
 
 def opcode_counts(left: Module, right: Module) -> Iterator[str]:
     """Gives net counts, since an instruction that only moves to another fusion changes nothing."""
-    before, after = (Counter(i.opcode for i in side.instructions()) for side in (left, right))
+    before, after = _opcodes(left), _opcodes(right)
     growth = {opcode: after[opcode] - before[opcode] for opcode in before | after}
     cheap = {opcode for opcode in growth if opcode.removesuffix("-start") not in _COSTLY}
     for opcode in sorted(growth, key=lambda opcode: (opcode in cheap, -abs(growth[opcode]))):
         if growth[opcode]:
             yield f"{opcode}: {before[opcode]:,} -> {after[opcode]:,} ({growth[opcode]:+,})"
+
+
+def _opcodes(module: Module) -> Counter[str]:
+    return Counter(item.opcode for item in module.instructions())
 
 
 def element_types(located: Located, left: Module, right: Module) -> Iterator[str]:
@@ -63,7 +67,7 @@ def _element_type(instruction: Instruction) -> int:
 
 def is_restructured(left: Module, right: Module) -> bool:
     """Says whether operations came or went, beyond those that bring a constant to its users."""
-    before, after = (Counter(i.opcode for i in side.instructions()) for side in (left, right))
+    before, after = _opcodes(left), _opcodes(right)
     return not set((before - after) | (after - before)) <= {"broadcast", "constant", "parameter"}
 
 

@@ -6,8 +6,8 @@ from xla_protos._core.schema.errors import ContentError, excerpt
 from xla_protos.hlo._base.embedded_references import EARLY_LAUNCH, PARTITIONS, TILES
 from xla_protos.hlo._base.shape_trees import leaves, minor_to_major
 from xla_protos.hlo._base.types import ComputationPb, InstructionPb, ModulePb, ShapePb
-from xla_protos.hlo._editing import config_keys
 from xla_protos.hlo._editing.snapshot import ComputationChange
+from xla_protos.hlo._queries import config_keys
 
 _RUNS_NO_KERNEL = frozenset({"bitcast", "constant", "get-tuple-element", "parameter", "tuple"})
 

@@ -18,8 +18,8 @@ from xla_protos.hlo._base.ids import LOCAL_MASK
 from xla_protos.hlo._base.references import Role, clear_fields
 from xla_protos.hlo._base.shape_trees import ShapeIndex
 from xla_protos.hlo._base.types import ComputationPb, InstructionPb, ModulePb, ShapePb
-from xla_protos.hlo._editing import config_keys
 from xla_protos.hlo._index.edit_log import Key
+from xla_protos.hlo._queries import config_keys
 from xla_protos.hlo._queries.call_graph import CallGraph, Site
 from xla_protos.hlo._queries.loops import LoopReader
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from xla_protos.hlo._base.references import LOOP_CONFIG, Role, fields_with
-from xla_protos.hlo._editing import config_keys
+from xla_protos.hlo._queries import config_keys
 from xla_protos.hlo._queries.call_graph import CallGraph, Site
 from xla_protos.hlo._queries.loops import Counter, LoopReader
 

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from xla_protos.hlo._base.shape_trees import leaves, minor_to_major
-from xla_protos.hlo._base.types import ShapePb
+from xla_protos.hlo._base.shape_trees import leaves, same_order
 from xla_protos.hlo._module import Module
 from xla_protos.hlo._queries.collectives import OPCODES as COLLECTIVES
 
@@ -52,13 +51,5 @@ def _raw_readers(module: Module) -> _Findings:
             operands = [each.proto.shape for each in module.operands(item)]
             pairs = [*zip(operands, results, strict=False)]
             pairs += [(each, results[0]) for each in operands if item.opcode == "sort"]
-            if not all(_have_one_order(*pair) for pair in pairs):
+            if not all(same_order(*pair) for pair in pairs):
                 yield item.name, f"{item.opcode} needs its operands in the layout of its result"
-
-
-def _have_one_order(a: ShapePb, b: ShapePb) -> bool:
-    """A dimension that has the size 1 in both may be anywhere."""
-    sizes = enumerate(zip(a.dimensions, b.dimensions, strict=False))
-    long = {dimension for dimension, pair in sizes if pair != (1, 1)}
-    first, second = ([n for n in minor_to_major(shape) if n in long] for shape in (a, b))
-    return first == second

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from xla_protos._core.codecs.traversal import instructions_of
 from xla_protos._core.schema.errors import ContentError, excerpt
-from xla_protos.hlo._base.devices import groups_of
 from xla_protos.hlo._base.embedded_references import MESH_AXIS_OVER_ONE
 from xla_protos.hlo._base.references import is_python_callback
-from xla_protos.hlo._base.types import InstructionPb, ModulePb, ShardingPb
+from xla_protos.hlo._base.types import Instruction, InstructionPb, ModulePb, ShardingPb
 from xla_protos.hlo._queries.collectives import OPCODES as COLLECTIVES
+from xla_protos.hlo._queries.collectives import groups_or_pairs
 
 _REMEDY = "call the JAX function inside hlo.hooked, or extract a part without that"
 _TALKS_TO_OTHERS = frozenset({"infeed", "outfeed", "recv", "send"})
@@ -43,19 +43,14 @@ def _obstacles(module: ModulePb, is_compiled: bool) -> Iterator[str]:
             yield f"{excerpt(item.name)} needs several devices"
         elif not is_compiled and (_names_a_mesh(item) or _is_split(item.sharding)):
             yield f"{excerpt(item.name)} is sharded over several devices"
-        elif item.opcode in COLLECTIVES and any(map(any, _members(item))):
+        elif item.opcode in COLLECTIVES and any(map(any, groups_or_pairs(Instruction.wrap(item)))):
             yield f"{excerpt(item.name)} needs several devices"
 
 
 def _needs_other_devices(item: InstructionPb) -> bool:
     """No groups means all devices, however many there are."""
-    is_for_all = item.opcode in COLLECTIVES and not _members(item)
+    is_for_all = item.opcode in COLLECTIVES and not groups_or_pairs(Instruction.wrap(item))
     return is_for_all or item.opcode in ("partition-id", "replica-id")
-
-
-def _members(collective: InstructionPb) -> list[list[int]]:
-    pairs = [[pair.source, pair.target] for pair in collective.source_target_pairs]
-    return pairs or groups_of(collective)
 
 
 def _names_a_mesh(holder: ModulePb | InstructionPb) -> bool:

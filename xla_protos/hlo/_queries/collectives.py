@@ -56,7 +56,7 @@ def collectives(module: "Module") -> list[Collective]:
     for operation in [item for item in module.instructions() if item.opcode in OPCODES]:
         if wrappers_of(module.parent(operation).id) and _is_later_step(module, operation):
             continue
-        groups, size = _groups(operation), _result_size(module, operation)
+        groups, size = groups_or_pairs(operation), _result_size(module, operation)
         for start in _outermost_wrappers(module, operation, wrappers_of):
             by_start[id(start.proto)].append(Collective(start, operation, groups, size))
             parent_ids.add(module.parent(start).id)
@@ -73,7 +73,9 @@ def device_groups(module: "Module", collective: Collective | Instruction) -> lis
     """Returns a collective's groups, or a collective-permute's pairs, as device ids."""
     operation = collective.operation if isinstance(collective, Collective) else collective
     module.parent(operation)  # Refuses an instruction of another module.
-    return assigned_groups(operation, _groups(operation), _device_assignment(module.message.proto))
+    return assigned_groups(
+        operation, groups_or_pairs(operation), _device_assignment(module.message.proto)
+    )
 
 
 def assigned_groups(
@@ -163,7 +165,7 @@ def _scheduled_then_stored(module: "Module", computation: Computation) -> list[I
     return [*(module.schedule(computation) if is_scheduled else ()), *computation.instructions]
 
 
-def _groups(operation: Instruction) -> list[list[int]]:
+def groups_or_pairs(operation: Instruction) -> list[list[int]]:
     if operation.opcode.removesuffix("-start") == _PERMUTE:
         return [[pair.source, pair.target] for pair in operation.source_target_pairs]
     return replica_groups(operation)

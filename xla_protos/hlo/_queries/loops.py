@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from xla_protos._core.schema.errors import ContentError
 from xla_protos._elements import ELEMENTS, Element
@@ -18,6 +18,7 @@ from xla_protos.hlo._base.ids import LOCAL_MASK, entry_id
 from xla_protos.hlo._base.shape_trees import ShapeIndex
 from xla_protos.hlo._base.types import ComputationPb, InstructionPb
 from xla_protos.hlo._queries.call_graph import CallGraph, Finder, Site
+from xla_protos.hlo._queries.config_keys import value_at
 from xla_protos.hlo._queries.configs import config_bytes, plain_json
 
 _MAX_EVALUATIONS = 1000  # For one loop, so that reading all loops is linear. It also ends a cycle.
@@ -240,8 +241,7 @@ class LoopReader:
 
 def stated_trip_count(config: bytes) -> int | None:
     """Reads plain JSON, as `Module.config` would stop at the keys of a TPU or a newer XLA."""
-    fields = plain_json(config) if config else {}
-    known: Any = fields.get("known_trip_count", fields.get("knownTripCount"))
+    known = value_at(plain_json(config) if config else {}, "known_trip_count")
     try:
         count = str(known.get("n", 0))
         return int(count) if count.isdecimal() else None
