@@ -70,7 +70,7 @@ class _Merge:
         self._old_types = {t.full_name: t for file in old for t in walk(file)}
         self._new_types = {t.full_name: t for file in new for t in walk(file)}
         self._successors = Successors(self._old_types, self._new_types)
-        self._new_homes = files_by_type(new)
+        self._new_file_of = files_by_type(new)
         self._present = {element.full_name for element in _elements(new)}
         self._old_spans = {e.full_name: history.span(e.full_name) for e in _elements(old)}
         # The first release of each element that both schemas have.
@@ -97,8 +97,8 @@ class _Merge:
         if same and same.package == file.package:
             return same
         for sibling in file.types:
-            if sibling.full_name in self._new_homes:
-                return self._new_homes[sibling.full_name]
+            if sibling.full_name in self._new_file_of:
+                return self._new_file_of[sibling.full_name]
         if same:
             raise SchemaError(f"{file.path} changed package, which leaves its old types no file")
         return files.setdefault(file.path, replace(file, types=[], services=[], public_imports=[]))

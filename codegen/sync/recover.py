@@ -77,10 +77,8 @@ def _end(data: bytes, position: int) -> int:
     previous = 0
     while True:
         number, wire_type = divmod(data[position], 8)
-        if not max(previous, 1) <= number <= _EDITION_FIELD or wire_type not in (
-            _VARINT,
-            _DELIMITED,
-        ):
+        is_next_field = max(previous, 1) <= number <= _EDITION_FIELD
+        if not is_next_field or wire_type not in (_VARINT, _DELIMITED):
             return position
         previous = number
         value = shift = 0

@@ -15,7 +15,10 @@ WATCHERS: dict[int, Callable[[Proto, str | None, bool], None]] = {}
 
 
 def will_edit(proto: Proto, field: str | None, only_appends: bool = False) -> None:
-    """Announces an edit to one field of a message, or with None, to any of its fields."""
+    """Announces an edit to one field of a message, or with None, to any of its fields.
+
+    `only_appends` says that the field is a list, whose present items stay as they are.
+    """
     if watcher := WATCHERS.get(id(proto)):
         watcher(proto, field, only_appends)
 

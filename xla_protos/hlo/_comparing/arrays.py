@@ -48,10 +48,8 @@ def arguments_of(program: Program, entry: CanonicalComputation) -> list[Array]:
     items = enumerate(entry.proto.instructions)
     nodes = sorted((item.parameter_number, at) for at, item in items if item.opcode == "parameter")
     # The SPMD partitioner moves the shardings from the instructions to the module.
-    moved, is_partitioned = (
-        dict(enumerate(message.spmd_parameters_shardings)),
-        program.is_partitioned,
-    )
+    moved = dict(enumerate(message.spmd_parameters_shardings))
+    is_partitioned = program.is_partitioned
     stated = dict(enumerate(message.proto.host_program_shape.parameters))
     parameters = program.module.parameters(program.module.entry)
     uses = Counter(parameter.proto.metadata.op_name for parameter in parameters)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from xla_protos._core.wrappers.differences import Difference
 from xla_protos._wording import counted
 from xla_protos.hlo._comparing.alignment import Alignment, align_arguments, align_results
 from xla_protos.hlo._comparing.arrays import arguments_of, results_of
@@ -28,14 +29,7 @@ class Comparison:
         changes = changes_between(before, after, skip_elided, keys)
         found = (each for change in changes for each in change.differences)
         self.elided = sum(isinstance(each, ElidedLiteral) for each in found)
-        self.changes = filter_differences(
-            changes,
-            lambda _, each: (
-                not (
-                    isinstance(each, ElidedLiteral) or is_outside_cache_key(each.path, left, right)
-                )
-            ),
-        )
+        self.changes = filter_differences(changes, lambda _, each: not self._is_left_out(each))
         self.settings = setting_differences(left, right)
         self.sources = Sources(left.module, right.module)
         self.hides_devices = is_outside_cache_key("device_assignment", left, right)
@@ -77,6 +71,11 @@ class Comparison:
         for change in self.changes:
             yield from change_lines(change, self.sources.of(change))
         yield from elided_lines(self.elided)
+
+    def _is_left_out(self, difference: Difference) -> bool:
+        if isinstance(difference, ElidedLiteral):
+            return True
+        return is_outside_cache_key(difference.path, self.left, self.right)
 
 
 def elided_lines(count: int) -> list[str]:

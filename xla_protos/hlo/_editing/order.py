@@ -54,6 +54,7 @@ def _reschedule(scheduled: list[Rank], order: list[Rank], edges: Edges, root: Ra
         kept = [old_places[rank] for rank in sequence if rank in old_places]
         return sum(second != first + 1 for first, second in pairwise([-1, *kept]))
 
+    # Either move late inputs forward, or move early readers back: whichever disturbs less.
     inputs_advanced = topological_order(draft, inputs.__getitem__)
     if not breaks(inputs_advanced):
         return inputs_advanced
@@ -77,7 +78,7 @@ def order_computations(index: ModuleIndex) -> None:
 
 
 def update_fusion_bodies(index: ModuleIndex) -> None:
-    """Flags each computation that a fusion calls, and gives sequences to just the unflagged."""
+    """Sets `is_fusion_computation` where a fusion calls. Only other computations are scheduled."""
     module, entry = index.module, index.entry()
     sequences = module.schedule.sequences
     scheduled = [each for each in module.computations if each.id in sequences]
