@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import containers, delimited, oracle, python
+from support.samples import one_replica_on
 
 from xla_protos import xla
 from xla_protos.xla import cpu, gpu
@@ -33,11 +34,7 @@ def compile_into(folder, result="loss", is_weak="", script="train.py", **environ
 
 def write_entry(name, devices=(0, 1), backend="cpu", overrides=(), **flags):
     holder, options = containers.with_config(), containers.OPTIONS.clone()
-    row = xla.DeviceAssignmentProto.ComputationDevice
-    rows = [row(replica_device_ids=[device]) for device in devices]
-    assignment = xla.DeviceAssignmentProto(
-        replica_count=1, computation_count=len(rows), computation_devices=rows
-    )
+    assignment = one_replica_on(devices)
     holder.hlo_module.device_assignment = assignment
     options.executable_build_options.device_assignment = assignment.clone()
     holder.config.debug_options = xla.DebugOptions(**flags)

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import oracle, programs, samples
+from support.samples import one_replica_on
 
 from xla_protos import hlo, save, xla
 
@@ -209,7 +210,7 @@ def test_the_headline_of_new_operations_is_their_line_and_not_one_of_their_const
 def test_fewer_devices_come_before_the_shardings_that_follow_from_them(summary):
     lines = summary(build(PAIR), build(PAIR, devices=(0, 1)))[SIGNATURE]
     assert lines[0] == "the number of devices differs: 4 -> 2"
-    assert all("sharded differently" in line for line in lines[1:])
+    assert ["sharded differently" in line for line in lines[1:]] == [True, True]
 
 
 def test_swapped_results_are_named(summary):
@@ -229,13 +230,8 @@ def test_an_argument_that_replaces_another_is_not_taken_for_it(summary):
 @pytest.mark.parametrize(("devices", "is_change"), [([0], False), ([0, 1], True)])
 def test_replicated_and_unset_are_the_same_only_on_one_device(summary, devices, is_change):
     before, after = programs.program(scheduled=False), programs.program(scheduled=False)
-    row = xla.DeviceAssignmentProto.ComputationDevice
     for module in before, after:
-        module.message.device_assignment = xla.DeviceAssignmentProto(
-            replica_count=1,
-            computation_count=len(devices),
-            computation_devices=[row(replica_device_ids=[device]) for device in devices],
-        )
+        module.message.device_assignment = one_replica_on(devices)
     after.instruction("x").sharding = xla.OpSharding()
     line = "1 argument is sharded differently: parameter 0: unset -> replicated"
     assert summary(before, after) == ({SIGNATURE: [line]} if is_change else {})

@@ -83,8 +83,7 @@ def test_options_choose_the_groups_and_the_module(command, options, first):
 
 
 def test_a_depth_is_refused_where_it_would_do_nothing(command):
-    status, output, errors = command("memory", GPU_SCAN, "--by=source", "--depth=2")
-    assert (status, output) == (2, "")
+    errors = error_of(command, "memory", GPU_SCAN, "--by=source", "--depth=2")
     assert "can't go with --by source" in errors
 
 

@@ -1,25 +1,13 @@
 """`costs.memory_table` and `collective_table`, on dumps from a GPU, TensorFlow and PyTorch/XLA."""
 
-from collections import Counter
-
 import pytest
 from support import CHECKOUT
+from support.tables import rows, sums
 
 from xla_protos import ContentError, costs, hlo, load, memory, xla
 
 DATA = CHECKOUT / "tests/costs/data"
 GPU_SCAN = DATA / "gpu_scan.hlo.pb.xz"
-
-
-def rows(table, *columns):
-    return list(zip(*(table[column] for column in columns), strict=True))
-
-
-def sizes_by(table, column):
-    sums = Counter()
-    for name, size in rows(table, column, "size"):
-        sums[name] += size
-    return sums
 
 
 @pytest.mark.parametrize("name", ["gpu_scan.hlo.pb.xz", "tf_step.after.hlo.pb"])
@@ -59,8 +47,8 @@ def test_a_gpus_residuals_belong_to_the_line_that_computes_them():
         "temporary",
     )
     assert all(layer or source for layer, source in rows(table, "layer", "source")[:-1])
-    kinds = sizes_by(table, "kind")
-    assert (kinds["argument"], kinds["output"]) == (983_040, 2 * 7 * 128 * 256 * 4 + 16)
+    kinds = sums(table, "size", "kind")
+    assert (kinds[("argument",)], kinds[("output",)]) == (983_040, 2 * 7 * 128 * 256 * 4 + 16)
 
 
 def test_no_placeholder_stands_for_a_name():

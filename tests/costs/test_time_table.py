@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CHECKOUT, made_profiles
+from support import CHECKOUT, made_profiles, tables
 from support.made_profiles import Profile, module
 
 from xla_protos import ContentError, DecodeError, costs, xla
@@ -18,7 +18,7 @@ DATA = CHECKOUT / "tests/costs/data"
 
 def rows(source, *columns):
     table = costs.time_table(source.encode() if isinstance(source, Profile) else source)
-    return list(zip(*(table[column] for column in columns), strict=True))
+    return tables.rows(table, *columns)
 
 
 def test_a_gpu_counts_each_kernel_once_and_keeps_what_has_no_instruction():

@@ -1,10 +1,9 @@
 """The tables on programs that JAX really compiles and runs, with costs planted in known places."""
 
-from collections import Counter
-
 import pytest
 from support import oracle
 from support.oracle import jax, np
+from support.tables import sums
 
 from xla_protos import ContentError, costs, hlo, load, memory
 
@@ -31,13 +30,6 @@ with jax.profiler.trace(FOLDER):
 
 def line_of(code):
     return f"<string>:{PROGRAM[: PROGRAM.index(code)].count(chr(10)) + 3}"
-
-
-def sums(table, amount, *columns):
-    found = Counter()
-    for size, *key in zip(*(table[name] for name in (amount, *columns)), strict=True):
-        found[tuple(key)] += size
-    return found
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["plain", "remat"])

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from support import CHECKOUT, oracle
-from support.programs import op
+from support.programs import insert, op, set_constant
 from support.samples import shape
 
 from xla_protos import ContentError, hlo, xla
@@ -27,23 +27,6 @@ def with_fusion_config(config, text=ROWS):
 
 def config(module, name):
     return json.loads(module.backend_config(module.instruction(name)) or "{}")
-
-
-def set_constant(name, value, count=None):
-    def change(module, edit):
-        module.instruction(name).literal.s32s = [value]
-        if count is not None:
-            module.set_config(module.instruction("loop"), b'{"known_trip_count":{"n":%d}}' % count)
-
-    return change
-
-
-def insert(opcode, name):
-    def change(module, edit):
-        old = module.instruction(name)
-        edit.replace_uses(old, edit.add(module.parent(old), op(opcode, shape=old.shape), [old]))
-
-    return change
 
 
 def pass_offset(name):

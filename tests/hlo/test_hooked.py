@@ -36,8 +36,8 @@ def replacing(old, new):
     return change
 
 
-def sines_are_cosines(stage=Stage.PRE_SCHEDULER, **options):
-    return hlo.hooked(replacing("sine", "cosine"), stage, **options)
+def sines_are_cosines(stage=Stage.PRE_SCHEDULER):
+    return hlo.hooked(replacing("sine", "cosine"), stage)
 
 
 def close(actual, expected):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import oracle
-from support.programs import op
+from support.programs import insert, set_constant
 
 from xla_protos import ContentError, hlo, xla
 
@@ -47,22 +47,6 @@ def configs(module):
     return [json.loads(module.backend_config(loop)) for loop in module.instructions("while")]
 
 
-def set_constant(name, value):
-    def change(module, edit):
-        literal = module.instruction(name).literal
-        (literal.s32s or literal.f32s)[0] = value
-
-    return change
-
-
-def negate(name):
-    def change(module, edit):
-        old = module.instruction(name)
-        edit.replace_uses(old, edit.add(module.parent(old), op("negate", shape=old.shape), [old]))
-
-    return change
-
-
 def set_field(name, field, value):
     return lambda module, edit: setattr(module.instruction(name), field, value)
 
@@ -75,11 +59,11 @@ def set_field(name, field, value):
         (set_constant("start", 5), False),
         (set_field("less", "comparison_direction", "LE"), False),
         (set_field("next", "opcode", "multiply"), False),
-        (negate("j"), False),
-        (negate("first"), True),  # The counter still starts at 0.
+        (insert("negate", "j"), False),
+        (insert("negate", "first"), True),  # The counter still starts at 0.
         (set_constant("factor", 3), True),
-        (negate("scaled"), True),
-        (negate("input"), True),
+        (insert("negate", "scaled"), True),
+        (insert("negate", "input"), True),
         (set_field("next", "name", "renamed"), True),
     ],
 )
@@ -257,7 +241,7 @@ def test_the_counts_that_xla_states_pass_check_and_survive_an_edit(unroll, rever
     assert all("known_trip_count" in config for config in stated)
     assert hlo.check(module) == []
     with module.edit() as edit:
-        negate(module.instructions("sine")[0].name)(module, edit)
+        insert("negate", module.instructions("sine")[0].name)(module, edit)
     assert configs(module) == stated != []
 
 

@@ -129,3 +129,21 @@ def answers(module):
         for key in (item.name, item.id):
             said += [ask(module.instruction, key, within) for within in (None, module.parent(item))]
     return said
+
+
+def insert(opcode, name):
+    def change(module, edit):
+        old = module.instruction(name)
+        edit.replace_uses(old, edit.add(module.parent(old), op(opcode, shape=old.shape), [old]))
+
+    return change
+
+
+def set_constant(name, value, count=None):
+    def change(module, edit):
+        literal = module.instruction(name).literal
+        (literal.s32s or literal.f32s)[0] = value
+        if count is not None:
+            module.set_config(module.instruction("loop"), b'{"known_trip_count":{"n":%d}}' % count)
+
+    return change

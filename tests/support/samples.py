@@ -45,3 +45,12 @@ def hlo_proto():
 
 def snapshot():
     return xla.HloSnapshot(hlo=hlo_proto(), arguments=[xla.LiteralProto(shape=shape(), f32s=[1])])
+
+
+def one_replica_on(devices):
+    """A device assignment with a partition on each of these devices."""
+    row = xla.DeviceAssignmentProto.ComputationDevice
+    rows = [row(replica_device_ids=[device]) for device in devices]
+    return xla.DeviceAssignmentProto(
+        replica_count=1, computation_count=len(rows), computation_devices=rows
+    )
