@@ -40,7 +40,7 @@ def _rows(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield from tables.profile(path)
     for size in options.profile_sizes:
         compiled = _input(folder, "transformer", 1, "compiled")
-        yield from costs.profile(costs.gpu_profile(compiled, size, scratch), scratch)
+        yield from costs.profile(costs.gpu_profile(compiled, size, folder), scratch)
     for path in options.profiles:
         yield from costs.profile(path, scratch)
     if not options.quick:

@@ -46,8 +46,11 @@ def module(path: Path) -> Iterator[Row]:
     yield Row("collective_table", path.name, "Module.collectives", table, listed)
 
 
-def gpu_profile(compiled: Path, megabytes: float, scratch: Path) -> Path:
+def gpu_profile(compiled: Path, megabytes: float, folder: Path) -> Path:
     """Writes a profile as a GPU's would be, with a kernel and a launch for each instruction."""
+    path = folder / f"gpu-{megabytes:g}MB-of-events.xplane.pb"
+    if path.exists():
+        return path
     module, space, times = hlo.load(compiled), XSpace(), random.Random(0)
     names = [
         item.name
@@ -82,6 +85,5 @@ def gpu_profile(compiled: Path, megabytes: float, scratch: Path) -> Path:
             stats.add(metadata_id=ids["program_id"], uint64_value=1)
             for stat, text in zip(_STATS[3:], [texts[6], name, texts[7]], strict=True):
                 stats.add(metadata_id=ids[stat], ref_value=ids[text])
-    path = scratch / f"gpu-{megabytes:g}MB-of-events.xplane.pb"
     path.write_bytes(space.SerializeToString())
     return path
