@@ -7,11 +7,11 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from support import containers, delimited, oracle, python
+from support import containers, oracle, python
 from support.samples import one_replica_on
 
 from xla_protos import xla
-from xla_protos.xla import cpu, gpu
+from xla_protos.xla import gpu
 
 MODES = [[], ["--hlo"], ["--hlo", "--summary"]]
 CACHED = """
@@ -33,20 +33,19 @@ def compile_into(folder, result="loss", is_weak="", script="train.py", **environ
 
 
 def write_entry(name, devices=(0, 1), backend="cpu", overrides=(), **flags):
-    holder, options = containers.with_config(), containers.OPTIONS.clone()
+    holder, options = containers.with_flags(**flags)
     assignment = one_replica_on(devices)
     holder.hlo_module.device_assignment = assignment
     options.executable_build_options.device_assignment = assignment.clone()
-    holder.config.debug_options = xla.DebugOptions(**flags)
-    options.executable_build_options.debug_options = xla.DebugOptions(**flags)
     for flag in overrides:
         options.env_option_overrides[flag] = xla.OptionOverrideProto(string_field="x")
-    program = cpu.CompilationResultProto(hlo_module=holder, obj_files_kind=2).encode_to_vec()
     if backend == "gpu":
         rest = gpu.GpuExecutableProto(hlo_module_with_config=holder).encode_to_vec()
         program = containers.split("xla.gpu.GpuExecutableProto", [(0, rest)])
+        executable = containers.around(program, options)
+    else:
+        executable = containers.cpu_executable(holder, options)
     Path(name).parent.mkdir(exist_ok=True)
-    executable = delimited(1, program) + delimited(2, options.encode_to_vec())
     Path(name).write_bytes(containers.cache_entry(executable))
 
 

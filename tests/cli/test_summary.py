@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import containers, delimited, oracle, programs, samples
+from support import containers, oracle, programs, samples
 
 from xla_protos import hlo, save, xla
-from xla_protos.xla import cpu
 
 jax = oracle.jax
 P = jax.sharding.PartitionSpec
@@ -185,11 +184,7 @@ def test_the_summary_of_any_two_modules_fits_on_a_page(summary, left, right):
 
 def test_a_flag_is_listed_once_and_many_new_flags_suggest_an_upgrade(command):
     def write(name, **flags):
-        holder, options = containers.with_config(), containers.OPTIONS.clone()
-        holder.config.debug_options = xla.DebugOptions(**flags)
-        options.executable_build_options.debug_options = xla.DebugOptions(**flags)
-        result = cpu.CompilationResultProto(hlo_module=holder, obj_files_kind=2).encode_to_vec()
-        Path(name).write_bytes(delimited(1, result) + delimited(2, options.encode_to_vec()))
+        Path(name).write_bytes(containers.cpu_executable(*containers.with_flags(**flags)))
 
     fields = xla.DebugOptions().proto.DESCRIPTOR.fields
     switches = [f.name for f in fields if f.type == f.TYPE_BOOL and f.has_presence]

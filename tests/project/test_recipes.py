@@ -52,9 +52,9 @@ def follow(tmp_path, monkeypatch):
         output = python("train.py", env=environment).stdout
         for line in re.findall(r"^\$ (.*)", SECTIONS[titles[0]], re.M):
             program, *words = shlex.split(line)
+            assert program == "xla-protos"
             arguments = [match for word in words for match in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
-            module = ["-m", "xla_protos"] if program == "xla-protos" else []
-            done = python(*module, *arguments, check=False)
+            done = python("-m", "xla_protos", *arguments, check=False)
             assert done.returncode == (1 if "diff" in words else 0), done.stderr
             output += done.stdout
         return output

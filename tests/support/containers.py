@@ -106,14 +106,22 @@ def with_header(data, name="jit_f"):
     return sized(b"\x08\x04" + delimited(2, b"pjrt_ifrt") + delimited(7, name.encode())) + data
 
 
-def around(program):
-    return delimited(1, program) + delimited(2, OPTIONS.encode_to_vec())
+def with_flags(**flags):
+    """Returns a module with its config, and compile options, which both have these flags."""
+    holder, options = with_config(), OPTIONS.clone()
+    holder.config.debug_options = xla.DebugOptions(**flags)
+    options.executable_build_options.debug_options = xla.DebugOptions(**flags)
+    return holder, options
 
 
-def cpu_executable():
+def around(program, options=OPTIONS):
+    return delimited(1, program) + delimited(2, options.encode_to_vec())
+
+
+def cpu_executable(holder=None, options=OPTIONS):
     kind = cpu.CompilationResultProto.ObjFileKind.KERNELS
-    result = cpu.CompilationResultProto(hlo_module=with_config(), obj_files_kind=kind)
-    return around(result.encode_to_vec())
+    result = cpu.CompilationResultProto(hlo_module=holder or with_config(), obj_files_kind=kind)
+    return around(result.encode_to_vec(), options)
 
 
 def gpu_program():
