@@ -1,10 +1,7 @@
 """The recipes give the right numbers with a real XLA, inside its hook and outside."""
 
-import runpy
-from types import SimpleNamespace
-
 import pytest
-from support import CHECKOUT, oracle
+from support import oracle
 
 if oracle.VERSION < (0, 10, 2):
     pytest.skip("the recipes are for a newer JAX", allow_module_level=True)
@@ -13,10 +10,10 @@ import jax
 import jax.extend.xla
 import jax.numpy as jnp
 import numpy as np
+from support.recipes import recipes
 
 from xla_protos import hlo
 
-recipes = SimpleNamespace(**runpy.run_path(str(CHECKOUT / "examples" / "edit_recipes.py")))
 Stage = jax.extend.xla.PipelineStage
 A, B = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 4, 4)).astype(np.float32) * 1.5
 

@@ -2,13 +2,12 @@
 
 import gc
 import os
-import runpy
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import CHECKOUT, oracle, python
+from support import oracle, python
 
 if oracle.VERSION < (0, 10, 2):
     pytest.skip("needs JAX's hook", allow_module_level=True)
@@ -18,13 +17,13 @@ import jax.extend.xla
 import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_allclose
+from support.recipes import recipes
 from support.samples import shape
 
 from xla_protos import ContentError, MissingExtraError, hlo, xla
 
 Instruction, Stage = xla.HloInstructionProto, jax.extend.xla.PipelineStage
 in_both_stages = pytest.mark.parametrize("stage", list(Stage))
-fused = runpy.run_path(str(CHECKOUT / "examples" / "edit_recipes.py"))["fused"]
 X = np.array([0.25, 0.5, 1.0], np.float32)
 
 
@@ -262,8 +261,8 @@ def operand_of_another_shape(module):
 def fusion_in_a_fusion(module):
     root = module.root(module.entry)
     with module.edit() as edit:
-        inner = fused(edit, Instruction(opcode="negate", shape=root.shape))
-        outer = fused(edit, inner)
+        inner = recipes.fused(edit, Instruction(opcode="negate", shape=root.shape))
+        outer = recipes.fused(edit, inner)
         edit.set_root(edit.add(module.entry, outer, [root]))
 
 

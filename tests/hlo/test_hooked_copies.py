@@ -3,11 +3,8 @@
 Each case edits a compiled program, and is held against the same edit written in JAX.
 """
 
-import runpy
-from types import SimpleNamespace
-
 import pytest
-from support import CHECKOUT, oracle
+from support import oracle
 
 if oracle.VERSION < (0, 10, 2):
     pytest.skip("needs JAX's hook", allow_module_level=True)
@@ -19,27 +16,26 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
+from support.recipes import recipes
 
 from xla_protos import hlo, xla
 from xla_protos.hlo._jax.copy_insertion import insert_copies
 
-recipes = SimpleNamespace(**runpy.run_path(str(CHECKOUT / "examples" / "edit_recipes.py")))
 Instruction, Stage = xla.HloInstructionProto, jax.extend.xla.PipelineStage
 in_both_stages = pytest.mark.parametrize("stage", list(Stage))
 hooked_and_run = pytest.mark.parametrize("stage", [*Stage, "run"])
 A, B = np.random.default_rng(0).uniform(-0.4, 0.4, (2, 8, 8)).astype(np.float32)
-NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}  # They would hide the dots.
 
 
 def run(change, stage, function, *arguments, **options):
     lowered = jax.jit(function, keep_unused=True, **options).lower(*arguments)
     if stage == "run":
-        module = hlo.from_jax(lowered.compile(NO_LIBRARY_FUSIONS))
+        module = hlo.from_jax(lowered.compile(oracle.NO_LIBRARY_FUSIONS))
         with module.edit():
             change(module)
         return hlo.run(module, *arguments)
     with hlo.hooked(change, stage):
-        executable = lowered.compile(NO_LIBRARY_FUSIONS)
+        executable = lowered.compile(oracle.NO_LIBRARY_FUSIONS)
     assert hlo.check(hlo.from_jax(executable)) == []
     return executable(*arguments)
 
@@ -222,7 +218,7 @@ def test_random_reads_inside_a_loop(updates, targets, stage):
 
     # The cosine of a large product magnifies rounding, so both sides need the same dot kernels.
     edited = jax.jit(lambda *given: program(*given, edited=True)).lower(A, B, 2)
-    close(run(change, stage, program, A, B, 2), edited.compile(NO_LIBRARY_FUSIONS)(A, B, 2))
+    close(run(change, stage, program, A, B, 2), edited.compile(oracle.NO_LIBRARY_FUSIONS)(A, B, 2))
 
 
 def small_loop(x):
@@ -281,7 +277,7 @@ def test_a_negated_cholesky_factor_keeps_its_column_major_layout(stage):
 
 def copies_and_result(change, stage, function, *arguments):
     with hlo.hooked(change, stage):
-        executable = jax.jit(function).lower(*arguments).compile(NO_LIBRARY_FUSIONS)
+        executable = jax.jit(function).lower(*arguments).compile(oracle.NO_LIBRARY_FUSIONS)
     return len(hlo.from_jax(executable).instructions("copy")), executable(*arguments)
 
 

@@ -4,12 +4,11 @@ The programs have loops, branches, updates in place, column-major arrays and a d
 The reference is XLA itself, which compiles the edited graph from scratch, with its own copies.
 """
 
-import runpy
 from contextlib import suppress
 from random import Random
 
 import pytest
-from support import CHECKOUT, oracle
+from support import oracle
 
 if oracle.VERSION < (0, 10, 2):
     pytest.skip("needs JAX's hook", allow_module_level=True)
@@ -21,12 +20,11 @@ from hypothesis import given, settings
 from jax import lax
 from jax.extend.xla import PipelineStage
 from support.graphs import RANDOMS
+from support.recipes import recipes
 
 from xla_protos import ContentError, hlo, xla
 
 Instruction = xla.HloInstructionProto
-fused = runpy.run_path(str(CHECKOUT / "examples" / "edit_recipes.py"))["fused"]
-NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}  # They take only some opcodes.
 
 
 def random_function(random, depth):
@@ -85,7 +83,7 @@ def edit_at_random(module, random, size):
 
     def insert_a_reverse():
         new = Instruction(opcode="reverse", shape=target.shape, dimensions=[0])
-        new = new if is_fused(target) else fused(edit, new)
+        new = new if is_fused(target) else recipes.fused(edit, new)
         edit.replace_uses(target, edit.add(computation, new, [target]))
 
     def bypass():
@@ -168,11 +166,11 @@ def try_edits(where, random):
     lowered = jax.jit(function, donate_argnums=0, keep_unused=True).lower(*arguments)
     on_device = [jnp.array(each) + 0 for each in arguments]
     if where == "run":
-        change(module := hlo.from_jax(lowered.compile(NO_LIBRARY_FUSIONS)))
+        change(module := hlo.from_jax(lowered.compile(oracle.NO_LIBRARY_FUSIONS)))
         actual = hlo.run(module, *on_device)
     else:
         with hlo.hooked(change, where):
-            actual = lowered.compile(NO_LIBRARY_FUSIONS)(*on_device)
+            actual = lowered.compile(oracle.NO_LIBRARY_FUSIONS)(*on_device)
     change(reference := originals.pop())
     undo_compilation(reference)
     expected = oracle.execute(reference.message, *arguments)

@@ -19,6 +19,8 @@ except ImportError:
     jaxlib_hlo = xla_client._xla
 
 VERSION = tuple(map(int, re.findall(r"\d+", jax.__version__)[:3]))
+# A library's fusions hide the dots, and take only some opcodes.
+NO_LIBRARY_FUSIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def needs(*version):
