@@ -82,6 +82,7 @@ def _check_name(name: str) -> None:
 def _check_loadable(data: bytes, descriptor: Descriptor, name: str, *, is_binary: bool) -> None:
     """protobuf writes messages that are nested too deep to read, so a deep one is read back."""
     state = LoadState(descriptor, sys.maxsize, verify=False)
+    # Text and JSON indent each level, so only a long run of spaces can mean a deep message.
     is_deep = is_too_deep(descriptor, data) if is_binary else b" " * wire.MAX_DEPTH in data
     try:
         if is_deep:

@@ -33,9 +33,8 @@ class StackFrameCopier:
         if table not in self._ids:
             self._ids[table] = {_key(each): row_id for row_id, each in enumerate(rows, 1)}
         row_id = self._ids[table].get(_key(row), 0)
-        if (
-            not 0 < row_id <= len(rows) or rows[row_id - 1] != row
-        ):  # The table may have been edited.
+        # The table may have been edited since its ids were read.
+        if not 0 < row_id <= len(rows) or rows[row_id - 1] != row:
             rows.append(row)
             row_id = self._ids[table][_key(row)] = len(rows)
         return row_id
